@@ -1,0 +1,84 @@
+//! CSV and TSV.
+
+use crate::input::InputError;
+use crate::input::grid::{Book, Budget, Line};
+use crate::input::header::{Columns, SEARCHED_ROWS};
+
+const SEPARATORS: [u8; 4] = [b',', b';', b'\t', b'|'];
+
+pub fn read(text: &str) -> Result<Book, InputError> {
+    // "\r\r\n" is what a CSV writer leaves in a file opened as text on Windows.
+    let text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace('\r', "\n");
+    let (header_offset, separator) = find_header(&text);
+    // Lines above the header are kept whole: a stray quote in a log line must not swallow the table.
+    let (banner, table) = text.split_at(header_offset);
+    let mut lines: Vec<Line> = (0..).zip(banner.lines()).map(|(index, line)| Line::of(index, [line])).collect();
+    let mut index = lines.len() as u32;
+
+    let (mut reader, mut record, mut budget) = (reader(table, separator), csv::StringRecord::new(), Budget::default());
+    let (mut offset, mut header_width) = (0, None);
+    while reader.read_record(&mut record).map_err(InputError::damaged)? {
+        let end = reader.position().byte() as usize;
+        let with_blank_lines = table.get(offset..end).unwrap_or_default();
+        let raw = with_blank_lines.trim_start_matches('\n');
+        index += (with_blank_lines.len() - raw.len()) as u32;
+        offset = end;
+        let width = *header_width.get_or_insert(record.len());
+        let swallowed_rows = |field: &str| {
+            field.contains('\n') && field.bytes().filter(|byte| *byte == separator).count() + 1 >= width.max(2)
+        };
+        if raw.matches('"').count() % 2 == 1 && record.iter().any(|field| field.contains('\n'))
+            || record.iter().any(swallowed_rows) && record.len() != width
+        {
+            return Err(InputError::Content(format!(
+                "a quote in row {} is never closed; close or remove it",
+                index + 1
+            )));
+        }
+        let defect = if record.iter().skip(width).any(|field| !field.trim().is_empty()) {
+            let fix = format!("quote any value that contains {:?}", char::from(separator));
+            Some(format!("has {} fields where the header has {width}; {fix}", record.len()))
+        } else if record.len() < width && record.len() > 1 && !raw.ends_with('\n') {
+            Some(format!("ends the file after {} of {width} fields, so it may be cut short", record.len()))
+        } else {
+            None
+        };
+        let line = match defect {
+            Some(_) => Line { defect, ..Line::of(index, [raw.trim_end()]) },
+            None => Line::of(index, &record),
+        };
+        if !line.cells.is_empty() {
+            budget.spend(1, line.cells.len())?;
+            lines.push(line);
+        }
+        index += 1;
+    }
+    Ok(Book { semicolons: separator == b';', ..Book::of(lines) })
+}
+
+fn reader(text: &str, separator: u8) -> csv::Reader<&[u8]> {
+    csv::ReaderBuilder::new().has_headers(false).flexible(true).delimiter(separator).from_reader(text.as_bytes())
+}
+
+/// The first line, with its separator, that names the most columns; failing that, the one with the most fields.
+fn find_header(text: &str) -> (usize, u8) {
+    let mut best = ((0, 0), 0, b',');
+    let mut offset = 0;
+    for line in text.split_inclusive('\n').take(SEARCHED_ROWS) {
+        // A quoted header may wrap, so look a little past the line's end.
+        let window = &text[offset..text.floor_char_boundary(offset + 16_384)];
+        for separator in SEPARATORS.into_iter().filter(|separator| line.as_bytes().contains(separator)) {
+            let Some(Ok(record)) = reader(window, separator).records().next() else { continue };
+            let columns = Columns::named_by(&Line::of(0, &record));
+            if columns.is_complete() {
+                return (offset, separator);
+            }
+            let score = if columns.looks_like_header() { (columns.count(), 0) } else { (0, record.len().min(14)) };
+            if score > best.0 {
+                best = (score, offset, separator);
+            }
+        }
+        offset += line.len();
+    }
+    (best.1, best.2)
+}

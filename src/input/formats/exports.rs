@@ -1,0 +1,217 @@
+//! JSON and YAML exports. Each becomes a sheet in our own layout with its units spelled out, so that the one table
+//! reader judges it and its result workbook is valid input.
+
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::input::InputError;
+use crate::input::grid::{Book, Budget};
+use crate::input::layout::Entry;
+use crate::model::{Decimal, Field, Quantity, Resource};
+
+/// `None` when the text is neither JSON nor YAML objects.
+pub fn read(text: &str) -> Option<Result<Book, InputError>> {
+    let documents = match json_start(text) {
+        // Only the first value is read: log lines may follow it.
+        Some(json) => Document::deserialize(&mut serde_json::Deserializer::from_str(json))
+            .map(|document| vec![document])
+            .map_err(InputError::damaged),
+        None if text.lines().take(200).any(|line| line.trim_start_matches("- ").starts_with("apiVersion:")) => {
+            // The file size is already bounded, and the default budget stops at a few thousand objects.
+            let options = serde_saphyr::options! { budget: None, with_snippet: false };
+            serde_saphyr::from_multiple_with_options(text, options).map_err(InputError::damaged)
+        }
+        None => return None,
+    };
+    Some(documents.and_then(|documents| {
+        let entries: Vec<Entry> = documents.into_iter().flat_map(|document| document.0).collect();
+        Budget::default().spend(entries.len(), 0)?;
+        if entries.is_empty() {
+            let formats = "KRR, Kubecost or VerticalPodAutoscaler";
+            return Err(InputError::Content(format!("it holds no {formats} recommendations")));
+        }
+        Ok(Entry::book(&entries))
+    }))
+}
+
+/// Skips the banner and log lines that a redirected recommender prints first. Those may open with `[12:00:01]`.
+fn json_start(text: &str) -> Option<&str> {
+    let mut offset = 0;
+    for line in text.split_inclusive('\n').take(200) {
+        let rest = text[offset..].trim_start();
+        let inner = rest.get(1..).unwrap_or_default().trim_start();
+        let opens = rest.starts_with('{') && inner.starts_with(['"', '}'])
+            || rest.starts_with('[') && inner.starts_with(['{', ']']);
+        if opens && !line.starts_with([' ', '\t']) || opens && offset == 0 {
+            return Some(rest);
+        }
+        offset += line.len();
+    }
+    None
+}
+
+/// Every export at once: each format fills its own fields, and the rest of the file is never held in memory.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Object {
+    #[serde(alias = "Recommendations", alias = "recommendations", alias = "scans")]
+    items: Option<Vec<Document>>,
+    data: Option<Box<Document>>,
+    // Robusta KRR
+    object: Option<Box<KrrObject>>,
+    recommended: Value,
+    // Kubecost
+    #[serde(rename = "clusterID")]
+    cluster_id: Option<String>,
+    namespace: String,
+    controller_kind: String,
+    controller_name: String,
+    container_name: String,
+    recommended_request: Value,
+    latest_known_request: Value,
+    // VerticalPodAutoscaler
+    kind: String,
+    metadata: VpaMetadata,
+    spec: Value,
+    status: Value,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct VpaMetadata {
+    namespace: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct KrrObject {
+    cluster: Option<String>,
+    namespace: String,
+    kind: String,
+    name: String,
+    container: String,
+    allocations: Value,
+}
+
+/// The entries found in one value, converted as soon as it is parsed.
+struct Document(Vec<Entry>);
+
+impl<'de> Deserialize<'de> for Document {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer};
+        use serde::de::{MapAccess, SeqAccess, Visitor};
+        struct ObjectOrList;
+        impl<'de> Visitor<'de> for ObjectOrList {
+            type Value = Document;
+
+            fn expecting(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                out.write_str("an object or a list")
+            }
+
+            fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<Document, A::Error> {
+                Object::deserialize(MapAccessDeserializer::new(map)).map(|object| Document(object.entries()))
+            }
+
+            fn visit_seq<A: SeqAccess<'de>>(self, list: A) -> Result<Document, A::Error> {
+                let documents = Vec::<Document>::deserialize(SeqAccessDeserializer::new(list))?;
+                Ok(Document(documents.into_iter().flat_map(|document| document.0).collect()))
+            }
+        }
+        deserializer.deserialize_any(ObjectOrList)
+    }
+}
+
+impl Object {
+    fn entries(self) -> Vec<Entry> {
+        if let Some(object) = self.object {
+            vec![krr(*object, &self.recommended)]
+        } else if !self.recommended_request.is_null() || !self.container_name.is_empty() {
+            vec![kubecost(self)]
+        } else if self.kind == "VerticalPodAutoscaler" {
+            vpa(&self)
+        } else {
+            let nested = self.items.into_iter().flatten().chain(self.data.map(|data| *data));
+            nested.flat_map(|document| document.0).collect()
+        }
+    }
+}
+
+/// In these formats a bare number is cores or bytes. What is no quantity is passed on for the reader to refuse.
+fn spell(value: &Value, resource: Resource, when_missing: &str) -> String {
+    let text = match value {
+        Value::Null => return when_missing.to_owned(),
+        Value::String(text) => text.clone(),
+        other => other.to_string(),
+    };
+    let bare = Decimal::parse(&text).map(Decimal::without_float_noise);
+    let milli = bare.map(|number| number.times(Decimal::new(1, 3)));
+    match (milli.map(Quantity::millicores).or_else(|| Quantity::parse(&text)), resource) {
+        (None, _) => text,
+        (Some(quantity), Resource::Cpu) => Entry::spell(Some(quantity), resource),
+        (Some(quantity), Resource::Memory) => Entry::spell(Some(Quantity::bytes(quantity.whole())), resource),
+    }
+}
+
+fn requests_only(values: &Value, when_missing: &str) -> [String; 4] {
+    Field::ALL.map(|field| {
+        let value = if field.is_limit() { &Value::Null } else { &values[field.resource().name()] };
+        spell(value, field.resource(), when_missing)
+    })
+}
+
+fn krr(object: KrrObject, recommended: &Value) -> Entry {
+    let current =
+        |field: Field| spell(&object.allocations[field.section()][field.resource().name()], field.resource(), "unset");
+    let target = |field: Field| match recommended[field.section()][field.resource().name()].get("value") {
+        Some(value) => spell(value, field.resource(), "unset"),
+        None => "keep".to_owned(),
+    };
+    let why =
+        |resource: Resource| Some(format!("{}: {}", resource.name(), recommended["info"][resource.name()].as_str()?));
+    Entry {
+        current: Field::ALL.map(current),
+        recommended: Field::ALL.map(target),
+        comment: Resource::ALL.into_iter().filter_map(why).collect::<Vec<_>>().join("; "),
+        identity: [object.cluster.unwrap_or_default(), object.namespace, object.kind, object.name, object.container],
+        replicas: None,
+    }
+}
+
+fn kubecost(item: Object) -> Entry {
+    Entry {
+        current: requests_only(&item.latest_known_request, ""),
+        recommended: requests_only(&item.recommended_request, "keep"),
+        identity: [
+            item.cluster_id.unwrap_or_default(),
+            item.namespace,
+            item.controller_kind,
+            item.controller_name,
+            item.container_name,
+        ],
+        ..Entry::default()
+    }
+}
+
+fn vpa(object: &Object) -> Vec<Entry> {
+    let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
+    let (kind, name) = (text(&object.spec["targetRef"]["kind"]), text(&object.spec["targetRef"]["name"]));
+    let containers = object.status["recommendation"]["containerRecommendations"].as_array();
+    if containers.is_none_or(Vec::is_empty) {
+        tracing::warn!(
+            "the VerticalPodAutoscaler of {kind} {}/{name} has no recommendation yet",
+            object.metadata.namespace
+        );
+    }
+    let entry = |container: &Value| Entry {
+        identity: [
+            String::new(),
+            object.metadata.namespace.clone(),
+            kind.clone(),
+            name.clone(),
+            text(&container["containerName"]),
+        ],
+        recommended: requests_only(&container["target"], "keep"),
+        ..Entry::default()
+    };
+    containers.into_iter().flatten().map(entry).collect()
+}

@@ -1,0 +1,75 @@
+//! Bytes into a [`Book`]. The format is known by content, never by name.
+
+mod delimited;
+mod exports;
+mod ods;
+mod package;
+mod xls;
+mod xlsb;
+mod xlsx;
+mod xml;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use calamine::DataRef;
+
+use super::InputError;
+use super::grid::{Book, Value};
+use super::limits::open_archive;
+
+const ZIP: &[u8] = b"PK\x03\x04";
+const COMPOUND_FILE: &[u8] = b"\xd0\xcf\x11\xe0";
+
+pub fn read(bytes: &[u8]) -> Result<Book, InputError> {
+    if bytes.starts_with(COMPOUND_FILE) {
+        return xls::read(bytes);
+    }
+    if bytes.starts_with(ZIP) {
+        let archive = open_archive(bytes)?;
+        let has = |part| archive.index_for_name(part).is_some();
+        return if has("content.xml") {
+            ods::read(archive)
+        } else if has("xl/workbook.bin") {
+            xlsb::read(bytes, archive)
+        } else {
+            xlsx::read(bytes, archive)
+        };
+    }
+    let (text, ..) = encoding_rs::UTF_8.decode(bytes);
+    if text.contains('\0') {
+        return Err(InputError::Content("it is neither a workbook nor text; save it as xlsx or as UTF-8 CSV".into()));
+    }
+    exports::read(&text).unwrap_or_else(|| delimited::read(&text))
+}
+
+/// Converts calamine's cells, storing each shared string once however many cells use it.
+#[derive(Default)]
+struct Converter<'a> {
+    shared: HashMap<*const u8, Arc<str>>,
+    strings: std::marker::PhantomData<&'a str>,
+}
+
+impl<'a> Converter<'a> {
+    fn value(&mut self, data: &DataRef<'a>) -> Option<Value> {
+        Some(match data {
+            DataRef::Empty | DataRef::SharedString("") => return None,
+            DataRef::SharedString(text) => {
+                Value::Text(self.shared.entry(text.as_ptr()).or_insert_with(|| (*text).into()).clone())
+            }
+            DataRef::String(text) => text.as_str().into(),
+            DataRef::Int(number) => Value::Number(*number as f64),
+            DataRef::Float(number) => Value::Number(*number),
+            DataRef::Bool(truth) => Value::Bool(*truth),
+            DataRef::DateTime(date) => Value::Date(date.as_f64()),
+            DataRef::DateTimeIso(text) | DataRef::DurationIso(text) => iso_date(text),
+            DataRef::Error(error) => Value::Error(error.to_string().into()),
+        })
+    }
+}
+
+fn iso_date(text: &str) -> Value {
+    let epoch = jiff::civil::date(1899, 12, 30).at(0, 0, 0, 0);
+    let since = text.parse::<jiff::civil::DateTime>().map(|date| date.duration_since(epoch)).or_else(|_| text.parse());
+    Value::Date(since.map_or(0.0, |since| since.as_secs_f64() / 86_400.0))
+}

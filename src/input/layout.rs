@@ -1,0 +1,75 @@
+//! Our own fourteen-column layout, for sheets that we make: exports, and the reports of `undo`.
+
+use super::grid::{Book, Cell, Line, Value};
+use crate::model::{Quantity, Resource};
+
+pub const HEADERS: [&str; 14] = [
+    "Environment",
+    "Namespace",
+    "Kind",
+    "Workload Name",
+    "Container",
+    "Replicas",
+    "CPU Request",
+    "CPU Limit",
+    "CPU Request Recommendation",
+    "CPU Limit Recommendation",
+    "Mem Request",
+    "Mem Limit",
+    "Mem Request Recommendation",
+    "Mem Limit Recommendation",
+];
+
+/// The columns that a result workbook adds to the user's table.
+pub const RESULT_HEADERS: [&str; 9] =
+    ["Status", "Reason", "Detail", "Before", "After", "Time Taken (s)", "Method", "Restarts", "Notes"];
+
+/// One row. `current` and `recommended` are in the order of `Field::ALL`.
+#[derive(Clone, Debug, Default)]
+pub struct Entry {
+    /// Environment, namespace, kind, workload and container.
+    pub identity: [String; 5],
+    pub replicas: Option<u32>,
+    pub current: [String; 4],
+    pub recommended: [String; 4],
+    pub comment: String,
+}
+
+impl Entry {
+    /// Always with a unit, so that reading it back rests on no convention.
+    pub fn spell(value: Option<Quantity>, resource: Resource) -> String {
+        let Some(quantity) = value else { return "unset".to_owned() };
+        let text = quantity.to_string();
+        match resource {
+            Resource::Cpu => format!("{}m", quantity.milli()),
+            Resource::Memory if text.ends_with(['i', 'k', 'M', 'G', 'T']) && !text.contains('.') => text,
+            Resource::Memory => format!("{} bytes", quantity.whole()),
+        }
+    }
+
+    pub fn book(entries: &[Self]) -> Book {
+        let comment = entries.iter().any(|entry| !entry.comment.is_empty()).then_some("Comment");
+        let header = Line::of(0, HEADERS.into_iter().chain(comment));
+        let mut book =
+            Book::of([header].into_iter().chain((1..).zip(entries).map(|(index, entry)| entry.line(index))).collect());
+        book.sheets[0].name = "Recommendations".to_owned();
+        book
+    }
+
+    fn line(&self, index: u32) -> Line {
+        let (current, recommended) = (&self.current, &self.recommended);
+        let values = [&current[..2], &recommended[..2], &current[2..], &recommended[2..]].into_iter().flatten();
+        let texts = self
+            .identity
+            .iter()
+            .map(String::as_str)
+            .chain([""])
+            .chain(values.chain([&self.comment]).map(String::as_str));
+        let mut line = Line::of(index, texts);
+        if let Some(replicas) = self.replicas {
+            let place = line.cells.partition_point(|cell| cell.column < 5);
+            line.cells.insert(place, Cell { column: 5, style: 0, value: Value::Number(replicas.into()) });
+        }
+        line
+    }
+}

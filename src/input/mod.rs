@@ -1,0 +1,151 @@
+//! A recommendation file into rows.
+
+mod formats;
+pub mod grid;
+pub mod header;
+pub mod layout;
+mod limits;
+mod number;
+pub mod select;
+mod table;
+pub mod units;
+
+use std::fmt::Display;
+use std::fs::File;
+use std::path::Path;
+
+use self::grid::{Book, Sheet};
+use self::header::{Dialect, Header};
+use self::layout::Entry;
+use crate::model::{Row, words};
+
+#[derive(Debug, thiserror::Error)]
+pub enum InputError {
+    #[error("{0}")]
+    Unreadable(std::io::Error),
+    #[error("it is damaged or cut short ({0}); save, export or upload it again")]
+    Damaged(String),
+    #[error("it is encrypted; save a copy without the password")]
+    Encrypted,
+    #[error("it is over the limit of {0}; split it into smaller files")]
+    TooLarge(String),
+    #[error("{0}")]
+    Content(String),
+}
+
+impl InputError {
+    fn damaged(cause: impl Display) -> Self {
+        Self::Damaged(words::excerpt(&cause.to_string()))
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Options {
+    pub sheet: Option<String>,
+    pub use_limits: bool,
+}
+
+/// Where the rows came from, which is what a result workbook is rebuilt from.
+#[derive(Debug)]
+pub struct Source {
+    pub book: Book,
+    /// Indexes of the table's sheet in the book, and of its header among that sheet's lines.
+    pub sheet: usize,
+    pub header_line: usize,
+}
+
+impl Source {
+    pub fn of(entries: &[Entry]) -> Self {
+        Self { book: Entry::book(entries), sheet: 0, header_line: 0 }
+    }
+}
+
+#[derive(Debug)]
+pub struct Input {
+    pub source: Source,
+    pub rows: Vec<Row>,
+    /// What the user should know about the file as a whole.
+    pub notes: Vec<String>,
+}
+
+/// `-` is standard input.
+pub fn read_path(path: &Path, options: &Options) -> Result<Input, InputError> {
+    if path == Path::new("-") {
+        return read(&limits::read_bounded(std::io::stdin().lock())?, options);
+    }
+    let file = File::open(path).map_err(InputError::Unreadable)?;
+    if file.metadata().is_ok_and(|about| about.len() > limits::MAX_FILE_BYTES) {
+        return Err(limits::file_too_large());
+    }
+    read(&limits::read_bounded(file)?, options)
+}
+
+pub fn read(bytes: &[u8], options: &Options) -> Result<Input, InputError> {
+    let book = formats::read(bytes)?;
+    let (index, header) = choose_sheet(&book, options.sheet.as_deref())?;
+    let sheet = &book.sheets[index];
+    let place = format!("the header in row {}{}", sheet.lines[header.line].index + 1, of_sheet(sheet));
+    if let Some(objection) = header.columns.objection(options.use_limits) {
+        return Err(InputError::Content(format!("{place} {objection}")));
+    }
+    let (mut rows, other_rows) = table::Table::new(sheet, &header, options.use_limits).rows(book.semicolons);
+    if rows.is_empty() {
+        return Err(InputError::Content(format!("there are no rows under {place}")));
+    }
+    let mut notes = Vec::new();
+    if header.columns.by_position {
+        let note = "The headers are not known, so the fourteen columns were read in their standard order.";
+        notes.push(note.to_owned());
+        rows.iter_mut().for_each(|row| row.notes.push(note.to_owned()));
+    }
+    if header.columns.dialect == Dialect::Kubecost && options.use_limits {
+        notes.push("Kubecost recommends requests only, so limits are left alone.".to_owned());
+    }
+    if !other_rows.is_empty() {
+        let label = if other_rows.len() == 1 { "row" } else { "rows" };
+        notes.push(format!("Passed over as totals, remarks or repeated headers: {label} {}.", words::list(other_rows)));
+    }
+    Ok(Input { source: Source { book, sheet: index, header_line: header.line }, rows, notes })
+}
+
+fn of_sheet(sheet: &Sheet) -> String {
+    if sheet.name.is_empty() { String::new() } else { format!(" of sheet {}", sheet.name) }
+}
+
+fn choose_sheet(book: &Book, wanted: Option<&str>) -> Result<(usize, Header), InputError> {
+    let refuse = |message: String| Err(InputError::Content(message));
+    let mut sheets: Vec<(usize, &Sheet)> = book.sheets.iter().enumerate().filter(|(_, sheet)| !sheet.hidden).collect();
+    if let Some(wanted) = wanted {
+        let is_wanted = |sheet: &Sheet| sheet.name.trim().to_lowercase() == wanted.trim().to_lowercase();
+        if !sheets.iter().any(|(_, sheet)| is_wanted(sheet)) {
+            let names = words::list(sheets.iter().map(|(_, sheet)| format!("\"{}\"", sheet.name)));
+            return refuse(match book.sheets.iter().find(|sheet| is_wanted(sheet) || sheet.name.is_empty()) {
+                Some(sheet) if sheet.hidden => format!("sheet {wanted} is hidden, and hidden sheets are not read"),
+                Some(_) => "it is a text file, which has no sheets; leave out --sheet".to_owned(),
+                None => format!("it has no sheet {wanted}, only {names}"),
+            });
+        }
+        sheets.retain(|(_, sheet)| is_wanted(sheet));
+    }
+    let mut tables: Vec<(usize, Header)> =
+        sheets.iter().filter_map(|(index, sheet)| Some((*index, header::find(sheet)?))).collect();
+    let has_rows = |(index, header): &(usize, Header)| {
+        header.columns.is_complete() && book.sheets[*index].lines.len() > header.line + 1
+    };
+    if tables.iter().filter(|table| has_rows(table)).count() > 1 {
+        let names =
+            tables.iter().filter(|table| has_rows(table)).map(|(index, _)| format!("\"{}\"", book.sheets[*index].name));
+        return refuse(format!("sheets {} each hold recommendations; choose one with --sheet", words::list(names)));
+    }
+    tables.sort_by_key(|table| std::cmp::Reverse((has_rows(table), table.1.columns.count())));
+    match tables.into_iter().next() {
+        Some(table) => Ok(table),
+        None if book.sheets.iter().all(|sheet| sheet.lines.is_empty()) => refuse("it is empty".to_owned()),
+        None => {
+            let hidden = if book.sheets.iter().any(|sheet| sheet.hidden) { "; hidden sheets are not read" } else { "" };
+            let needed =
+                "Namespace, Kind, Workload Name, Container, CPU Request Recommendation and Mem Request Recommendation";
+            refuse(format!("no header row was found with the columns {needed}{hidden}"))
+        }
+    }
+}

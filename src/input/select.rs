@@ -1,0 +1,85 @@
+//! Decides which rows of a file a run takes.
+
+use std::collections::{BTreeMap, HashMap};
+
+use super::InputError;
+use crate::model::{Outcome, Row, Skip, Status, words};
+
+#[derive(Clone, Debug, Default)]
+pub struct Selection {
+    pub environment: Option<String>,
+    /// Empty for all.
+    pub namespaces: Vec<String>,
+    pub include_hidden: bool,
+}
+
+/// The environments that the rows in view name, each in its first spelling.
+pub fn environments(rows: &[Row], include_hidden: bool) -> Vec<&str> {
+    let mut named = BTreeMap::new();
+    for row in rows.iter().filter(|row| !row.environment.is_empty() && (include_hidden || !row.hidden)) {
+        named.entry(row.environment.to_lowercase()).or_insert(row.environment.as_str());
+    }
+    named.into_values().collect()
+}
+
+/// Skips the rows that are not selected, whether or not they could be read, and then refuses contradictions.
+pub fn select(rows: &mut [Row], selection: &Selection) -> Result<(), InputError> {
+    let wanted = selection.environment.as_ref().map(|name| name.trim().to_lowercase());
+    if let Some(wanted) = &wanted {
+        let named = environments(rows, true);
+        if !named.iter().any(|name| name.to_lowercase() == *wanted) {
+            let named = if named.is_empty() { "none".to_owned() } else { words::list(named) };
+            return Err(InputError::Content(format!("no row is for environment {wanted}; the file names {named}")));
+        }
+    }
+    for row in rows.iter_mut() {
+        // A row whose environment could not be read may belong to this one, so it stays INVALID.
+        let unplaced = row.outcome.is_some() && (row.environment.is_empty() || row.environment.starts_with(['#', '=']));
+        if row.hidden && !selection.include_hidden {
+            row.settle(Outcome::skipped(Skip::Hidden, "the row is hidden or filtered out; unhide it to apply it"));
+        } else if !unplaced && wanted.as_ref().is_some_and(|wanted| row.environment.to_lowercase() != *wanted) {
+            let named = if row.environment.is_empty() { "no environment" } else { &row.environment };
+            let chosen = selection.environment.as_deref().unwrap_or_default();
+            row.settle(Outcome::skipped(
+                Skip::OtherEnvironment,
+                format!("the row is for {named}, and this run is for {chosen}"),
+            ));
+        } else if !selection.namespaces.is_empty()
+            && crate::model::is_label(&row.namespace)
+            && !selection.namespaces.contains(&row.namespace)
+        {
+            let detail = format!("this run covers only {}", words::list(&selection.namespaces));
+            row.settle(Outcome::skipped(Skip::OtherNamespace, detail));
+        } else if row.hidden {
+            row.notes.push("Allowed (hidden): the row is hidden or filtered out.".into());
+        }
+    }
+    refuse_contradictions(rows);
+    Ok(())
+}
+
+/// Rows that give one container different values are all `INVALID`.
+pub fn refuse_contradictions(rows: &mut [Row]) {
+    let by_environment = environments(rows, false).len() > 1;
+    let mut same_container: HashMap<_, Vec<usize>> = HashMap::with_capacity(rows.len());
+    for (index, row) in rows.iter().enumerate().filter(|(_, row)| row.outcome.is_none()) {
+        let environment = by_environment.then(|| row.environment.to_lowercase());
+        let kind = row.target().map(|target| target.kind);
+        same_container
+            .entry((environment, &row.namespace, kind, &row.workload, &row.container))
+            .or_default()
+            .push(index);
+    }
+    let differs = |group: &Vec<usize>| {
+        group.iter().any(|index| rows[*index].recommendation.target != rows[group[0]].recommendation.target)
+    };
+    let groups: Vec<Vec<usize>> = same_container.into_values().filter(differs).collect();
+    for group in groups {
+        let numbers = words::list(group.iter().map(|index| rows[*index].number));
+        for index in group {
+            let detail =
+                format!("rows {numbers} give container {} different values; keep one of them", rows[index].container);
+            rows[index].settle(Outcome::new(Status::Invalid, detail));
+        }
+    }
+}

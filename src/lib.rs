@@ -1,0 +1,4 @@
+pub mod input;
+pub mod model;
+#[cfg(test)]
+mod testing;

@@ -1,0 +1,135 @@
+//! The result of one row. Totals, the exit code and every report derive from these.
+
+use serde::Serialize;
+
+use super::{Amount, Cause, Reason, Resources, Skip, display_as_serialized};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "UPPERCASE")]
+pub enum Status {
+    Applied,
+    #[serde(rename = "WOULD APPLY")]
+    WouldApply,
+    Valid,
+    Live,
+    Unchanged,
+    Skipped,
+    Unverified,
+    #[serde(rename = "NOT LIVE")]
+    NotLive,
+    Unhealthy,
+    Invalid,
+    Failed,
+    #[serde(rename = "FAILED - ROLLED BACK")]
+    RolledBack,
+    Superseded,
+    #[default]
+    #[serde(rename = "NOT STARTED")]
+    NotStarted,
+    #[serde(rename = "FAILED - ROLLBACK INCOMPLETE")]
+    RollbackIncomplete,
+}
+
+/// How new values reach the pods.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, serde::Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Method {
+    #[default]
+    Rollout,
+    InPlace,
+}
+
+display_as_serialized!(Status, Method);
+
+/// Why a pod stopped, or cannot start.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Diagnosis {
+    pub reason: Cause,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pod: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub container: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub exit_code: Option<i32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub memory_limit_bytes: Option<i128>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub terminated_by: Option<String>,
+    /// A clause in lower case with no full stop, so that it can open or join a sentence.
+    #[serde(serialize_with = "super::words::serialize_sentence")]
+    pub message: String,
+}
+
+impl Diagnosis {
+    pub fn new(reason: Cause, message: impl Into<String>) -> Self {
+        let message = message.into();
+        Self {
+            reason,
+            pod: None,
+            container: None,
+            exit_code: None,
+            memory_limit_bytes: None,
+            terminated_by: None,
+            message,
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Outcome {
+    pub status: Status,
+    pub reason: Option<Reason>,
+    pub detail: String,
+    pub notes: Vec<String>,
+    pub before: Option<Resources>,
+    /// What the container holds now, or would hold after a dry run's change. `None` when we did not see it.
+    pub after: Option<Resources>,
+    pub diagnosis: Option<Diagnosis>,
+    /// Requests that the row frees across all replicas if it is applied.
+    pub frees: Amount,
+    pub method: Option<Method>,
+    /// Pods of the workload that the change replaces.
+    pub restarts: Option<u32>,
+    /// Those of `restarts` that `--mode auto` would spare.
+    pub avoidable_restarts: u32,
+    /// Shares its rollout with an earlier row, which carries the restarts in totals.
+    pub shares_rollout: bool,
+    pub seconds: Option<f64>,
+}
+
+impl Outcome {
+    pub fn new(status: Status, detail: impl AsRef<str>) -> Self {
+        Self { status, detail: super::words::sentence(detail.as_ref()), ..Self::default() }
+    }
+
+    pub fn skipped(skip: Skip, detail: impl AsRef<str>) -> Self {
+        Self { reason: Some(Reason::Skip(skip)), ..Self::new(Status::Skipped, detail) }
+    }
+
+    pub fn failed(status: Status, diagnosis: Diagnosis, detail: impl AsRef<str>) -> Self {
+        Self {
+            reason: Some(Reason::Failure(diagnosis.reason)),
+            diagnosis: Some(diagnosis),
+            ..Self::new(status, detail)
+        }
+    }
+
+    pub fn skip(&self) -> Option<Skip> {
+        match (self.status, self.reason) {
+            (Status::Skipped, Some(Reason::Skip(skip))) => Some(skip),
+            _ => None,
+        }
+    }
+
+    pub fn exit_code(&self) -> u8 {
+        use Status::*;
+        match self.status {
+            Applied | WouldApply | Valid | Live | Unchanged | Skipped => 0,
+            // A skip as the reason means that the user allowed a change that cannot be watched.
+            Unverified if matches!(self.reason, Some(Reason::Skip(_))) => 0,
+            RollbackIncomplete => 3,
+            _ => 1,
+        }
+    }
+}

@@ -1,0 +1,102 @@
+//! Why a row was skipped or failed. Scripts depend on these names.
+
+use clap::ValueEnum;
+use serde::{Deserialize, Serialize};
+
+/// In order from the most specific, which is the one that a row reports when several hold.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, ValueEnum)]
+#[serde(rename_all = "kebab-case")]
+pub enum Skip {
+    Hidden,
+    OtherEnvironment,
+    OtherNamespace,
+    UnsupportedKind,
+    NotFound,
+    OptedOut,
+    Critical,
+    Operator,
+    Gitops,
+    FailedBefore,
+    AboveLimit,
+    Stale,
+    SmallChange,
+    Paused,
+    Unverifiable,
+    NeedsRestart,
+    OnDelete,
+    PodErrors,
+    RolloutInProgress,
+    Degraded,
+    Pdb,
+    Recreate,
+    Vpa,
+    Hpa,
+    LimitRange,
+    Quota,
+    Nodes,
+    Heap,
+    Usage,
+}
+
+impl Skip {
+    /// Whether going ahead is possible at all.
+    pub fn can_be_allowed(self) -> bool {
+        use Skip::*;
+        !matches!(self, OtherEnvironment | OtherNamespace | UnsupportedKind | NotFound | AboveLimit | NeedsRestart)
+    }
+
+    /// The flag that would release rows skipped for this reason.
+    pub fn release_flag(self) -> Option<String> {
+        let flag = match self {
+            Self::Recreate => "--resize-on-recreate",
+            Self::Hpa => "--retarget-hpa",
+            Self::Gitops => "--emit-patches DIR",
+            Self::AboveLimit => "--use-limits",
+            Self::NeedsRestart => "--mode auto",
+            _ => return self.can_be_allowed().then(|| format!("--allow {self}")),
+        };
+        Some(flag.to_owned())
+    }
+}
+
+/// What happened to a pod, or to a change.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Cause {
+    #[serde(rename = "OOMKilled")]
+    OomKilled,
+    CrashLoopBackOff,
+    ContainerExited,
+    ImagePullBackOff,
+    Unschedulable,
+    LivenessFailed,
+    FailedCreate,
+    ResizeRefused,
+    HpaRefused,
+    Timeout,
+    Interrupted,
+    PodTerminated,
+    Running,
+    #[serde(other)]
+    Unknown,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(untagged)]
+pub enum Reason {
+    Skip(Skip),
+    Failure(Cause),
+}
+
+/// Prints a unit variant as it is serialized, so that each name is written once.
+macro_rules! display_as_serialized {
+    ($($name:ty),*) => {$(
+        impl std::fmt::Display for $name {
+            fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                serde::Serialize::serialize(self, out)
+            }
+        }
+    )*};
+}
+pub(crate) use display_as_serialized;
+
+display_as_serialized!(Skip, Cause, Reason);
