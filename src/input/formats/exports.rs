@@ -42,7 +42,7 @@ fn json_start(text: &str) -> Option<&str> {
         let inner = rest.get(1..).unwrap_or_default().trim_start();
         let opens = rest.starts_with('{') && inner.starts_with(['"', '}'])
             || rest.starts_with('[') && inner.starts_with(['{', ']']);
-        if opens && !line.starts_with([' ', '\t']) || opens && offset == 0 {
+        if opens && (offset == 0 || !line.starts_with([' ', '\t'])) {
             return Some(rest);
         }
         offset += line.len();

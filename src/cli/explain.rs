@@ -1,0 +1,129 @@
+use std::io::Write;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde_json::json;
+use tokio::time::{Instant, timeout_at};
+
+use super::flags::{duration, name};
+use super::{Exit, Refusal, Session};
+use crate::cluster::{Api, Cluster, ClusterError};
+use crate::diagnosis;
+use crate::model::{Cause, Diagnosis, Kind, words};
+use crate::objects::{Event, Object, Pod};
+use crate::workload::Workload;
+
+const EXAMPLES: &str = "\
+Examples:
+  k8s-rightsizer explain web-5d9c-x2k8p -n shop
+  k8s-rightsizer explain statefulset/db -n shop -o json";
+
+#[derive(Debug, clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    /// A pod, or a workload such as deployment/web
+    #[arg(value_name = "POD|KIND/NAME", value_parser = subject)]
+    subject: (Api, String),
+    /// How long to watch a named pod that shows no cause yet
+    #[arg(long, default_value = "5s", value_name = "DURATION", value_parser = duration)]
+    wait: Duration,
+}
+
+fn subject(text: &str) -> Result<(Api, String), &'static str> {
+    let (kind, rest) = text.split_once('/').unwrap_or(("pod", text));
+    let api = match kind.to_lowercase().as_str() {
+        "pod" | "pods" | "po" => Api::PODS,
+        "job" | "jobs" | "job.batch" => Api::JOBS,
+        other if Kind::is_replica_set(other) => Api::REPLICA_SETS,
+        other => Api::for_kind(
+            Kind::parse(other)
+                .ok_or("the kind must be a Pod, Deployment, StatefulSet, DaemonSet, ReplicaSet, Job or CronJob")?,
+        ),
+    };
+    Ok((api, name(rest)?))
+}
+
+pub async fn run(args: Args, session: &Session) -> Exit {
+    let cluster = session.connect().await?;
+    let (namespace, (api, name)) = (session.one_namespace(&cluster)?, &args.subject);
+    let (pods, code) = if *api == Api::PODS {
+        let unknown = || Diagnosis {
+            pod: Some(name.clone()),
+            ..Diagnosis::new(
+                Cause::Unknown,
+                format!("pod {name} is not in namespace {namespace}, and no event mentions it"),
+            )
+        };
+        of_pod(&cluster, &namespace, name, args.wait)
+            .await?
+            .map_or_else(|| (vec![unknown()], 1), |found| (vec![found], 0))
+    } else {
+        (of_workload(&cluster, *api, &namespace, name).await?, 0)
+    };
+    let printed = match session.is_json() {
+        true => session.print_json(&json!({"pods": pods})),
+        false if pods.is_empty() => session.print(|out| writeln!(out, "{name} has no pods.")),
+        false => session.print(|out| {
+            pods.iter().try_for_each(|pod| {
+                writeln!(out, "{}: {}", pod.reason, words::printable(&words::sentence(&pod.message)))
+            })
+        }),
+    };
+    Ok(code.max(printed))
+}
+
+/// Events only sharpen a diagnosis of a pod that is still there.
+async fn events(cluster: &Cluster, namespace: &str, fields: &str) -> Vec<Arc<Event>> {
+    let address = Api::EVENTS.within(namespace).with_fields(format!("involvedObject.kind=Pod{fields}"));
+    cluster.list(&address).await.inspect_err(|error| tracing::warn!("{error}")).unwrap_or_default()
+}
+
+/// The kubelet reports a death about a second late, so a pod that shows no cause is watched for a while.
+async fn of_pod(
+    cluster: &Cluster,
+    namespace: &str,
+    name: &str,
+    wait: Duration,
+) -> Result<Option<Diagnosis>, ClusterError> {
+    let deadline = Instant::now() + wait;
+    let mut feed =
+        cluster.feed::<Pod>(&Api::PODS.within(namespace).with_fields(format!("metadata.name={name}"))).await?;
+    let uid = feed.peek(|store| store.all().next().map(|pod| pod.metadata.uid.clone()));
+    let about =
+        uid.as_ref().map_or_else(|| format!(",involvedObject.name={name}"), |uid| format!(",involvedObject.uid={uid}"));
+    loop {
+        // A StatefulSet's replacement has the same name, and is another pod.
+        let pod = feed.peek(|store| store.all().find(|pod| Some(&pod.metadata.uid) == uid.as_ref()).cloned());
+        let events = events(cluster, namespace, &about).await;
+        let Some(pod) = pod else { return Ok(diagnosis::of_vanished_pod(name, &events)) };
+        let found = diagnosis::explain(&pod, &events);
+        if !matches!(found.reason, Cause::Running | Cause::Unknown)
+            || timeout_at(deadline, feed.changed()).await.is_err()
+        {
+            return Ok(Some(found));
+        }
+    }
+}
+
+async fn of_workload(cluster: &Cluster, api: Api, namespace: &str, name: &str) -> Result<Vec<Diagnosis>, Refusal> {
+    let address = api.within(namespace).named(name);
+    let workload: Arc<Workload> =
+        cluster.get(&address).await?.ok_or_else(|| Refusal(format!("{address} does not exist")))?;
+    let mut owners = vec![workload.metadata.uid.clone()];
+    if let Some(between) =
+        [(Api::DEPLOYMENTS, Api::REPLICA_SETS), (Api::CRON_JOBS, Api::JOBS)].into_iter().find(|(top, _)| *top == api)
+    {
+        let found = cluster.list_metadata(&workload.selected(between.1)).await?;
+        owners = found
+            .iter()
+            .filter(|owner| owner.group() == workload.metadata.uid)
+            .map(|owner| owner.metadata.uid.clone())
+            .collect();
+    }
+    let mut pods: Vec<Arc<Pod>> = cluster.list(&workload.selected(Api::PODS)).await?;
+    pods.retain(|pod| owners.iter().any(|owner| owner == pod.group()));
+    pods.sort_by(|left, right| left.name().cmp(right.name()));
+    let is_untroubled = |pod: &Arc<Pod>| diagnosis::explain(pod, &[]).reason == Cause::Running && pod.is_ready();
+    let events = if pods.iter().all(is_untroubled) { Vec::new() } else { events(cluster, namespace, "").await };
+    Ok(pods.iter().map(|pod| diagnosis::explain(pod, &events)).collect())
+}

@@ -1,0 +1,97 @@
+use std::collections::HashMap;
+use std::io::Write;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use serde_json::json;
+
+use super::{Exit, Refusal, Session};
+use crate::cluster::Api;
+use crate::input::Source;
+use crate::input::layout::Entry;
+use crate::model::{Field, Kind, Quantity, Resource, words};
+use crate::objects::{Container, Vpa};
+use crate::plan::survey;
+use crate::report::workbook::{self, Destination};
+use crate::workload::Workload;
+
+#[derive(Debug, clap::Args)]
+#[command(after_help = "Example:\n  k8s-rightsizer export sizes.xlsx -n shop")]
+pub struct Args {
+    /// The workbook to write; an existing one is replaced only with --yes
+    #[arg(value_name = "FILE.xlsx")]
+    file: PathBuf,
+}
+
+pub async fn run(args: Args, session: &Session) -> Exit {
+    let path = args.file.display();
+    let refuse = |why: String| Refusal(format!("cannot write {path}: {why}"));
+    if args.file.extension().is_none_or(|extension| !extension.eq_ignore_ascii_case("xlsx")) {
+        return Err(refuse("its name must end in .xlsx".into()));
+    }
+    if args.file.exists() && !session.global.yes {
+        return Err(refuse(
+            "it exists, and may hold someone's edits; choose another name, or pass --yes to replace it".into(),
+        ));
+    }
+    let destination = Destination::prove(args.file.clone(), None).map_err(|error| refuse(error.to_string()))?;
+    let (cluster, namespaces) = (session.connect().await?, &session.global.namespaces);
+    let vpas = async {
+        let is_served = cluster.api_groups().await?.iter().any(|group| group == Api::VPAS.group);
+        if is_served { cluster.list_in::<Vpa>(&Api::VPAS.everywhere(), namespaces).await } else { Ok(Vec::new()) }
+    };
+    let (workloads, vpas) = tokio::try_join!(survey::everything(&cluster, namespaces), vpas)?;
+    let mut by_namespace: HashMap<&str, Vec<&Arc<Vpa>>> = HashMap::new();
+    vpas.iter().for_each(|vpa| by_namespace.entry(&vpa.metadata.namespace).or_default().push(vpa));
+    let environment = cluster.identity().context.as_deref().unwrap_or_default();
+    let mut entries = Vec::new();
+    for workload in &workloads {
+        let reference = workload.reference();
+        let own: Vec<&Vpa> = by_namespace
+            .get(reference.namespace.as_str())
+            .into_iter()
+            .flatten()
+            .filter(|vpa| vpa.targets(&reference))
+            .map(|vpa| vpa.as_ref())
+            .collect();
+        entries.extend(workload.spec().all_containers().map(|container| entry(environment, workload, container, &own)));
+    }
+    if entries.is_empty() {
+        return Err(refuse(format!(
+            "there are no workloads in {}",
+            if namespaces.is_empty() { cluster.identity().to_string() } else { words::list(namespaces) }
+        )));
+    }
+    let bytes = workbook::build(&Source::of(&entries), None).map_err(|error| refuse(error.to_string()))?;
+    destination.write(&bytes).map_err(|error| refuse(error.to_string()))?;
+    let advised = entries.iter().filter(|entry| entry.recommended.iter().any(|cell| cell != "keep")).count();
+    Ok(match session.is_json() {
+        true => session.print_json(
+            &json!({"file": path.to_string(), "rows": entries.len(), "workloads": workloads.len(), "fromVpa": advised}),
+        ),
+        false => session.print(|out| {
+            let (containers, workloads) =
+                (words::count(entries.len(), "container"), words::count(workloads.len(), "workload"));
+            writeln!(out, "Wrote {containers} of {workloads} to {path}, {advised} with a VPA recommendation.")
+        }),
+    })
+}
+
+fn entry(environment: &str, workload: &Workload, container: &Container, vpas: &[&Vpa]) -> Entry {
+    let recommended = |field: Field| {
+        let resource = field.resource();
+        let advice =
+            vpas.iter().find_map(|vpa| vpa.recommends(&container.name, resource)).filter(|_| !field.is_limit());
+        let whole =
+            advice.map(|value| if resource == Resource::Memory { Quantity::bytes(value.whole()) } else { value });
+        whole.map_or_else(|| "keep".to_owned(), |value| Entry::spell(Some(value), resource))
+    };
+    let meta = &workload.metadata;
+    Entry {
+        identity: [environment, &meta.namespace, workload.kind.name(), &meta.name, &container.name].map(str::to_owned),
+        replicas: (workload.kind != Kind::CronJob).then(|| workload.replicas()),
+        current: Field::ALL.map(|field| Entry::spell(container.resources[field], field.resource())),
+        recommended: Field::ALL.map(recommended),
+        comment: String::new(),
+    }
+}

@@ -1,0 +1,121 @@
+//! The recommendation file, as `apply`, `validate` and `verify` all take it.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use clap::builder::BoolishValueParser;
+use clap::{ArgAction, Args};
+
+use super::flags::{ReportFlags, duration};
+use super::session::Outbox;
+use super::{Refusal, Session};
+use crate::cluster::Cluster;
+use crate::input::select::{self, Selection};
+use crate::input::{self, Input, InputError, Options};
+use crate::model::{Row, Skip, words};
+
+const FILE_POLL: Duration = Duration::from_millis(500);
+
+#[derive(Debug, Args)]
+pub struct FileArgs {
+    /// A workbook, a CSV file, or a KRR, Kubecost or VPA export; - is standard input
+    #[arg(required_unless_present = "file_path", conflicts_with = "file_path")]
+    file: Option<PathBuf>,
+    /// The same as FILE
+    #[arg(long, value_name = "FILE")]
+    file_path: Option<PathBuf>,
+    /// Take only the rows of this environment or cluster
+    #[arg(long, value_name = "NAME")]
+    environment: Option<String>,
+    /// The sheet to read, when several hold recommendations
+    #[arg(long, value_name = "NAME")]
+    sheet: Option<String>,
+    /// Read the limit columns as well as the requests
+    #[arg(long, env = "USE_LIMITS", action = ArgAction::Set, num_args = 0..=1, require_equals = true, default_missing_value = "true", default_value = "false", hide_default_value = true, value_name = "BOOL", hide_possible_values = true, value_parser = BoolishValueParser::new())]
+    pub use_limits: bool,
+    /// Wait this long for the file to appear and stop growing
+    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    wait_for_file: Option<Duration>,
+}
+
+impl FileArgs {
+    pub fn path(&self) -> &Path {
+        self.file.as_deref().or(self.file_path.as_deref()).unwrap_or(Path::new("-"))
+    }
+
+    pub async fn read(&self, session: &Session, include_hidden: bool) -> Result<Input, Refusal> {
+        if let Some(longest) = self.wait_for_file {
+            let _ = tokio::time::timeout(longest, self.arrival()).await;
+        }
+        let (path, options) =
+            (self.path().to_owned(), Options { sheet: self.sheet.clone(), use_limits: self.use_limits });
+        let selection = Selection {
+            environment: self.environment.clone(),
+            namespaces: session.global.namespaces.clone(),
+            include_hidden,
+        };
+        let reading = tokio::task::spawn_blocking(move || {
+            let mut input = input::read_path(&path, &options)?;
+            select::select(&mut input.rows, &selection).map(|()| input)
+        });
+        let input = reading.await.unwrap_or_else(|_| Err(InputError::Damaged("its reader gave up".into())));
+        input.map_err(|error| Refusal(format!("cannot read {}: {error}", self.path().display())))
+    }
+
+    /// A file that is being copied onto a volume exists before it is whole.
+    async fn arrival(&self) {
+        let mut sizes = (None, None);
+        while sizes.0.is_none() || sizes.0 != sizes.1 {
+            sizes = (self.path().metadata().map(|about| about.len()).ok().filter(|size| *size > 0), sizes.0);
+            if sizes.0.is_none() || sizes.0 != sizes.1 {
+                tokio::time::sleep(FILE_POLL).await;
+            }
+        }
+    }
+
+    /// Reads the file, proves the report path, and only then connects. Staging's numbers must never land on
+    /// production, so a file with several environments needs both its rows and its cluster named.
+    pub async fn open(
+        &self,
+        session: &Session,
+        report: &ReportFlags,
+        include_hidden: bool,
+    ) -> Result<(Input, Outbox, Cluster), Refusal> {
+        let input = self.read(session, include_hidden).await?;
+        let named = select::environments(&input.rows, include_hidden);
+        let several = format!("{} names several environments ({})", self.path().display(), words::list(&named));
+        if named.len() > 1 && self.environment.is_none() {
+            return Err(Refusal(format!("{several}; choose one with --environment, and its cluster with --context")));
+        }
+        let stem = self
+            .path()
+            .file_stem()
+            .and_then(|stem| stem.to_str())
+            .filter(|stem| *stem != "-")
+            .unwrap_or("recommendations");
+        let outbox = session.outbox(report, stem.split(".results-").next().unwrap_or(stem), Some(self.path()))?;
+        let cluster = session.connect().await?;
+        if let Some(current) =
+            cluster.identity().context.as_ref().filter(|_| named.len() > 1 && session.global.context.is_none())
+        {
+            return Err(Refusal(format!(
+                "{several}, so name the cluster too, with --context; the current one is {current}"
+            )));
+        }
+        Ok((input, outbox, cluster))
+    }
+}
+
+/// A file in which no workload exists was most likely meant for another cluster.
+pub fn refuse_wrong_cluster(rows: &[Row], found_any: bool, cluster: &Cluster) -> Result<(), Refusal> {
+    let could_not_look = rows.iter().any(|row| row.result().status == crate::model::Status::Failed);
+    match rows.iter().find(|row| row.result().skip() == Some(Skip::NotFound)) {
+        Some(first) if !found_any && !could_not_look => Err(Refusal(format!(
+            "no row names a workload that exists in {}. Row {}: {}",
+            cluster.identity(),
+            first.number,
+            first.result().detail
+        ))),
+        _ => Ok(()),
+    }
+}

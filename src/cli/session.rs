@@ -1,0 +1,206 @@
+//! What every command does at its edges: connecting, asking, and handing over results.
+
+use std::io::{self, BufRead, BufWriter, StdoutLock, Write};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use console::Term;
+use futures::future::try_join_all;
+use serde_json::json;
+use tracing::Level;
+
+use super::flags::{Global, LogLevel, Output, ReportFlags};
+use super::{Exit, Refusal};
+use crate::cluster::{Address, Api, Cluster, Connection, Permission};
+use crate::input::Source;
+use crate::objects::Named;
+use crate::report::workbook::{self, Destination};
+use crate::report::{Progress, Report};
+use crate::stop::Stop;
+
+/// Under a ConfigMap's limit, and a multiple of three, so that the parts' base64 can simply be joined.
+const CONFIG_MAP_BYTES: usize = 999_999;
+const STORE_PATIENCE: Duration = Duration::from_secs(10);
+
+pub struct Session {
+    pub global: Global,
+    pub progress: Progress,
+    /// Such as `20270102-1231-k7f2`, in UTC.
+    pub run: String,
+    started: Instant,
+}
+
+/// Where a command's workbook goes.
+pub struct Outbox {
+    file: Destination,
+    config_maps: Vec<String>,
+}
+
+impl Outbox {
+    fn config_maps(&self, cluster: &Cluster) -> impl Iterator<Item = Address> {
+        let within = Api::CONFIG_MAPS.within(&cluster.identity().default_namespace);
+        self.config_maps.iter().map(move |name| within.clone().named(name))
+    }
+
+    pub fn permissions(&self, cluster: &Cluster) -> Vec<Permission> {
+        self.config_maps(cluster).map(|address| ("patch", address)).collect()
+    }
+
+    async fn store(&self, cluster: &Cluster, bytes: &[u8]) -> Result<(), String> {
+        let mut parts = bytes.chunks(CONFIG_MAP_BYTES);
+        if !self.config_maps.is_empty() && parts.len() > self.config_maps.len() {
+            return Err(format!(
+                "the workbook needs {} ConfigMaps, and --report-configmap names {}",
+                parts.len(),
+                self.config_maps.len()
+            ));
+        }
+        let cluster = &cluster.with_patience(STORE_PATIENCE);
+        let writes = self.config_maps(cluster).map(|address| {
+            let patch = json!({"binaryData": {"results.xlsx": parts.next().map(|part| BASE64_STANDARD.encode(part))}});
+            async move { cluster.patch::<Named>(&address, &patch).await }
+        });
+        try_join_all(writes).await.map(drop).map_err(|error| error.to_string())
+    }
+}
+
+impl Session {
+    pub fn new(global: Global) -> Self {
+        let level = match global.log_level {
+            LogLevel::Debug => Level::DEBUG,
+            LogLevel::Info => Level::INFO,
+            LogLevel::Warn => Level::WARN,
+            LogLevel::Error => Level::ERROR,
+        };
+        let suffix: String = std::iter::repeat_with(|| fastrand::digit(36)).take(4).collect();
+        let run = format!("{}-{suffix}", jiff::Timestamp::now().strftime("%Y%m%d-%H%M"));
+        Self { global, progress: Progress::install(level), run, started: Instant::now() }
+    }
+
+    pub async fn connect(&self) -> Result<Cluster, Refusal> {
+        Ok(Cluster::connect(&Connection {
+            kubeconfig: self.global.kubeconfig.clone(),
+            context: self.global.context.clone(),
+        })
+        .await?)
+    }
+
+    /// The namespace of a named object, as kubectl picks it.
+    pub fn one_namespace(&self, cluster: &Cluster) -> Result<String, Refusal> {
+        match self.global.namespaces.as_slice() {
+            [] => Ok(cluster.identity().default_namespace.clone()),
+            [one] => Ok(one.clone()),
+            _ => Err(Refusal("a name is looked up in one namespace; give -n just one".into())),
+        }
+    }
+
+    /// Listens from the start, since a container's first process ignores the signals that it does not handle.
+    pub async fn prepare<T>(
+        &self,
+        grace: Duration,
+        work: impl Future<Output = Result<T, Refusal>>,
+    ) -> Result<(T, Stop), Refusal> {
+        let stop =
+            Stop::on_signals(grace).map_err(|error| Refusal(format!("could not listen for signals: {error}")))?;
+        let prepared = stop
+            .draining
+            .run_until_cancelled(work)
+            .await
+            .ok_or_else(|| Refusal("interrupted; nothing was changed".into()))?;
+        Ok((prepared?, stop))
+    }
+
+    pub fn will_ask(&self) -> bool {
+        !self.global.yes && Term::stderr().is_term()
+    }
+
+    /// Shows the plan and asks on the terminal itself, since standard input may be the file.
+    pub async fn confirm(
+        &self,
+        cluster: &Cluster,
+        question: &str,
+        plan: impl FnOnce(&mut Vec<u8>, &Term) -> io::Result<()>,
+    ) -> Result<(), Refusal> {
+        if !self.will_ask() {
+            return Ok(());
+        }
+        self.progress.flush();
+        let mut text = Vec::new();
+        let cluster = crate::model::words::printable(&cluster.identity().to_string()).into_owned();
+        let shown =
+            plan(&mut text, &Term::stderr()).and_then(|()| write!(text, "\nCluster: {cluster}\n{question} [y/N] "));
+        let answer = tokio::task::spawn_blocking(move || {
+            shown.and_then(|()| io::stderr().write_all(&text))?;
+            let mut answer = String::new();
+            io::BufReader::new(std::fs::File::open("/dev/tty")?).read_line(&mut answer).map(|_| answer)
+        });
+        match answer.await.map_err(io::Error::other).flatten() {
+            Ok(answer) if matches!(answer.trim().to_lowercase().as_str(), "y" | "yes") => Ok(()),
+            Ok(_) => Err(Refusal("not confirmed; nothing was changed".into())),
+            Err(error) => Err(Refusal(format!("could not ask for confirmation ({error}); pass --yes"))),
+        }
+    }
+
+    pub fn outbox(&self, flags: &ReportFlags, stem: &str, input: Option<&Path>) -> Result<Outbox, Refusal> {
+        let fresh = format!("{stem}.results-{}.xlsx", self.run);
+        let path = flags
+            .report
+            .clone()
+            .map_or_else(|| PathBuf::from(&fresh), |path| if path.is_dir() { path.join(&fresh) } else { path });
+        let refuse = |error| {
+            Refusal(format!("cannot write the report {}: {error}; choose another path with --report", path.display()))
+        };
+        Ok(Outbox {
+            file: Destination::prove(path.clone(), input).map_err(refuse)?,
+            config_maps: flags.report_configmap.clone(),
+        })
+    }
+
+    pub fn is_json(&self) -> bool {
+        self.global.output == Output::Json
+    }
+
+    /// Returns 1 if the results were lost. A reader that has gone away, as `head` does, lost nothing that it wanted.
+    pub fn print(&self, write: impl FnOnce(&mut BufWriter<StdoutLock<'static>>) -> io::Result<()>) -> u8 {
+        self.progress.flush();
+        let mut out = BufWriter::with_capacity(1 << 16, io::stdout().lock());
+        let failure =
+            write(&mut out).and_then(|()| out.flush()).err().filter(|error| error.kind() != io::ErrorKind::BrokenPipe);
+        failure.inspect(|error| tracing::error!("could not print the results: {error}")).map_or(0, |_| 1)
+    }
+
+    pub fn print_json(&self, value: &impl serde::Serialize) -> u8 {
+        self.print(|out| {
+            serde_json::to_writer_pretty(&mut *out, value).map_err(io::Error::from).and_then(|()| writeln!(out))
+        })
+    }
+
+    pub fn print_report(&self, mut report: Report) -> u8 {
+        report.seconds = self.started.elapsed().as_secs_f64();
+        let printed = self
+            .print(|out| if self.is_json() { report.write_json(out) } else { report.write_text(out, &Term::stdout()) });
+        report.exit_code().max(printed)
+    }
+
+    /// Writes the workbook, and prints the results whether or not that worked.
+    pub async fn finish(&self, cluster: &Cluster, mut report: Report<'_>, source: &Source, outbox: &Outbox) -> Exit {
+        let (requests, workloads) = (cluster.requests_sent(), report.summary.workloads.max(1));
+        let cost = format!("{requests} ({:.1} per changed workload)", requests as f64 / workloads as f64);
+        report.about.splice(0..0, [("Cluster", cluster.identity().to_string()), ("API requests", cost)]);
+        (report.api_requests, report.seconds) = (Some(requests), self.started.elapsed().as_secs_f64());
+        let path = outbox.file.path().display();
+        let failures = match workbook::build(source, Some(&report)) {
+            Err(error) => vec![format!("could not build the workbook: {error}")],
+            Ok(bytes) => {
+                let written =
+                    outbox.file.write(&bytes).map_err(|error| format!("could not write the workbook {path}: {error}"));
+                report.workbook = written.is_ok().then(|| path.to_string());
+                [written, outbox.store(cluster, &bytes).await].into_iter().filter_map(Result::err).collect()
+            }
+        };
+        failures.iter().for_each(|failure| tracing::error!("{failure}"));
+        report.lost_workbook = !failures.is_empty();
+        Ok(self.print_report(report))
+    }
+}

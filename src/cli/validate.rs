@@ -1,0 +1,36 @@
+use super::file::FileArgs;
+use super::{Exit, Session};
+use crate::input::select::environments;
+use crate::model::{Outcome, Status, words};
+use crate::report::Report;
+
+#[derive(Debug, clap::Args)]
+#[command(after_help = "Example:\n  k8s-rightsizer validate sizes.csv --use-limits")]
+pub struct Args {
+    #[command(flatten)]
+    file: FileArgs,
+}
+
+pub async fn run(args: Args, session: &Session) -> Exit {
+    let mut input = args.file.read(session, false).await?;
+    for row in input.rows.iter_mut().filter(|row| row.outcome.is_none()) {
+        let advice = &row.recommendation;
+        let inferred = advice.inferred_units.iter().map(|(_, cell)| cell);
+        row.notes.extend((inferred.len() > 0).then(|| format!("The unit of {} is inferred.", words::list(inferred))));
+        let detail =
+            if advice.target.is_empty() { "leaves every value alone".to_owned() } else { advice.target.describe() };
+        row.settle(Outcome::new(Status::Valid, detail));
+    }
+    let named = environments(&input.rows, false);
+    if named.len() > 1 {
+        input.notes.push(format!(
+            "The file names several environments ({}), so apply needs --environment and --context.",
+            words::list(named)
+        ));
+    }
+    let code = session
+        .print_report(Report { notes: std::mem::take(&mut input.notes), ..Report::new(&session.run, &input.rows) });
+    // The process is about to end, and freeing a large sheet cell by cell would take a tenth of the run.
+    std::mem::forget(input);
+    Ok(code)
+}

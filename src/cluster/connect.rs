@@ -1,0 +1,121 @@
+//! Chooses the cluster as kubectl does. `Config::infer` would fall back to in-cluster credentials on any kubeconfig
+//! error, which can pick the wrong cluster.
+
+use std::path::PathBuf;
+
+use kube::client::AuthError;
+use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
+use kube::{Client, Config};
+
+use super::ClusterError;
+
+#[derive(Clone, Debug, Default)]
+pub struct Connection {
+    pub kubeconfig: Option<PathBuf>,
+    pub context: Option<String>,
+}
+
+/// Which cluster a run talks to.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Identity {
+    /// `None` inside a cluster.
+    pub context: Option<String>,
+    pub server: String,
+    pub default_namespace: String,
+}
+
+impl std::fmt::Display for Identity {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(out, "{} ({})", self.context.as_deref().unwrap_or("in-cluster"), self.server)
+    }
+}
+
+impl Connection {
+    pub(super) async fn open(&self) -> Result<(Client, Identity), ClusterError> {
+        let (mut config, context) = match self.read_kubeconfig()? {
+            Some(kubeconfig) => {
+                let context =
+                    self.context.clone().or(kubeconfig.current_context.clone()).filter(|name| !name.is_empty());
+                let context = context.ok_or_else(|| unusable("it has no current context; pass --context"))?;
+                if !kubeconfig.contexts.iter().any(|known| known.name == context) {
+                    return Err(unusable(format!("it has no context named {context}")));
+                }
+                let options = KubeConfigOptions { context: Some(context.clone()), ..KubeConfigOptions::default() };
+                (
+                    Config::from_custom_kubeconfig(kubeconfig, &options)
+                        .await
+                        .map_err(|error| unusable(describe(&error)))?,
+                    Some(context),
+                )
+            }
+            None if self.context.is_some() => return Err(unusable("--context was given, but there is no kubeconfig")),
+            None => {
+                let hint = "there is no kubeconfig and this is not a pod; set KUBECONFIG or pass --kubeconfig";
+                (Config::incluster().map_err(|_| ClusterError::new("find a cluster", hint))?, None)
+            }
+        };
+        // The built-in retry would stall for minutes on an eviction that a budget refuses.
+        config.default_retry = false;
+        let agent = concat!("k8s-rightsizer/", env!("CARGO_PKG_VERSION"));
+        config.headers.push((http::header::USER_AGENT, http::HeaderValue::from_static(agent)));
+        let url = &config.cluster_url;
+        // Any credentials in the URL stay out of reports.
+        let host = url.authority().and_then(|authority| authority.as_str().rsplit('@').next()).unwrap_or_default();
+        let server = format!("{}://{host}{}", url.scheme_str().unwrap_or("https"), url.path().trim_end_matches('/'));
+        let identity = Identity { context, server, default_namespace: config.default_namespace.clone() };
+        // Building the client runs any exec plugin, which blocks.
+        let built = tokio::task::spawn_blocking(|| Client::try_from(config)).await;
+        let client = built.map_err(|error| ClusterError::unanswered("sign in", &error))?;
+        Ok((client.map_err(|error| ClusterError::from_transport("sign in", &error))?, identity))
+    }
+
+    /// Merges the files in `KUBECONFIG`, passing over those that do not exist.
+    fn read_kubeconfig(&self) -> Result<Option<Kubeconfig>, ClusterError> {
+        let listed: Vec<PathBuf> = std::env::var_os("KUBECONFIG")
+            .iter()
+            .flat_map(std::env::split_paths)
+            .filter(|path| !path.as_os_str().is_empty())
+            .collect();
+        let paths: Vec<PathBuf> = match &self.kubeconfig {
+            Some(path) => vec![path.clone()],
+            None if listed.is_empty() => std::env::home_dir()
+                .map(|home| home.join(".kube/config"))
+                .into_iter()
+                .filter(|path| path.exists())
+                .collect(),
+            None if listed.iter().any(|path| path.exists()) => {
+                listed.into_iter().filter(|path| path.exists()).collect()
+            }
+            None => return Err(unusable("KUBECONFIG names no file that exists")),
+        };
+        paths.iter().try_fold(None, |merged: Option<Kubeconfig>, path| {
+            let next = Kubeconfig::read_from(path).and_then(|next| merged.unwrap_or_default().merge(next));
+            next.map(Some).map_err(|error| unusable(format!("{}: {}", path.display(), describe(&error))))
+        })
+    }
+}
+
+fn unusable(why: impl Into<String>) -> ClusterError {
+    ClusterError::new("use the kubeconfig", why)
+}
+
+/// A parser's own message quotes the lines around the fault, which may hold credentials.
+fn describe(error: &KubeconfigError) -> String {
+    match error {
+        KubeconfigError::Parse(_) => "it is not a valid kubeconfig; `kubectl config view` shows where".to_owned(),
+        other => other.to_string(),
+    }
+}
+
+/// A failed plugin's own message includes its standard output, which may hold a token.
+pub(super) fn describe_auth(error: &AuthError) -> String {
+    match error {
+        AuthError::AuthExecRun { cmd, out } => {
+            let said = crate::model::words::excerpt(&String::from_utf8_lossy(&out.stderr));
+            format!("the credential plugin {cmd} failed with {} {said}", out.status).trim_end().to_owned()
+        }
+        AuthError::AuthExecParse(_) => "the kubeconfig's credential plugin printed no ExecCredential".to_owned(),
+        AuthError::AuthExecStart(error) => format!("the kubeconfig's credential plugin could not be run: {error}"),
+        _ => "the kubeconfig's credentials could not be obtained".to_owned(),
+    }
+}

@@ -1,0 +1,83 @@
+use std::time::Duration;
+
+use kube::core::Status;
+
+use crate::model::words;
+
+/// A request that did not succeed, named for what it was to do.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("could not {action}: {message}")]
+pub struct ClusterError {
+    /// Such as `list pods in namespace shop`.
+    pub action: String,
+    /// The HTTP status. `None` when no answer came, so that a write may have landed.
+    pub code: Option<u16>,
+    pub message: String,
+    pub(super) retry_after: Option<Duration>,
+    /// Asking again cannot help, whatever the status suggests.
+    pub(super) is_final: bool,
+    refused_by_budget: bool,
+}
+
+impl ClusterError {
+    pub fn new(action: impl Into<String>, message: impl Into<String>) -> Self {
+        let (action, message) = (action.into(), message.into());
+        Self { action, code: None, message, retry_after: None, is_final: false, refused_by_budget: false }
+    }
+
+    pub(super) fn unanswered(action: &str, error: &(dyn std::error::Error + 'static)) -> Self {
+        let root = std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error);
+        Self::new(action, words::excerpt(&root.to_string()))
+    }
+
+    pub(super) fn from_transport(action: &str, error: &kube::Error) -> Self {
+        match error {
+            kube::Error::Auth(error) => Self::new(action, super::connect::describe_auth(error)),
+            other => Self::unanswered(action, other),
+        }
+    }
+
+    pub(super) fn refused(action: &str, code: u16, body: &[u8]) -> Self {
+        let status: Status = serde_json::from_slice(body).unwrap_or_default();
+        let mut causes = status.details.iter().flat_map(|details| &details.causes);
+        let budget = causes.find(|cause| cause.reason == "DisruptionBudget");
+        let message = match budget {
+            Some(cause) => cause.message.clone(),
+            None if status.message.is_empty() => format!("the server answered {code}"),
+            None => status.message.clone(),
+        };
+        let refused_by_budget = budget.is_some();
+        // An eviction under two budgets is refused with a 500.
+        let is_final = refused_by_budget || message.contains("more than one PodDisruptionBudget");
+        Self { code: Some(code), is_final, refused_by_budget, ..Self::new(action, words::excerpt(&message)) }
+    }
+
+    pub fn is_not_found(&self) -> bool {
+        self.code == Some(404)
+    }
+
+    pub fn is_conflict(&self) -> bool {
+        self.code == Some(409)
+    }
+
+    pub fn is_forbidden(&self) -> bool {
+        self.code == Some(403)
+    }
+
+    pub fn is_refused_by_budget(&self) -> bool {
+        self.refused_by_budget
+    }
+
+    /// Whether the request may have landed, or may succeed later.
+    pub fn is_transient(&self) -> bool {
+        !self.is_final && self.code.is_none_or(|code| matches!(code, 401 | 408 | 429 | 500..))
+    }
+}
+
+/// Turns "not found" into `None`.
+pub fn found<T>(result: Result<T, ClusterError>) -> Result<Option<T>, ClusterError> {
+    match result {
+        Err(error) if error.is_not_found() => Ok(None),
+        other => other.map(Some),
+    }
+}

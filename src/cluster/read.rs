@@ -1,0 +1,115 @@
+//! Gets, paged lists and discovery.
+
+use std::sync::Arc;
+
+use serde::Deserialize;
+
+use super::transport::Call;
+use super::{Address, Cluster, ClusterError, found};
+use crate::objects::{Named, Object};
+
+const PAGE_SIZE: &str = "500";
+const METADATA_ONLY: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
+
+#[derive(Deserialize)]
+struct Page<T> {
+    #[serde(default)]
+    metadata: PageMeta,
+    items: Option<Vec<T>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct PageMeta {
+    resource_version: String,
+    #[serde(rename = "continue")]
+    next: String,
+    remaining_item_count: Option<usize>,
+}
+
+pub(super) fn adopt<T: Object>(mut object: T) -> Arc<T> {
+    object.trim();
+    Arc::new(object)
+}
+
+impl Cluster {
+    pub async fn get<T: Object>(&self, address: &Address) -> Result<Option<Arc<T>>, ClusterError> {
+        found(self.send(&Call::get(format!("get {address}"), address.url(&[]))).await.map(adopt))
+    }
+
+    pub async fn list<T: Object>(&self, address: &Address) -> Result<Vec<Arc<T>>, ClusterError> {
+        Ok(self.list_as(address, "application/json").await?.0)
+    }
+
+    pub async fn list_metadata(&self, address: &Address) -> Result<Vec<Arc<Named>>, ClusterError> {
+        Ok(self.list_as(address, METADATA_ONLY).await?.0)
+    }
+
+    /// Lists each namespace in turn, or the whole cluster when none is given.
+    pub async fn list_in<T: Object>(
+        &self,
+        address: &Address,
+        namespaces: &[String],
+    ) -> Result<Vec<Arc<T>>, ClusterError> {
+        let lists = address.in_each(namespaces).into_iter().map(async |address| self.list(&address).await);
+        Ok(futures::future::try_join_all(lists).await?.into_iter().flatten().collect())
+    }
+
+    /// The objects, and the version to watch from.
+    pub(super) async fn list_as<T: Object>(
+        &self,
+        address: &Address,
+        accept: &'static str,
+    ) -> Result<(Vec<Arc<T>>, String), ClusterError> {
+        let (mut objects, mut next, mut restarts) = (Vec::new(), String::new(), 0);
+        loop {
+            let url = address.url(&[("limit", PAGE_SIZE), ("continue", &next)]);
+            match self.send::<Page<T>>(&Call { accept, ..Call::get(format!("list {address}"), url) }).await {
+                Ok(page) => {
+                    objects.extend(page.items.into_iter().flatten().map(adopt));
+                    if page.metadata.next.is_empty() {
+                        return Ok((objects, page.metadata.resource_version));
+                    }
+                    next = page.metadata.next;
+                }
+                // The snapshot that the pages came from has expired.
+                Err(error) if error.code == Some(410) && restarts < 3 => {
+                    (objects, next, restarts) = (Vec::new(), String::new(), restarts + 1)
+                }
+                Err(error) => return Err(error),
+            }
+        }
+    }
+
+    /// How many objects there are, for the price of one. `None` when the server does not say.
+    pub async fn count(&self, address: &Address) -> Option<usize> {
+        let call =
+            Call { accept: METADATA_ONLY, ..Call::get(format!("list {address}"), address.url(&[("limit", "1")])) };
+        let page: Page<serde::de::IgnoredAny> = self.send(&call).await.ok()?;
+        let rest = if page.metadata.next.is_empty() { 0 } else { page.metadata.remaining_item_count? };
+        Some(rest + page.items.map_or(0, |items| items.len()))
+    }
+
+    pub async fn api_groups(&self) -> Result<Vec<String>, ClusterError> {
+        self.discover("/apis").await
+    }
+
+    /// Includes subresources, such as `pods/resize`.
+    pub async fn core_resources(&self) -> Result<Vec<String>, ClusterError> {
+        self.discover("/api/v1").await
+    }
+
+    async fn discover(&self, path: &str) -> Result<Vec<String>, ClusterError> {
+        #[derive(Deserialize)]
+        struct Entry {
+            name: String,
+        }
+        #[derive(Deserialize)]
+        struct Listing {
+            #[serde(alias = "resources")]
+            groups: Vec<Entry>,
+        }
+        let listing: Listing = self.send(&Call::get(format!("get {path}"), path.to_owned())).await?;
+        Ok(listing.groups.into_iter().map(|entry| entry.name).collect())
+    }
+}

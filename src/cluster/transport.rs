@@ -1,0 +1,197 @@
+//! Sends one request until it is answered or our patience runs out.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+use backon::{BackoffBuilder, ExponentialBuilder};
+use http::{Method, Response, header};
+use http_body_util::BodyExt;
+use jiff::{SignedDuration, Timestamp};
+use kube::client::Body;
+use serde::de::DeserializeOwned;
+use tokio::sync::{RwLock, Semaphore};
+use tokio::time::{Instant, sleep, timeout};
+
+use super::feed::Feeds;
+use super::{ClusterError, Connection, Identity};
+
+const REQUESTS_IN_FLIGHT: usize = 16;
+/// Doubles with each silent attempt, since an admission webhook may really take 30 s.
+const FIRST_ATTEMPT: Duration = Duration::from_secs(10);
+const DEFAULT_PATIENCE: Duration = Duration::from_secs(60);
+const FIRST_CONTACT_PATIENCE: Duration = Duration::from_secs(5);
+
+#[derive(Clone)]
+pub struct Cluster {
+    pub(super) shared: Arc<Shared>,
+    /// How long a request is retried.
+    pub(super) patience: Duration,
+}
+
+pub(super) struct Shared {
+    connection: Connection,
+    identity: Identity,
+    /// With the time that it was built.
+    client: RwLock<(kube::Client, Instant)>,
+    slots: Semaphore,
+    requests: AtomicU64,
+    clock_offset_seconds: AtomicI64,
+    pub feeds: Feeds,
+}
+
+pub(super) struct Call {
+    pub action: String,
+    pub method: Method,
+    pub url: String,
+    pub accept: &'static str,
+    pub body: Option<(&'static str, Vec<u8>)>,
+}
+
+impl Call {
+    pub fn get(action: String, url: String) -> Self {
+        Self { action, method: Method::GET, url, accept: "application/json", body: None }
+    }
+}
+
+pub(super) fn backoff() -> impl Iterator<Item = Duration> {
+    let builder =
+        ExponentialBuilder::new().with_min_delay(Duration::from_millis(50)).with_max_delay(Duration::from_millis(1500));
+    builder.with_jitter().without_max_times().build()
+}
+
+impl Cluster {
+    pub async fn connect(connection: &Connection) -> Result<Self, ClusterError> {
+        let (client, identity) = connection.open().await?;
+        let shared = Shared {
+            // Pinned, so that switching context in another terminal cannot redirect a run.
+            connection: Connection { context: identity.context.clone(), ..connection.clone() },
+            identity,
+            client: RwLock::new((client, Instant::now())),
+            slots: Semaphore::new(REQUESTS_IN_FLIGHT),
+            requests: AtomicU64::new(0),
+            clock_offset_seconds: AtomicI64::new(0),
+            feeds: Feeds::default(),
+        };
+        let cluster = Self { shared: Arc::new(shared), patience: DEFAULT_PATIENCE };
+        let hello = Call::get(format!("reach the cluster {}", cluster.identity()), "/version".to_owned());
+        cluster.with_patience(FIRST_CONTACT_PATIENCE).send::<serde::de::IgnoredAny>(&hello).await?;
+        Ok(cluster)
+    }
+
+    pub fn with_patience(&self, patience: Duration) -> Self {
+        Self { shared: self.shared.clone(), patience }
+    }
+
+    pub fn patience(&self) -> Duration {
+        self.patience
+    }
+
+    pub fn identity(&self) -> &Identity {
+        &self.shared.identity
+    }
+
+    pub fn requests_sent(&self) -> u64 {
+        self.shared.requests.load(Relaxed)
+    }
+
+    /// The API server's time. Ages are compared with its timestamps, and a laptop's clock may be far off.
+    pub fn now(&self) -> Timestamp {
+        let offset = SignedDuration::from_secs(self.shared.clock_offset_seconds.load(Relaxed));
+        Timestamp::now().checked_add(offset).unwrap_or_else(|_| Timestamp::now())
+    }
+
+    /// Every write is guarded or repeatable, so writes are retried like reads.
+    pub(super) async fn send<T: DeserializeOwned>(&self, call: &Call) -> Result<T, ClusterError> {
+        let (mut deadline, mut allowance, mut pauses) = (None, FIRST_ATTEMPT, backoff());
+        loop {
+            let slot = self.shared.slots.acquire().await;
+            let started = Instant::now();
+            let deadline = *deadline.get_or_insert(started + self.patience);
+            let error = match timeout(allowance, self.exchange(call)).await {
+                Ok(Ok(answer)) => return Ok(answer),
+                Ok(Err(error)) => error,
+                Err(_) => {
+                    self.renew_client(started).await;
+                    let error = ClusterError::new(&call.action, format!("no answer in {} s", allowance.as_secs()));
+                    allowance = (allowance * 2).min(4 * FIRST_ATTEMPT);
+                    error
+                }
+            };
+            drop(slot);
+            let pause = error.retry_after.max(pauses.next()).unwrap_or_default();
+            if !error.is_transient() || Instant::now() + pause > deadline {
+                return Err(error);
+            }
+            tracing::debug!("{error}; trying again");
+            sleep(pause).await;
+        }
+    }
+
+    async fn exchange<T: DeserializeOwned>(&self, call: &Call) -> Result<T, ClusterError> {
+        let body = read_body(call, self.open(call, false).await?).await?;
+        serde_json::from_slice(body.as_ref()).map_err(|error| {
+            let mut error = ClusterError::new(
+                &call.action,
+                format!("the answer could not be understood ({:?} at byte {})", error.classify(), error.column()),
+            );
+            error.is_final = body.as_ref().ends_with(b"}\n");
+            error
+        })
+    }
+
+    /// One attempt, up to the headers of a successful answer.
+    pub(super) async fn open(&self, call: &Call, streams: bool) -> Result<Response<Body>, ClusterError> {
+        let mut request =
+            http::Request::builder().method(&call.method).uri(&call.url).header(header::ACCEPT, call.accept);
+        if streams {
+            request = request.header(header::ACCEPT_ENCODING, "identity");
+        }
+        let request = match &call.body {
+            Some((kind, body)) => request.header(header::CONTENT_TYPE, *kind).body(Body::from(body.clone())),
+            None => request.body(Body::empty()),
+        };
+        let request = request.map_err(|error| ClusterError::unanswered(&call.action, &error))?;
+        let (client, started) = (self.shared.client.read().await.0.clone(), Instant::now());
+        self.shared.requests.fetch_add(1, Relaxed);
+        let response =
+            client.send(request).await.map_err(|error| ClusterError::from_transport(&call.action, &error))?;
+        let code = response.status().as_u16();
+        tracing::debug!("{} {} {code} {} ms", call.method, call.url, started.elapsed().as_millis());
+        let headers = response.headers();
+        let header = |name| headers.get(name).and_then(|value| value.to_str().ok());
+        if response.status().is_success() {
+            if let Some(date) = header(header::DATE).and_then(|date| jiff::fmt::rfc2822::parse(date).ok()) {
+                // The header is in whole seconds, so a small offset is only rounding.
+                let offset = date.timestamp().duration_since(Timestamp::now()).as_secs();
+                self.shared.clock_offset_seconds.store(if offset.abs() > 2 { offset } else { 0 }, Relaxed);
+            }
+            return Ok(response);
+        }
+        let retry_after = header(header::RETRY_AFTER).and_then(|seconds| seconds.parse::<u16>().ok());
+        if code == 401 {
+            self.renew_client(started).await;
+        }
+        let mut error = ClusterError::refused(&call.action, code, read_body(call, response).await?.as_ref());
+        error.retry_after = retry_after.map(|seconds| Duration::from_secs(seconds.into()));
+        Err(error)
+    }
+
+    /// Gets fresh credentials and drops pooled connections, unless that was done since the failed request began.
+    pub(super) async fn renew_client(&self, failed_since: Instant) {
+        let mut client = self.shared.client.write().await;
+        if client.1 > failed_since {
+            return;
+        }
+        match self.shared.connection.open().await {
+            Ok((renewed, identity)) if identity.server == self.identity().server => *client = (renewed, Instant::now()),
+            Ok(_) => tracing::warn!("the kubeconfig now names another server; staying with {}", self.identity()),
+            Err(error) => tracing::debug!("{error}"),
+        }
+    }
+}
+
+async fn read_body(call: &Call, response: Response<Body>) -> Result<impl AsRef<[u8]> + use<>, ClusterError> {
+    let body = response.into_body().collect().await;
+    Ok(body.map_err(|error| ClusterError::from_transport(&call.action, &error))?.to_bytes())
+}

@@ -1,0 +1,148 @@
+//! Writes. Each is guarded by a resource version or a UID, or is harmless to repeat.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::Method;
+use serde::de::{DeserializeOwned, IgnoredAny};
+use serde_json::{Value, json};
+use tokio::time::{Instant, sleep};
+
+use super::read::adopt;
+use super::transport::Call;
+use super::{Address, Api, Cluster, ClusterError, found};
+use crate::model::words;
+use crate::objects::{Meta, Object};
+
+pub const FIELD_MANAGER: &str = "k8s-rightsizer";
+
+const STRATEGIC_MERGE: &str = "application/strategic-merge-patch+json";
+const EVENT_PATIENCE: Duration = Duration::from_secs(2);
+
+pub enum Updated<T> {
+    Written(Arc<T>),
+    /// The edit saw nothing to do on this version, perhaps because an attempt that went unanswered had landed.
+    Declined(Arc<T>),
+    /// Deleted, or replaced by another object of the same name.
+    Gone,
+}
+
+impl<T> Updated<T> {
+    pub fn object(self) -> Option<Arc<T>> {
+        match self {
+            Self::Written(object) | Self::Declined(object) => Some(object),
+            Self::Gone => None,
+        }
+    }
+}
+
+impl Cluster {
+    async fn write<T: DeserializeOwned>(
+        &self,
+        method: Method,
+        address: &Address,
+        body: &Value,
+        dry_run: bool,
+    ) -> Result<T, ClusterError> {
+        let (verb, kind) = match method {
+            Method::PATCH => ("patch", STRATEGIC_MERGE),
+            Method::DELETE => ("delete", "application/json"),
+            _ => ("create", "application/json"),
+        };
+        let url = address.url(&[("fieldManager", FIELD_MANAGER), ("dryRun", if dry_run { "All" } else { "" })]);
+        let body = Some((kind, body.to_string().into_bytes()));
+        self.send(&Call { method, body, ..Call::get(format!("{verb} {address}"), url) }).await
+    }
+
+    /// A strategic merge patch that does not depend on what the object holds.
+    pub async fn patch<T: Object>(&self, address: &Address, patch: &Value) -> Result<Arc<T>, ClusterError> {
+        self.write(Method::PATCH, address, patch, false).await.map(adopt)
+    }
+
+    /// Puts a patch to validation and admission control, and stores nothing.
+    pub async fn rehearse(&self, address: &Address, patch: &Value) -> Result<(), ClusterError> {
+        self.write::<IgnoredAny>(Method::PATCH, address, patch, true).await.map(drop)
+    }
+
+    /// Sends the patch that `edit` makes for `current`, guarded by its version. After a conflict it reads the object
+    /// again and asks `edit` anew, so `edit` must return `None` once its work is done.
+    pub async fn update<T: Object>(
+        &self,
+        address: &Address,
+        mut current: Arc<T>,
+        mut edit: impl FnMut(&T) -> Option<Value>,
+    ) -> Result<Updated<T>, ClusterError> {
+        let deadline = Instant::now() + self.patience;
+        for conflicts in 0_u32.. {
+            let Some(mut patch) = edit(&current) else { break };
+            patch["metadata"]["resourceVersion"] = current.meta().resource_version.clone().into();
+            match self.patch(address, &patch).await {
+                Ok(written) => return Ok(Updated::Written(written)),
+                Err(error) if error.is_not_found() => return Ok(Updated::Gone),
+                Err(error) if error.is_conflict() && Instant::now() < deadline => {}
+                Err(error) => return Err(error),
+            }
+            // A controller that is busy with the object settles within moments, so the first retries do not wait.
+            if conflicts > 2 {
+                sleep(Duration::from_millis(fastrand::u64(..20 << conflicts.min(6)) / 4)).await;
+            }
+            match self.get::<T>(&address.clone().subresource("")).await? {
+                Some(latest) if latest.meta().uid == current.meta().uid => current = latest,
+                _ => return Ok(Updated::Gone),
+            }
+        }
+        Ok(Updated::Declined(current))
+    }
+
+    pub(super) async fn create<T: DeserializeOwned>(&self, address: &Address, body: &Value) -> Result<T, ClusterError> {
+        self.write(Method::POST, address, body, false).await
+    }
+
+    /// Deletes this very object, and with `unchanged` only this very version. `false` when it is not there as such.
+    pub async fn delete(&self, api: Api, object: &Meta, unchanged: bool) -> Result<bool, ClusterError> {
+        let options = json!({"preconditions": {"uid": object.uid, "resourceVersion": unchanged.then_some(&object.resource_version)}});
+        was_there(self.write(Method::DELETE, &api.within(&object.namespace).named(&object.name), &options, false).await)
+    }
+
+    /// Removes this very pod if its disruption budget allows. `false` when it is not there.
+    pub async fn evict(&self, pod: &Meta) -> Result<bool, ClusterError> {
+        let eviction = json!({
+            "apiVersion": "policy/v1",
+            "kind": "Eviction",
+            "metadata": {"name": pod.name, "namespace": pod.namespace},
+            "deleteOptions": {"preconditions": {"uid": pod.uid}},
+        });
+        was_there(
+            self.create(&Api::PODS.within(&pod.namespace).named(&pod.name).subresource("eviction"), &eviction).await,
+        )
+    }
+
+    /// Leaves an Event on `subject`, an object reference. The trail is a courtesy, so a failure is only logged.
+    pub async fn leave_event(&self, subject: Value, is_warning: bool, reason: &str, message: &str) {
+        let (now, namespace) = (self.now(), subject["namespace"].as_str().unwrap_or_default());
+        let name = subject["name"].as_str().unwrap_or_default();
+        let event = json!({
+            // A fixed name makes a retry harmless.
+            "metadata": {"name": format!("{}.{:016x}", name[..name.floor_char_boundary(200)].trim_end_matches(['-', '.']), fastrand::u64(..))},
+            "involvedObject": subject,
+            "type": if is_warning { "Warning" } else { "Normal" },
+            "reason": reason,
+            "message": words::shorten(&words::sentence(message), 1000),
+            "source": {"component": FIELD_MANAGER},
+            "firstTimestamp": now,
+            "lastTimestamp": now,
+            "count": 1,
+        });
+        let created = self.with_patience(EVENT_PATIENCE).create(&Api::EVENTS.within(namespace), &event).await;
+        if let Err(error) = was_there(created) {
+            tracing::warn!("{error}");
+        }
+    }
+}
+
+fn was_there(result: Result<IgnoredAny, ClusterError>) -> Result<bool, ClusterError> {
+    match result {
+        Err(error) if error.is_conflict() => Ok(false),
+        other => Ok(found(other)?.is_some()),
+    }
+}

@@ -1,0 +1,114 @@
+//! What a pod's events say.
+
+use std::sync::Arc;
+
+use jiff::SignedDuration;
+
+use super::about;
+use crate::model::{Cause, Diagnosis, words};
+use crate::objects::{Event, Pod, Termination};
+
+const LIVENESS_FAILURES: u32 = 3;
+
+/// By UID, since a StatefulSet's pod names recur.
+pub fn of<'a>(pod: &'a Pod, events: &'a [Arc<Event>]) -> impl Iterator<Item = &'a Arc<Event>> {
+    events.iter().filter(|event| event.involved_object.uid == pod.metadata.uid)
+}
+
+fn is_liveness_kill(event: &Event) -> bool {
+    event.reason == "Killing" && event.message.contains("failed liveness probe")
+}
+
+/// Readiness and startup probes share the reason, and may fail harmlessly.
+fn is_liveness_failure(event: &Event) -> bool {
+    event.reason == "Unhealthy" && event.message.starts_with("Liveness probe failed")
+}
+
+/// A kill long before this death explains an earlier one.
+pub fn killed_by_liveness(pod: &Pod, container: &str, ended: &Termination, events: &[Arc<Event>]) -> bool {
+    let grace = SignedDuration::from_secs(i64::from(pod.spec.termination_grace_period_seconds.unwrap_or(30)) + 5);
+    let is_near = |event: &Event| {
+        ended.finished_at.zip(event.last_seen()).is_none_or(|(died, killed)| died.duration_since(killed) <= grace)
+    };
+    of(pod, events).any(|event| is_liveness_kill(event) && event.container() == Some(container) && is_near(event))
+}
+
+/// A liveness kill, or three failures of one container's probe, whether or not the container has died yet.
+pub fn repeated_liveness_failure(pod: &Pod, events: &[Arc<Event>]) -> Option<Diagnosis> {
+    pod.spec.all_containers().filter(|_| pod.is_active()).find_map(|container| {
+        let own = || of(pod, events).filter(|event| event.container() == Some(&container.name));
+        let failures: u32 = own().filter(|event| is_liveness_failure(event)).map(|event| event.occurrences()).sum();
+        let what = match own().any(|event| is_liveness_kill(event)) {
+            true => "was killed for failing its liveness probe".to_owned(),
+            false if failures >= LIVENESS_FAILURES => format!("failed its liveness probe {failures} times"),
+            false => return None,
+        };
+        let diagnosis =
+            about(pod, Cause::LivenessFailed, format!("container {} of pod {} {what}", container.name, pod.name()));
+        Some(Diagnosis { container: Some(container.name.clone()), ..diagnosis })
+    })
+}
+
+/// The latest complaint about a pod that is not ready, in brackets, or nothing.
+pub fn last_warning(pod: &Pod, events: &[Arc<Event>]) -> String {
+    let waiting =
+        pod.statuses().filter_map(|status| status.state.waiting.as_ref()).find(|waiting| !waiting.message.is_empty());
+    let complaints = of(pod, events).filter(|event| event.reason.starts_with("Failed") || event.reason == "Unhealthy");
+    let message = waiting
+        .map(|waiting| &waiting.message)
+        .or(complaints.max_by_key(|event| event.last_seen()).map(|event| &event.message));
+    message.map(|message| format!(" ({})", words::shorten(&words::excerpt(message), 200))).unwrap_or_default()
+}
+
+/// What the events of a pod that has gone still say. `None` when there are none.
+pub fn of_vanished_pod(name: &str, events: &[Arc<Event>]) -> Option<Diagnosis> {
+    let uid = &events
+        .iter()
+        .max_by_key(|event| {
+            (event.last_seen(), event.metadata.resource_version.len(), &event.metadata.resource_version)
+        })?
+        .involved_object
+        .uid;
+    let latest = |wanted: &dyn Fn(&Event) -> bool| {
+        events
+            .iter()
+            .filter(|event| event.involved_object.uid == *uid && wanted(event))
+            .max_by_key(|event| event.last_seen())
+    };
+    let removed = |reason: &str, by: &str| {
+        latest(&|event| event.reason == reason).map(|event| (Cause::PodTerminated, Some(by.to_owned()), event))
+    };
+    let failed = |cause, wanted: &dyn Fn(&Event) -> bool| latest(wanted).map(|event| (cause, None, event));
+    let found = removed("Remediated", crate::cluster::FIELD_MANAGER)
+        .or_else(|| removed("Evicted", "TerminationByKubelet"))
+        .or_else(|| removed("Preempted", "PreemptionByScheduler"))
+        .or_else(|| {
+            removed("TaintManagerEviction", "DeletionByTaintManager")
+                .filter(|(.., event)| event.message.starts_with("Marking"))
+        })
+        .or_else(|| failed(Cause::LivenessFailed, &is_liveness_kill))
+        .or_else(|| {
+            failed(Cause::CrashLoopBackOff, &|event| event.reason == "BackOff" && event.message.contains("restarting"))
+        })
+        .or_else(|| {
+            failed(Cause::ImagePullBackOff, &|event| event.reason == "BackOff" && event.message.contains("pulling"))
+        })
+        .or_else(|| failed(Cause::Unschedulable, &|event| event.reason.starts_with("OutOf")))
+        .or_else(|| failed(Cause::PodTerminated, &|event| event.reason == "Killing"))
+        .or_else(|| {
+            failed(Cause::Unschedulable, &|event| event.reason == "FailedScheduling")
+                .filter(|_| latest(&|event| event.reason == "Scheduled").is_none())
+        });
+    let diagnosis = match found {
+        Some((reason, terminated_by, event)) => {
+            let message = format!("pod {name} is gone, and its events say: {}", words::excerpt(&event.message));
+            Diagnosis {
+                terminated_by,
+                container: event.container().map(str::to_owned),
+                ..Diagnosis::new(reason, message)
+            }
+        }
+        None => Diagnosis::new(Cause::Unknown, format!("pod {name} is gone, and its events do not say why")),
+    };
+    Some(Diagnosis { pod: Some(name.to_owned()), ..diagnosis })
+}

@@ -1,0 +1,87 @@
+//! A pod and its events into why it stopped. Prechecks, rollback, `verify`, `remediate` and `explain` all ask here.
+
+mod containers;
+mod events;
+mod removal;
+#[cfg(test)]
+mod tests;
+
+use std::sync::Arc;
+
+use jiff::{SignedDuration, Timestamp};
+
+pub use self::containers::is_crash_looping;
+pub use self::events::{of_vanished_pod, repeated_liveness_failure};
+pub use self::removal::{REMOVED_BY, REMOVED_FOR, is_disrupted};
+use crate::model::{Cause, Diagnosis, words};
+use crate::objects::{Event, Pod};
+
+/// How long an OOM kill counts against a pod that has since recovered.
+const RECENT: SignedDuration = SignedDuration::from_mins(10);
+
+/// Why the pod stopped, or cannot start, or that it runs.
+pub fn explain(pod: &Pod, events: &[Arc<Event>]) -> Diagnosis {
+    // A removal outranks the exit code that it caused.
+    let found = removal::removed(pod)
+        .or_else(|| failure(pod, events, Timestamp::MIN).map(|failure| with_present_state(pod, failure)))
+        .or_else(|| removal::deleted(pod))
+        .or_else(|| unschedulable(pod))
+        .or_else(|| containers::completed(pod));
+    found.unwrap_or_else(|| {
+        let name = pod.name();
+        match pod.status.phase.as_str() {
+            "Running" if pod.is_ready() => about(pod, Cause::Running, format!("pod {name} is running and ready")),
+            "Running" if pod.statuses().all(|status| status.state.waiting.is_none()) => about(
+                pod,
+                Cause::Running,
+                format!("pod {name} is running but not ready{}", events::last_warning(pod, events)),
+            ),
+            phase => about(
+                pod,
+                Cause::Unknown,
+                format!("pod {name} is {phase} and shows no cause{}", events::last_warning(pod, events)),
+            ),
+        }
+    })
+}
+
+fn with_present_state(pod: &Pod, mut failure: Diagnosis) -> Diagnosis {
+    if pod.is_ready() {
+        failure.message.push_str("; the pod is ready again");
+    }
+    failure
+}
+
+/// What has gone wrong with the pod itself since a moment. Being removed by someone else is not that.
+pub fn failure(pod: &Pod, events: &[Arc<Event>], since: Timestamp) -> Option<Diagnosis> {
+    let is_new = pod.metadata.creation_timestamp.is_none_or(|created| created >= since);
+    let since = if is_new { Timestamp::MIN } else { since };
+    containers::death(pod, events, since)
+        .or_else(|| containers::cannot_start(pod, events))
+        .or_else(|| removal::by_kubelet_for_its_size(pod, since))
+}
+
+/// A crash loop, an image that cannot be pulled, or a recent OOM kill.
+pub fn critical_error(pod: &Pod, now: Timestamp) -> Option<Diagnosis> {
+    let is_stuck = pod.statuses().any(|status| is_crash_looping(pod, status));
+    let since = if is_stuck { Timestamp::MIN } else { now.checked_sub(RECENT).ok()? };
+    let death = containers::death(pod, &[], since).filter(|death| is_stuck || death.reason == Cause::OomKilled);
+    death.or_else(|| containers::cannot_start(pod, &[])).filter(|_| pod.is_active())
+}
+
+pub fn unschedulable(pod: &Pod) -> Option<Diagnosis> {
+    let condition = pod
+        .condition("PodScheduled", false)
+        .filter(|condition| condition.reason == "Unschedulable" && pod.is_active())?;
+    // What follows the first sentence is the scheduler's account of preemption.
+    let why = words::excerpt(condition.message.split(". ").next().unwrap_or_default());
+    Some(about(
+        pod,
+        Cause::Unschedulable,
+        format!("pod {}, which requests {}, cannot be scheduled ({why})", pod.name(), pod.spec.requests().describe()),
+    ))
+}
+
+pub fn about(pod: &Pod, reason: Cause, message: String) -> Diagnosis {
+    Diagnosis { pod: Some(pod.name().to_owned()), ..Diagnosis::new(reason, message) }
+}

@@ -1,0 +1,37 @@
+//! API objects, cut down to the fields that we read. They are never sent back: every write is a patch.
+
+mod event;
+mod meta;
+mod node;
+mod pod;
+mod policy;
+mod scaling;
+mod template;
+
+pub use event::Event;
+pub use meta::{Labels, ManagedFields, Meta, Named, Object, Selector};
+pub use node::Node;
+pub use pod::{ContainerStatus, Pod, Termination};
+pub use policy::{Budget, LimitRange, LimitRule, Quota};
+pub use scaling::{Hpa, PodMetrics, Utilization, Vpa};
+pub use template::{Container, PodSpec, Qos, Template, Volume};
+
+use serde::Deserialize;
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Condition {
+    #[serde(rename = "type")]
+    pub kind: String,
+    pub status: String,
+    pub reason: String,
+    pub message: String,
+    pub last_transition_time: Option<jiff::Timestamp>,
+}
+
+/// The condition of this type, if it has this status.
+pub fn condition<'a>(conditions: &'a [Condition], kind: &str, status: bool) -> Option<&'a Condition> {
+    conditions
+        .iter()
+        .find(|condition| condition.kind == kind && condition.status == if status { "True" } else { "False" })
+}

@@ -1,0 +1,134 @@
+use jiff::Timestamp;
+use serde::Deserialize;
+
+use super::{Condition, Meta, Object, PodSpec, condition};
+use crate::model::Resources;
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Pod {
+    pub metadata: Meta,
+    pub spec: PodSpec,
+    pub status: PodStatus,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct PodStatus {
+    pub phase: String,
+    pub reason: String,
+    pub message: String,
+    pub nominated_node_name: String,
+    pub start_time: Option<Timestamp>,
+    pub conditions: Vec<Condition>,
+    pub init_container_statuses: Vec<ContainerStatus>,
+    pub container_statuses: Vec<ContainerStatus>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ContainerStatus {
+    pub name: String,
+    pub ready: bool,
+    pub restart_count: u32,
+    pub state: ContainerState,
+    pub last_state: ContainerState,
+    /// What the kubelet has applied, on clusters that resize in place.
+    pub resources: Option<Box<Resources>>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+pub struct ContainerState {
+    pub waiting: Option<Box<Waiting>>,
+    pub terminated: Option<Box<Termination>>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Waiting {
+    pub reason: String,
+    pub message: String,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Termination {
+    pub exit_code: i32,
+    pub reason: String,
+    pub message: String,
+    pub finished_at: Option<Timestamp>,
+}
+
+impl ContainerStatus {
+    pub fn is_waiting_for(&self, reason: &str) -> bool {
+        self.state.waiting.as_ref().is_some_and(|waiting| waiting.reason == reason)
+    }
+
+    pub fn last_termination(&self) -> Option<&Termination> {
+        self.state.terminated.as_deref().or(self.last_state.terminated.as_deref())
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.state.waiting.is_none() && self.state.terminated.is_none()
+    }
+}
+
+impl Pod {
+    pub fn name(&self) -> &str {
+        &self.metadata.name
+    }
+
+    pub fn condition(&self, kind: &str, status: bool) -> Option<&Condition> {
+        condition(&self.status.conditions, kind, status)
+    }
+
+    pub fn is_ready(&self) -> bool {
+        self.is_active() && self.condition("Ready", true).is_some()
+    }
+
+    pub fn has_finished(&self) -> bool {
+        matches!(self.status.phase.as_str(), "Succeeded" | "Failed")
+    }
+
+    /// Neither finished nor on its way out.
+    pub fn is_active(&self) -> bool {
+        !self.has_finished() && !self.metadata.is_terminating()
+    }
+
+    pub fn statuses(&self) -> impl Iterator<Item = &ContainerStatus> {
+        self.status.init_container_statuses.iter().chain(&self.status.container_statuses)
+    }
+
+    /// The hash that ties it to a revision of its workload's template.
+    pub fn revision(&self) -> Option<&str> {
+        self.metadata.label("controller-revision-hash").or(self.metadata.label("pod-template-hash"))
+    }
+
+    /// What a container runs with, which lags the spec during a resize.
+    pub fn applied_resources(&self, container: &str) -> Option<Resources> {
+        let reported = self.statuses().find(|status| status.name == container && status.is_running());
+        reported.and_then(|status| status.resources.as_deref().copied()).or_else(|| self.spec.resources_of(container))
+    }
+}
+
+impl Object for Pod {
+    fn meta(&self) -> &Meta {
+        &self.metadata
+    }
+
+    /// Pods are by far the most numerous thing that we hold, and most of their spec is read from the template.
+    fn trim(&mut self) {
+        self.metadata.managed_fields = Vec::new();
+        (self.spec.tolerations, self.spec.volumes, self.spec.affinity) = (Vec::new(), Vec::new(), None);
+        self.status
+            .conditions
+            .retain(|condition| condition.kind != "PodReadyToStartContainers" && condition.kind != "Initialized");
+        self.status.conditions.shrink_to_fit();
+        self.status.container_statuses.shrink_to_fit();
+        self.spec.containers.shrink_to_fit();
+        self.metadata.owner_references.shrink_to_fit();
+        for container in self.spec.all_containers_mut() {
+            (container.env, container.command, container.args) = (Vec::new(), Vec::new(), Vec::new());
+        }
+    }
+}

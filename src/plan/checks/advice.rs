@@ -1,0 +1,135 @@
+//! Whether a row's advice fits the container as it is.
+
+use super::{Case, Finding, Findings, known, one};
+use crate::model::{ContainerChange, Field, GI, MI, Quantity, Resource, Resources, Skip, words};
+use crate::workload::record::State;
+
+fn each_container(case: &Case, skip: Skip, check: impl Fn(&ContainerChange) -> Option<String>) -> Findings {
+    Ok(case
+        .change
+        .containers
+        .iter()
+        .filter_map(|changed| Some(Finding::skip(skip, check(changed)?).about(&changed.name)))
+        .collect())
+}
+
+pub fn failed_before(case: &Case) -> Findings {
+    let after = case.workload.spec().with(&case.change);
+    each_container(case, Skip::FailedBefore, |changed| {
+        // Values that were allowed and then held up are no longer suspect.
+        let last = case.record.0.iter().rev().find(|entry| {
+            let culprit =
+                entry.failure.as_ref().and_then(|failure| entry.change.container(failure.container.as_deref()?));
+            let same =
+                |tried: &ContainerChange| after.resources_of(&tried.name).is_some_and(|new| new.holds(&tried.after));
+            let repeats = culprit.map_or_else(
+                || entry.change.container(&changed.name).is_some() && after.holds(&entry.change),
+                |culprit| culprit.name == changed.name && same(culprit),
+            );
+            repeats && (entry.state == State::Applied || entry.failure.as_ref().is_some_and(|failure| failure.blamed))
+        })?;
+        Some(format!(
+            "run {} tried these values and rolled them back, because {}",
+            last.run,
+            last.failure.as_ref()?.message
+        ))
+    })
+}
+
+pub fn above_limit(case: &Case) -> Findings {
+    let template = case.workload.spec().with(&case.change);
+    let mut found = each_container(case, Skip::AboveLimit, |changed| {
+        let new = template.resources_of(&changed.name)?;
+        Resource::ALL.into_iter().find_map(|resource| {
+            let (request, limit) = (resource.request(), resource.limit());
+            match (new[request], new[limit], template.pod_level(limit)) {
+                (Some(asked), Some(most), _) if asked > most && changed.touches(limit) => {
+                    Some(format!("the {} of {most} is below the request of {asked} that it keeps; lower the request too", limit.label()))
+                }
+                (Some(asked), Some(most), _) if asked > most => {
+                    Some(format!("the {} of {asked} is above the limit of {most} that it keeps; raise the limit too, with --use-limits", request.label()))
+                }
+                (_, Some(own), Some(most)) if own > most => Some(format!("the {} of {own} is above the pod's own limit of {most}", limit.label())),
+                _ => None,
+            }
+        })
+    })?;
+    for resource in Resource::ALL {
+        let total = template.containers_total(Resources::requests).of(resource);
+        if let Some(most) = template
+            .pod_level(resource.request())
+            .or(template.pod_level(resource.limit()))
+            .filter(|most| total > most.milli())
+        {
+            let clause = format!(
+                "its containers would request {} of {}, above the pod-level {most}",
+                resource.show(total),
+                resource.name()
+            );
+            found.push(Finding::skip(Skip::AboveLimit, clause));
+        }
+    }
+    Ok(found)
+}
+
+/// Recommenders print memory in whole Mi, and KRR's csv in whole Gi from 10Gi.
+fn agrees(stated: Option<Quantity>, live: Option<Quantity>, field: Field, coarse: bool) -> bool {
+    let [stated, live] = [stated, live].map(|value| value.map_or(0, Quantity::milli));
+    let slack = match field.resource() {
+        Resource::Cpu => 0,
+        Resource::Memory if coarse && stated >= 10_000 * GI => 1000 * GI - 1,
+        Resource::Memory => 1000 * MI - 1,
+    };
+    (stated - live).abs() <= slack
+}
+
+pub fn stale(case: &Case) -> Findings {
+    each_container(case, Skip::Stale, |changed| {
+        let advice = &case.wishes.iter().find(|wish| wish.container == changed.name)?.recommendation;
+        let in_pods = case.before.resources_of(&changed.name)?;
+        changed.moves().find_map(|(field, live, target)| {
+            // A recommender that reads pods sees defaults that the template does not have.
+            let stated = advice.current.get(field).filter(|stated| ![live, in_pods[field]].iter().any(|live| agrees(*stated, *live, field, advice.coarse_memory)))?;
+            let [live, stated, target] = [live, stated, target].map(words::or_unset);
+            Some(format!("the live {} is {live}, neither the sheet's current {stated} nor its target {target}; refresh the recommendation", field.label()))
+        })
+    })
+}
+
+pub fn small_change(case: &Case) -> Findings {
+    let least = case.settings.min_change_percent;
+    each_container(case, Skip::SmallChange, |changed| {
+        let percent = |(_, before, after): (Field, Option<Quantity>, Option<Quantity>)| {
+            before.zip(after).map_or(f64::INFINITY, |(before, after)| {
+                ((after.milli() - before.milli()).abs() * 100) as f64 / before.milli() as f64
+            })
+        };
+        let largest = changed.moves().map(percent).fold(0.0, f64::max);
+        (largest < least).then(|| format!("its largest change is {largest:.1}%, under the minimum of {least}%"))
+    })
+}
+
+pub fn usage(case: &Case) -> Findings {
+    let lowered = |changed: &ContainerChange| {
+        [Field::MemoryLimit, Field::MemoryRequest].map(|field| Some((field, changed.lowered(field)?)))
+    };
+    if !case.change.containers.iter().flat_map(lowered).any(|one| one.is_some()) {
+        return one(None);
+    }
+    let metrics = known(&case.facts.metrics)?;
+    each_container(case, Skip::Usage, |changed| {
+        let (used, pod) =
+            metrics.iter().filter_map(|pod| Some((pod.memory_of(&changed.name)?, &pod.metadata.name))).max()?;
+        let (field, value) = lowered(changed).into_iter().flatten().find(|(_, value)| used > *value)?;
+        Some(format!(
+            "it is using {} in pod {pod}, more than the new {} of {value}",
+            Resource::Memory.show(used.milli()),
+            field.label()
+        ))
+    })
+}
+
+pub fn qos(case: &Case) -> Findings {
+    let (before, after) = (case.before.qos(), case.after.qos());
+    one((before != after).then(|| Finding::note(format!("its QoS class changes from {before:?} to {after:?}"))))
+}

@@ -1,0 +1,172 @@
+//! The prechecks. Each is one pure function and one entry in [`CHECKS`]; docs/reasons.md gives each one's cure.
+
+mod advice;
+mod autoscalers;
+mod health;
+mod heap;
+mod limit_range;
+mod nodes;
+mod ownership;
+pub mod quota;
+
+use std::sync::Arc;
+
+pub use self::autoscalers::retargets;
+pub use self::ownership::{SKIP_ANNOTATION, opts_out};
+use super::facts::{Fact, Facts, known};
+use super::{Wish, decide, in_place};
+use crate::model::{Amount, Change, ContainerChange, Method, Skip};
+use crate::objects::{Pod, PodSpec};
+use crate::settings::{Mode, Settings};
+use crate::workload::Workload;
+use crate::workload::record::Record;
+
+type Findings = Fact<Vec<Finding>>;
+type Check = fn(&Case) -> Findings;
+
+/// Each check with the skip that `--allow` must name to go ahead when its facts cannot be read.
+const CHECKS: [(Skip, Check); 22] = [
+    (Skip::OptedOut, ownership::opted_out),
+    (Skip::Critical, ownership::critical),
+    (Skip::Operator, ownership::operator),
+    (Skip::Gitops, ownership::gitops),
+    (Skip::FailedBefore, advice::failed_before),
+    (Skip::AboveLimit, advice::above_limit),
+    (Skip::Stale, advice::stale),
+    (Skip::SmallChange, advice::small_change),
+    (Skip::Usage, advice::usage),
+    (Skip::Heap, heap::heap),
+    (Skip::NeedsRestart, method),
+    (Skip::Paused, health::held),
+    (Skip::PodErrors, health::pod_errors),
+    (Skip::Degraded, health::settled),
+    (Skip::Pdb, health::budget),
+    (Skip::Recreate, health::downtime),
+    (Skip::Vpa, autoscalers::vpa),
+    (Skip::Hpa, autoscalers::hpa),
+    (Skip::LimitRange, limit_range::limit_range),
+    (Skip::Quota, quota::quota),
+    (Skip::Nodes, nodes::nodes),
+    (Skip::Nodes, advice::qos),
+];
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Finding {
+    /// `None` for a note.
+    pub skip: Option<Skip>,
+    /// `None` for the whole workload.
+    pub container: Option<String>,
+    pub clause: String,
+    /// The check's facts could not be read.
+    pub is_unknown: bool,
+}
+
+impl Finding {
+    pub fn skip(skip: Skip, clause: impl Into<String>) -> Self {
+        Self { skip: Some(skip), ..Self::note(clause) }
+    }
+
+    pub fn note(clause: impl Into<String>) -> Self {
+        Self { skip: None, container: None, clause: clause.into(), is_unknown: false }
+    }
+
+    pub fn about(self, container: &str) -> Self {
+        Self { container: Some(container.to_owned()), ..self }
+    }
+
+    pub fn concerns(&self, container: &str) -> bool {
+        self.container.as_deref().is_none_or(|name| name == container)
+    }
+}
+
+/// One change to one workload, with all that the checks may look at.
+pub struct Case<'a> {
+    pub wishes: Vec<&'a Wish>,
+    pub workload: &'a Workload,
+    pub facts: &'a Facts,
+    pub record: &'a Record,
+    pub settings: &'a Settings,
+    pub change: Change,
+    pub method: Method,
+    /// The pods as admission leaves them, with defaults filled in.
+    pub before: PodSpec,
+    pub after: PodSpec,
+    obstacles: Vec<Finding>,
+}
+
+impl<'a> Case<'a> {
+    pub fn new(
+        wishes: Vec<&'a Wish>,
+        facts: &'a Facts,
+        record: &'a Record,
+        settings: &'a Settings,
+        refusal: Option<&str>,
+    ) -> Self {
+        let (workload, spec) = (&facts.workload, facts.workload.spec());
+        let changed = |wish: &&Wish| {
+            ContainerChange::between(&wish.container, &spec.resources_of(&wish.container)?, &wish.recommendation.target)
+        };
+        let change = Change { containers: wishes.iter().filter_map(changed).collect(), hpas: Vec::new() };
+        let wants_in_place = settings.mode != Mode::Rollout && workload.replicas() > 0;
+        let mut obstacles = if wants_in_place { in_place::obstacles(facts, &change, false) } else { Vec::new() };
+        // Unless allowed, these states are skipped under their own names whichever way the change would go.
+        let unsettled = [
+            (Skip::Paused, workload.paused || workload.partition() > 0),
+            (Skip::RolloutInProgress, workload.is_mid_rollout()),
+            (Skip::Degraded, !workload.is_fully_available()),
+        ];
+        if wants_in_place && unsettled.iter().any(|(skip, holds)| *holds && settings.allows(*skip)) {
+            obstacles.push(Finding::skip(Skip::NeedsRestart, "its pods are not all ready on its present template"));
+        }
+        obstacles.extend(refusal.map(|clause| Finding::skip(Skip::NeedsRestart, clause)));
+        let is_in_place = wants_in_place && (obstacles.is_empty() || settings.mode == Mode::InPlace);
+        Self {
+            before: facts.namespace.admitted(spec.clone()),
+            after: facts.namespace.admitted(spec.with(&change)),
+            method: if is_in_place { Method::InPlace } else { Method::Rollout },
+            wishes,
+            workload,
+            facts,
+            record,
+            settings,
+            change,
+            obstacles,
+        }
+    }
+
+    /// The requests that one container's part of the change frees, over all replicas.
+    pub fn frees(&self, container: &str) -> Amount {
+        decide::frees(&self.before, &self.after, &self.change, container) * self.workload.replicas()
+    }
+
+    fn replaces_pods(&self) -> bool {
+        self.method == Method::Rollout && self.workload.pods_to_roll() > 0
+    }
+
+    fn active_pods(&self) -> Fact<impl Iterator<Item = &Arc<Pod>>> {
+        Ok(known(&self.facts.pods)?.iter().filter(|pod| pod.is_active()))
+    }
+}
+
+pub fn run(case: &Case) -> Vec<Finding> {
+    let run_one = |(skip, check): &(Skip, Check)| {
+        check(case)
+            .unwrap_or_else(|error| vec![Finding { is_unknown: true, ..Finding::skip(*skip, error.to_string()) }])
+    };
+    CHECKS.iter().flat_map(run_one).collect()
+}
+
+fn one(finding: Option<Finding>) -> Findings {
+    Ok(finding.into_iter().collect())
+}
+
+/// `in-place` skips what needs new pods; `auto` says why it rolls.
+fn method(case: &Case) -> Findings {
+    match case.settings.mode {
+        Mode::InPlace => Ok(case.obstacles.clone()),
+        _ => one(case
+            .obstacles
+            .first()
+            .map(|obstacle| Finding::note(format!("not resized in place, because {}", obstacle.clause)))),
+    }
+}

@@ -1,0 +1,64 @@
+//! Whether the new pods have somewhere to run.
+
+use super::{Case, Finding, Findings, known, one};
+use crate::model::{Kind, Skip, words};
+
+pub fn nodes(case: &Case) -> Findings {
+    if case.workload.replicas() == 0 {
+        return one(None);
+    }
+    let nodes = known(&case.facts.nodes)?;
+    let unready = nodes.iter().filter(|node| !node.is_ready()).count();
+    if unready * 2 > nodes.len() {
+        return one(Some(Finding::skip(
+            Skip::Nodes,
+            format!("the cluster has {unready} of {} not ready", words::count(nodes.len(), "node")),
+        )));
+    }
+    if case.workload.kind == Kind::DaemonSet {
+        return room_on_every_node(case);
+    }
+    let needed = case.after.requests();
+    let eligible = || nodes.iter().filter(|node| node.accepts(&case.after));
+    if eligible().any(|node| needed.fits_in(node.allocatable())) {
+        return one(None);
+    }
+    let problem = match eligible().map(|node| node.allocatable()).max_by_key(|size| (size.cpu, size.memory)) {
+        Some(largest) => format!(
+            "a new pod requests {}, and the largest matching node has {}",
+            needed.describe(),
+            largest.describe()
+        ),
+        None => "no ready node matches its node selector, affinity and tolerations".to_owned(),
+    };
+    one(Some(match case.facts.features.node_autoscaler {
+        Some(autoscaler) => Finding::note(format!("{problem}, but {autoscaler} may supply one")),
+        None => Finding::skip(Skip::Nodes, problem),
+    }))
+}
+
+/// No autoscaler helps a DaemonSet, whose pods are tied to their nodes.
+fn room_on_every_node(case: &Case) -> Findings {
+    let (before, after) = (case.before.requests(), case.after.requests());
+    if after.fits_in(before) {
+        return one(None);
+    }
+    let (nodes, usage) = (known(&case.facts.nodes)?, known(&case.facts.node_usage)?);
+    let extra = if case.workload.surge() > 0 { after } else { after - before };
+    let homes: std::collections::HashSet<&str> = case.active_pods()?.map(|pod| pod.spec.node_name.as_str()).collect();
+    let free = |node: &crate::objects::Node| {
+        let used = usage.get(&node.metadata.name).copied().unwrap_or_default();
+        (node.allocatable() - used.requests + used.leaving_requests).max(Default::default())
+    };
+    let full: Vec<_> =
+        nodes.iter().filter(|node| homes.contains(node.metadata.name.as_str()) && !extra.fits_in(free(node))).collect();
+    one(full.first().map(|first| {
+        let (extra, name, free) =
+            (extra.max(Default::default()).describe(), &first.metadata.name, free(first).describe());
+        let counts = format!("{} of its {}", full.len(), words::count(homes.len(), "node"));
+        Finding::skip(
+            Skip::Nodes,
+            format!("each pod needs a further {extra}, which is lacking on {counts}, such as {name} with {free} free"),
+        )
+    }))
+}

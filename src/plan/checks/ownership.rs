@@ -1,0 +1,66 @@
+//! Whether the workload is ours to change.
+
+use super::{Case, Finding, Findings, known, one};
+use crate::model::{Kind, Skip};
+use crate::objects::Meta;
+use crate::workload::Manager;
+
+pub const SKIP_ANNOTATION: &str = "k8s-rightsizer/skip";
+
+pub fn opts_out(meta: &Meta) -> bool {
+    meta.annotation(SKIP_ANNOTATION).is_some_and(|value| !value.eq_ignore_ascii_case("false"))
+}
+
+pub fn opted_out(case: &Case) -> Findings {
+    let subject = if opts_out(&case.workload.metadata) {
+        Some("the workload")
+    } else {
+        known(&case.facts.namespace.itself)?
+            .iter()
+            .any(|namespace| opts_out(&namespace.metadata))
+            .then_some("its namespace")
+    };
+    one(subject
+        .map(|subject| Finding::skip(Skip::OptedOut, format!("{subject} carries the annotation {SKIP_ANNOTATION}"))))
+}
+
+pub fn critical(case: &Case) -> Findings {
+    let (workload, spec) = (case.workload, case.workload.spec());
+    let is_node_agent = workload.kind == Kind::DaemonSet;
+    let mut host_paths = spec.volumes.iter().filter_map(|volume| volume.host_path.as_ref());
+    let why = if matches!(spec.priority_class_name.as_str(), "system-node-critical" | "system-cluster-critical") {
+        Some(format!("it runs at priority {}", spec.priority_class_name))
+    } else if is_node_agent && host_paths.any(|host| host.path.contains("/cni/net.d") || host.path.contains("/cni/bin"))
+    {
+        Some("it installs a network plugin on its nodes".to_owned())
+    } else {
+        (is_node_agent && spec.host_network && workload.metadata.namespace == "kube-system")
+            .then(|| "it runs on the host network in kube-system".to_owned())
+    };
+    one(why.map(|why| Finding::skip(Skip::Critical, format!("{why}, so a bad size could break what a rollback needs"))))
+}
+
+pub fn operator(case: &Case) -> Findings {
+    one(case.workload.metadata.controller().map(|owner| {
+        Finding::skip(
+            Skip::Operator,
+            format!("{} {} controls it and would undo the change; set the values there", owner.kind, owner.name),
+        )
+    }))
+}
+
+pub fn gitops(case: &Case) -> Findings {
+    let meta = &case.workload.metadata;
+    let reverts = |manager| {
+        Finding::skip(Skip::Gitops, format!("{manager} would revert the change; commit it with --emit-patches instead"))
+    };
+    let restores = |release| {
+        Finding::note(format!(
+            "the next upgrade of Helm release {release} will restore the chart's values, so change them there too"
+        ))
+    };
+    one(Manager::of(meta)
+        .map(reverts)
+        .or_else(|| Manager::helm_release(meta).map(restores))
+        .filter(|_| !case.settings.emits_patches))
+}

@@ -1,0 +1,97 @@
+//! Reads many things at the size of the question: one by one for a few, a list for many. A small sheet never
+//! lists a large cluster, and a large one never asks thousands of times.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use futures::future::join_all;
+use futures::{StreamExt, stream};
+
+use super::facts::{Fact, Listed};
+use crate::cluster::{Address, Api, Cluster};
+use crate::objects::Object;
+
+/// Up to this many are always asked for one by one.
+const FEW: usize = 8;
+/// A list may hold this many objects for each that is wanted and still be the cheaper way.
+const WASTE: usize = 10;
+const AT_ONCE: usize = 64;
+
+/// One question: where to ask it alone, and how many objects the answer should hold.
+pub struct Want<K> {
+    pub key: K,
+    pub namespace: String,
+    pub alone: Address,
+    pub expected: usize,
+}
+
+/// `key_of` says which question an object answers.
+pub async fn gather<K, T>(
+    cluster: &Cluster,
+    api: Api,
+    wants: Vec<Want<K>>,
+    key_of: impl Fn(&T) -> Option<K> + Copy,
+) -> HashMap<K, Listed<T>>
+where
+    K: std::hash::Hash + Eq + Clone,
+    T: Object,
+{
+    if let Some(all) = list_if_cheaper(cluster, api.everywhere(), &wants).await {
+        return sort_out(wants, Ok(all), key_of);
+    }
+    let mut by_namespace: BTreeMap<String, Vec<Want<K>>> = BTreeMap::new();
+    wants.into_iter().for_each(|want| by_namespace.entry(want.namespace.clone()).or_default().push(want));
+    let namespaces = by_namespace.into_iter().map(|(namespace, wants)| async move {
+        if !namespace.is_empty()
+            && let Some(all) = list_if_cheaper(cluster, api.within(&namespace), &wants).await
+        {
+            return sort_out(wants, Ok(all), key_of);
+        }
+        let singles = wants.into_iter().map(|want| async move {
+            let answer = match want.alone.name.is_empty() {
+                true => cluster.list(&want.alone).await,
+                false => cluster.get(&want.alone).await.map(Vec::from_iter),
+            };
+            sort_out(vec![want], answer, key_of)
+        });
+        join_all(singles).await.into_iter().flatten().collect()
+    });
+    let reads: Vec<_> = namespaces.collect();
+    stream::iter(reads).buffer_unordered(AT_ONCE).collect::<Vec<_>>().await.into_iter().flatten().collect()
+}
+
+/// `None` also when the list is not allowed, since the narrower reads may be.
+async fn list_if_cheaper<K, T: Object>(cluster: &Cluster, address: Address, wants: &[Want<K>]) -> Option<Vec<Arc<T>>> {
+    let expected: usize = wants.iter().map(|want| want.expected.max(1)).sum();
+    if wants.len() <= FEW || cluster.count(&address).await? > expected * WASTE {
+        return None;
+    }
+    cluster.list(&address).await.ok()
+}
+
+fn sort_out<K: std::hash::Hash + Eq, T>(
+    wants: Vec<Want<K>>,
+    found: Fact<Vec<Arc<T>>>,
+    key_of: impl Fn(&T) -> Option<K>,
+) -> HashMap<K, Listed<T>> {
+    let empty = || found.as_ref().map(|_| Vec::new()).map_err(Clone::clone);
+    let mut answers: HashMap<K, Listed<T>> = wants.into_iter().map(|want| (want.key, empty())).collect();
+    for object in found.into_iter().flatten() {
+        if let Some(Ok(answer)) = key_of(&object).and_then(|key| answers.get_mut(&key)) {
+            answer.push(object);
+        }
+    }
+    answers
+}
+
+/// Everything of one type in each of the namespaces.
+pub async fn per_namespace<T: Object>(cluster: &Cluster, api: Api, namespaces: &[&str]) -> HashMap<String, Listed<T>> {
+    let want = |namespace: &&str| Want {
+        key: (*namespace).to_owned(),
+        namespace: (*namespace).to_owned(),
+        alone: api.within(namespace),
+        expected: 10,
+    };
+    gather(cluster, api, namespaces.iter().map(want).collect(), |object: &T| Some(object.meta().namespace.clone()))
+        .await
+}

@@ -1,0 +1,98 @@
+//! Whether a change can reach running pods without replacing them, and what it means for a pod.
+
+use super::checks::Finding;
+use super::facts::Facts;
+use crate::model::{Change, ContainerChange, Field, Kind, Resource, Skip, words};
+use crate::objects::{Pod, PodSpec};
+
+/// A template's change as a change to its pods, in which a request that the template leaves out follows the limit.
+pub fn for_pods(template: &PodSpec, change: &Change) -> Change {
+    let one = |changed: &ContainerChange| {
+        let live = template.resources_of(&changed.name)?;
+        ContainerChange::between(
+            &changed.name,
+            &live.with(&changed.before).defaulted(),
+            &live.with(&changed.after).defaulted().to_edits(),
+        )
+    };
+    Change { containers: change.containers.iter().filter_map(one).collect(), hpas: Vec::new() }
+}
+
+/// Why new pods are needed; nothing if they are not. With `restoring`, the size has already passed a cold start.
+pub fn obstacles(facts: &Facts, change: &Change, restoring: bool) -> Vec<Finding> {
+    let (workload, spec) = (&facts.workload, facts.workload.spec());
+    let needs_restart = |clause: String| Finding::skip(Skip::NeedsRestart, clause);
+    let pods: Vec<&Pod> = facts.pods.iter().flatten().map(AsRef::as_ref).filter(|pod| pod.is_active()).collect();
+    let on_pods = for_pods(spec, change);
+    let is_reported =
+        |pod: &&Pod| !pod.is_ready() || pod.status.container_statuses.iter().all(|status| status.resources.is_some());
+    let whole = if !matches!(workload.kind, Kind::Deployment | Kind::StatefulSet) {
+        Some(format!("a {} cannot be resized in place", workload.kind))
+    } else if !facts.features.resizes_in_place || !pods.iter().all(is_reported) {
+        Some("this cluster or its nodes cannot resize pods in place".to_owned())
+    } else if spec.resources.is_some() {
+        Some("pods with pod-level resources cannot be resized in place".to_owned())
+    } else if workload.updates_on_delete() && workload.status.updated_replicas < workload.status.replicas {
+        Some("some of its pods still run an older template".to_owned())
+    } else {
+        None
+    };
+    if let Some(clause) = whole {
+        return vec![needs_restart(clause)];
+    }
+    let for_container =
+        |changed: &ContainerChange| Some(needs_restart(obstacle(spec, changed, restoring)?).about(&changed.name));
+    let mut found: Vec<Finding> = on_pods.containers.iter().filter_map(for_container).collect();
+    // The pod decides, since it may hold injected containers and defaults that the template lacks.
+    let classes = pods.first().map(|pod| (pod.spec.qos(), pod.spec.with(&on_pods).qos()));
+    if let Some((before, after)) = classes.filter(|(before, after)| before != after && found.is_empty()) {
+        found.push(needs_restart(format!("its QoS class changes from {before:?} to {after:?}, which needs new pods")));
+    }
+    found
+}
+
+fn obstacle(spec: &PodSpec, changed: &ContainerChange, restoring: bool) -> Option<String> {
+    let name = &changed.name;
+    if spec.is_plain_init(name) {
+        return Some(format!("init container {name} runs only in a new pod"));
+    }
+    let policies = &spec.container(name)?.resize_policy;
+    let restarts_for = |resource: Resource| {
+        policies
+            .iter()
+            .any(|policy| policy.resource_name == resource.name() && policy.restart_policy == "RestartContainer")
+    };
+    changed.moves().find_map(|(field, before, after)| {
+        let label = field.label();
+        if after.is_none() {
+            Some(format!("the {label} is removed, which needs new pods"))
+        } else if field.is_limit() && !restoring && changed.lowered(field).is_some() {
+            Some(format!(
+                "the {label} is lowered to {}, and only a cold start shows that to be enough",
+                words::or_unset(after)
+            ))
+        } else if before.is_none() {
+            Some(format!("the {label} is new, and a running pod could not drop it again in a rollback"))
+        } else if restarts_for(field.resource()) {
+            Some(format!("container {name} asks to be restarted when its {} changes", field.resource().name()))
+        } else {
+            read_at_start(spec, name, field)
+                .map(|variable| format!("the {label} is read once at start, through {variable}"))
+        }
+    })
+}
+
+/// The environment variable, in any container, that holds this value.
+fn read_at_start<'a>(spec: &'a PodSpec, container: &str, field: Field) -> Option<&'a str> {
+    let path = format!("{}.{}", field.section(), field.resource().name());
+    spec.lasting_containers().find_map(|reader| {
+        let variable = reader.env.iter().find(|variable| {
+            let source = variable.value_from.as_ref().and_then(|source| source.resource_field_ref.as_ref());
+            source.is_some_and(|source| {
+                let subject = if source.container_name.is_empty() { &reader.name } else { &source.container_name };
+                subject == container && source.resource == path
+            })
+        });
+        variable.map(|variable| variable.name.as_str())
+    })
+}

@@ -1,0 +1,143 @@
+//! Finds the workload that each row means.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
+
+use futures::future::join_all;
+
+use super::survey::{self, Workloads};
+use super::{Job, Wish};
+use crate::cluster::{Api, Cluster};
+use crate::input::select::refuse_contradictions;
+use crate::model::{Kind, Outcome, Row, Skip, Status, WorkloadRef, words};
+use crate::objects::Named;
+use crate::workload::Workload;
+
+/// Suggestions cost a list of names per namespace, which is not worth it for a sheet meant for another cluster.
+const MOST_NAMESPACES_SEARCHED: usize = 20;
+
+/// Groups the open rows by workload, in the order of the sheet, and settles those that name none.
+pub async fn resolve(cluster: &Cluster, rows: &mut [Row]) -> Vec<(Job, Arc<Workload>)> {
+    let open_targets =
+        |rows: &[Row]| rows.iter().filter(|row| row.outcome.is_none()).filter_map(Row::target).collect::<BTreeSet<_>>();
+    let mut found = survey::workloads(cluster, &open_targets(rows)).await;
+    follow_replica_sets(cluster, rows, &found).await;
+    let mut further = open_targets(rows);
+    for row in rows
+        .iter()
+        .filter(|row| row.outcome.is_none() && row.kind_inherited && !has_container(row.target(), row, &found))
+    {
+        further.extend(other_kinds(row));
+    }
+    further.retain(|target| !found.contains_key(target));
+    found.extend(survey::workloads(cluster, &further).await);
+    for row in rows.iter_mut().filter(|row| row.outcome.is_none()) {
+        let candidates = row.target().into_iter().chain(other_kinds(row).filter(|_| row.kind_inherited));
+        let settled =
+            candidates.collect::<Vec<_>>().into_iter().find(|target| has_container(Some(target.clone()), row, &found));
+        if let Some(target) = settled {
+            row.kind = target.kind.to_string();
+        }
+    }
+    // Two spellings of one workload only show as such now.
+    refuse_contradictions(rows);
+
+    let missing: BTreeSet<WorkloadRef> =
+        open_targets(rows).into_iter().filter(|target| matches!(found.get(target), Some(Ok(None)))).collect();
+    let hints = hints(cluster, &missing).await;
+    let mut jobs: Vec<(Job, Arc<Workload>)> = Vec::new();
+    let mut places: HashMap<WorkloadRef, usize> = HashMap::new();
+    for (index, row) in rows.iter_mut().enumerate().filter(|(_, row)| row.outcome.is_none()) {
+        let Some(target) = row.target() else { continue };
+        match found.get(&target) {
+            Some(Ok(Some(workload))) => {
+                let place = *places.entry(target.clone()).or_insert_with(|| {
+                    jobs.push((Job { target, wishes: Vec::new() }, workload.clone()));
+                    jobs.len() - 1
+                });
+                let wishes = &mut jobs[place].0.wishes;
+                match wishes.iter_mut().find(|wish| wish.container == row.container) {
+                    Some(wish) => wish.rows.push(index),
+                    None => wishes.push(Wish {
+                        rows: vec![index],
+                        container: row.container.clone(),
+                        recommendation: row.recommendation.clone(),
+                    }),
+                }
+            }
+            Some(Err(error)) => row.settle(Outcome::new(Status::Failed, error.to_string())),
+            _ => {
+                let hint = hints.get(&target).map_or("", String::as_str);
+                row.settle(Outcome::skipped(Skip::NotFound, format!("{target} does not exist{hint}")));
+            }
+        }
+    }
+    jobs
+}
+
+fn has_container(target: Option<WorkloadRef>, row: &Row, found: &Workloads) -> bool {
+    matches!(target.and_then(|target| found.get(&target)), Some(Ok(Some(workload))) if workload.spec().container(&row.container).is_some())
+}
+
+fn other_kinds(row: &Row) -> impl Iterator<Item = WorkloadRef> + '_ {
+    Kind::ALL.into_iter().map(|kind| WorkloadRef { namespace: row.namespace.clone(), kind, name: row.workload.clone() })
+}
+
+/// A `ReplicaSet` row that names no Deployment means the Deployment that owns the ReplicaSet.
+async fn follow_replica_sets(cluster: &Cluster, rows: &mut [Row], found: &Workloads) {
+    let names_no_deployment = |row: &&mut Row| {
+        row.outcome.is_none()
+            && Kind::is_replica_set(&row.kind)
+            && matches!(row.target().and_then(|target| found.get(&target)), Some(Ok(None)))
+    };
+    let lookups = rows.iter_mut().filter(names_no_deployment).map(|row| async move {
+        match cluster.get::<Named>(&Api::REPLICA_SETS.within(&row.namespace).named(&row.workload)).await {
+            Ok(None) => {}
+            Ok(Some(replica_set)) => match replica_set.metadata.controller() {
+                Some(owner) if owner.kind == "Deployment" => {
+                    row.notes.push(format!("ReplicaSet {} belongs to Deployment {}.", row.workload, owner.name));
+                    row.workload.clone_from(&owner.name);
+                }
+                owner => {
+                    let owner = owner
+                        .map_or_else(|| "no Deployment".to_owned(), |owner| format!("{} {}", owner.kind, owner.name));
+                    let detail = format!(
+                        "ReplicaSet {} belongs to {owner}, so a changed template would not roll out",
+                        row.workload
+                    );
+                    row.settle(Outcome::skipped(Skip::UnsupportedKind, detail));
+                }
+            },
+            Err(error) => row.settle(Outcome::new(Status::Failed, error.to_string())),
+        }
+    });
+    join_all(lookups).await;
+}
+
+/// What each missing workload may have meant. Only a courtesy, so failed reads give no hint.
+async fn hints(cluster: &Cluster, missing: &BTreeSet<WorkloadRef>) -> HashMap<WorkloadRef, String> {
+    let mut by_namespace: BTreeMap<&str, Vec<&WorkloadRef>> = BTreeMap::new();
+    missing.iter().for_each(|target| by_namespace.entry(&target.namespace).or_default().push(target));
+    let names = async |address| -> Vec<String> {
+        cluster.list_metadata(&address).await.into_iter().flatten().map(|named| named.metadata.name.clone()).collect()
+    };
+    let namespaces = if missing.is_empty() { Vec::new() } else { names(Api::NAMESPACES.everywhere()).await };
+    let searches = by_namespace.into_iter().take(MOST_NAMESPACES_SEARCHED).map(async |(namespace, targets)| {
+        if !namespaces.is_empty() && !namespaces.iter().any(|name| name == namespace) {
+            let nearest = words::nearest(namespace, namespaces.iter().map(String::as_str));
+            let hint = format!(
+                ", nor does its namespace{}",
+                nearest.map(|name| format!("; did you mean {name}?")).unwrap_or_default()
+            );
+            return targets.into_iter().map(|target| (target.clone(), hint.clone())).collect();
+        }
+        let lists = join_all(Kind::ALL.map(|kind| names(Api::for_kind(kind).within(namespace)))).await;
+        let hint = |target: &WorkloadRef| {
+            let nearest = words::nearest(&target.name, lists.iter().flatten().map(String::as_str))?;
+            let (kind, _) = Kind::ALL.iter().zip(&lists).find(|(_, names)| names.iter().any(|name| name == nearest))?;
+            Some((target.clone(), format!("; did you mean {kind} {nearest}?")))
+        };
+        targets.into_iter().take(200).filter_map(hint).collect::<Vec<_>>()
+    });
+    join_all(searches).await.into_iter().flatten().collect()
+}

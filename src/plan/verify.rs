@@ -1,0 +1,100 @@
+//! Whether a row's values are live on every pod, and those pods healthy.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+
+use super::facts::{Facts, known};
+use super::{Wish, missing_container};
+use crate::diagnosis;
+use crate::model::{Cause, ContainerChange, Diagnosis, Kind, Outcome, Skip, Status, words};
+use crate::objects::{Event, Pod};
+use crate::workload::record::Record;
+
+/// Whether its events are worth reading.
+pub fn is_suspect(facts: &Facts) -> bool {
+    !facts.workload.is_fully_available()
+        || facts
+            .pods
+            .iter()
+            .flatten()
+            .any(|pod| !pod.is_ready() || pod.statuses().any(|status| status.restart_count > 0))
+}
+
+pub fn verify(wish: &Wish, facts: &Facts, events: &[Arc<Event>]) -> Outcome {
+    let live = facts.workload.spec().resources_of(&wish.container);
+    let outcome = match (live, known(&facts.pods)) {
+        (None, _) => missing_container(&wish.container, facts),
+        (Some(live), pods) => {
+            match (ContainerChange::between(&wish.container, &live, &wish.recommendation.target), pods) {
+                (Some(missing), _) => Outcome::new(
+                    Status::NotLive,
+                    format!(
+                        "the template has {}, where the row has {}",
+                        missing.before.describe(),
+                        missing.after.describe()
+                    ),
+                ),
+                (None, Ok(pods)) => verify_pods(wish, facts, pods, events),
+                (None, Err(error)) => Outcome::new(Status::Failed, error.to_string()),
+            }
+        }
+    };
+    Outcome { before: live, after: live, ..outcome }
+}
+
+fn verify_pods(wish: &Wish, facts: &Facts, pods: &[Arc<Pod>], events: &[Arc<Event>]) -> Outcome {
+    let (workload, name) = (&facts.workload, &wish.container);
+    if workload.kind == Kind::CronJob || workload.replicas() == 0 {
+        return Outcome::skipped(
+            Skip::Unverifiable,
+            "the template holds the values, but no pod is running to prove them",
+        );
+    }
+    // A value that the row removes may come back as a default.
+    let admitted = facts.namespace.admitted(workload.spec().clone()).resources_of(name).unwrap_or_default();
+    let has_values = |pod: &&Arc<Pod>| {
+        let applied = pod.applied_resources(name).unwrap_or_default();
+        wish.recommendation
+            .target
+            .iter()
+            .all(|(field, value)| applied[field] == value || applied[field] == admitted[field])
+    };
+    let (resized, behind): (Vec<_>, Vec<_>) = pods.iter().filter(|pod| pod.is_active()).partition(has_values);
+    // A pod that was resized in place may have an OOM kill from its old size on record.
+    let record = Record::of(workload).unwrap_or_default();
+    let since = record.0.iter().rfind(|entry| entry.is_in_force()).map_or(Timestamp::MIN, |entry| entry.at);
+    let trouble = |pod: &&Arc<Pod>| match pod.is_ready() {
+        true => diagnosis::failure(pod, events, since).filter(|failure| failure.reason == Cause::OomKilled),
+        false => Some(diagnosis::explain(pod, events)),
+    };
+    let counted = words::count(workload.replicas(), "pod");
+    let missing = (!workload.is_fully_available() && behind.is_empty()).then(|| {
+        Diagnosis::new(
+            Cause::Unknown,
+            format!("only {} of {counted} are available", workload.status.available_replicas),
+        )
+    });
+    let is_only_starting = |cause: &Diagnosis| matches!(cause.reason, Cause::Running | Cause::Unknown);
+    let cause = resized
+        .iter()
+        .filter_map(trouble)
+        .min_by_key(is_only_starting)
+        .filter(|cause| behind.is_empty() || !is_only_starting(cause));
+    match (cause.or(missing), behind.first()) {
+        (Some(cause), _) => {
+            let outcome =
+                Outcome::failed(Status::Unhealthy, cause.clone(), format!("the values are set, but {}", cause.message));
+            Outcome { reason: outcome.reason.filter(|_| !is_only_starting(&cause)), ..outcome }
+        }
+        (None, Some(pod)) => Outcome::new(
+            Status::NotLive,
+            format!(
+                "the template holds the values, but they are missing from {}, such as {}",
+                words::count(behind.len(), "pod"),
+                pod.name()
+            ),
+        ),
+        (None, None) => Outcome::new(Status::Live, format!("live and healthy on {counted}")),
+    }
+}

@@ -1,0 +1,165 @@
+//! The proof that a claim is orphaned, and its clock. Deleting one destroys data, so any doubt spares it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::{SignedDuration, Timestamp};
+use serde::Deserialize;
+
+use crate::objects::{Meta, Named, Object, Selector, Template, Volume};
+use crate::plan::checks::{SKIP_ANNOTATION, opts_out};
+
+pub const FIRST_SEEN: &str = "k8s-rightsizer/orphaned-since";
+pub const LAST_SEEN: &str = "k8s-rightsizer/orphan-last-seen";
+/// After this long with no sighting, the claim may have been used meanwhile.
+const LONGEST_GAP: SignedDuration = SignedDuration::from_hours(48);
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Claim {
+    pub metadata: Meta,
+    pub spec: StorageSpec,
+}
+
+/// The fields that we read of a claim's spec, and of its volume's.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct StorageSpec {
+    pub volume_name: String,
+    pub persistent_volume_reclaim_policy: String,
+}
+
+/// A pod, or anything built in that holds a pod template.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct User {
+    pub metadata: Meta,
+    spec: UserSpec,
+    template: Option<Box<Template>>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct UserSpec {
+    volumes: Vec<Volume>,
+    template: Option<Box<Template>>,
+    job_template: Option<Box<User>>,
+    pod_management_policy: Option<String>,
+    volume_claim_templates: Vec<Named>,
+    selector: serde_json::Value,
+}
+
+impl Object for Claim {
+    fn meta(&self) -> &Meta {
+        &self.metadata
+    }
+}
+
+impl Object for User {
+    fn meta(&self) -> &Meta {
+        &self.metadata
+    }
+
+    fn trim(&mut self) {
+        self.metadata.managed_fields = Vec::new();
+    }
+}
+
+impl User {
+    fn mounts(&self, claim: &str) -> bool {
+        let in_templates =
+            [&self.template, &self.spec.template].into_iter().flatten().flat_map(|template| &template.spec.volumes);
+        in_templates.chain(&self.spec.volumes).any(|volume| volume.is_claim(claim))
+            || self.spec.job_template.as_ref().is_some_and(|job| job.mounts(claim))
+    }
+
+    /// At any ordinal, since a scaled-down set keeps its claims on purpose. A set that was made again with other
+    /// claim templates is known by its labels.
+    pub fn could_own(&self, claim: &Meta) -> bool {
+        let template = without_ordinal(&claim.name)
+            .and_then(|stem| stem.strip_suffix(self.metadata.name.as_str())?.strip_suffix('-'));
+        let has_its_labels =
+            || Selector::deserialize(&self.spec.selector).is_ok_and(|selector| selector.matches(&claim.labels));
+        let is_its_template =
+            |name: &str| self.spec.volume_claim_templates.iter().any(|template| template.metadata.name == name);
+        self.spec.pod_management_policy.is_some()
+            && template.is_some_and(|name| is_its_template(name) || has_its_labels())
+    }
+}
+
+fn without_ordinal(name: &str) -> Option<&str> {
+    name.rsplit_once('-')
+        .filter(|(stem, ordinal)| stem.contains('-') && ordinal.parse::<u32>().is_ok())
+        .map(|(stem, _)| stem)
+}
+
+impl Claim {
+    /// A claim that a person made may have the very same name, but not this author.
+    pub fn could_be_orphan(&self) -> bool {
+        let meta = &self.metadata;
+        let mut by_controller = meta.managed_fields.iter().filter(|entry| entry.manager == "kube-controller-manager");
+        let was_made_by_controller = by_controller.any(|entry| entry.fields()["f:spec"].get("f:accessModes").is_some());
+        was_made_by_controller
+            && without_ordinal(&meta.name).is_some()
+            && meta.owner_references.is_empty()
+            && !meta.is_terminating()
+    }
+
+    pub fn is_stamped(&self) -> bool {
+        self.metadata.annotation(FIRST_SEEN).is_some() || self.metadata.annotation(LAST_SEEN).is_some()
+    }
+
+    fn stamp(&self, key: &str) -> Option<Timestamp> {
+        self.metadata.annotation(key)?.parse().ok()
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Standing {
+    /// Not an orphan.
+    Wanted(String),
+    /// An orphan that is not ours to delete.
+    Protected(String),
+    Orphaned {
+        since: Timestamp,
+        due: Timestamp,
+        is_first_sighting: bool,
+    },
+}
+
+/// `users` are those of the claim's namespace, and `volume` is the claim's own if it has one.
+pub fn standing(
+    claim: &Claim,
+    users: &[Arc<User>],
+    volume: Option<&Claim>,
+    unused_for: Duration,
+    now: Timestamp,
+) -> Standing {
+    let meta = &claim.metadata;
+    if let Some(user) = users.iter().find(|user| user.could_own(meta) || user.mounts(&meta.name)) {
+        return Standing::Wanted(format!("{} uses it", user.metadata.name));
+    }
+    if !claim.could_be_orphan() {
+        return Standing::Wanted("it has an owner, or was not made by a StatefulSet".into());
+    }
+    if opts_out(meta) {
+        return Standing::Protected(format!("it carries the annotation {SKIP_ANNOTATION}"));
+    }
+    if volume.is_some_and(|volume| volume.spec.persistent_volume_reclaim_policy == "Retain") {
+        return Standing::Protected(format!("its volume {} has the reclaim policy Retain", claim.spec.volume_name));
+    }
+    // A stamp from before the claim existed was copied along with its manifest.
+    let is_unbroken = |(first, last): &(Timestamp, Timestamp)| {
+        first <= last
+            && *last <= now
+            && now.duration_since(*last) <= LONGEST_GAP
+            && Some(*first) >= meta.creation_timestamp
+    };
+    let running = claim.stamp(FIRST_SEEN).zip(claim.stamp(LAST_SEEN)).filter(is_unbroken);
+    let since = running.map_or(now, |(first, _)| first);
+    Standing::Orphaned {
+        since,
+        due: since.checked_add(unused_for).unwrap_or(Timestamp::MAX),
+        is_first_sighting: running.is_none(),
+    }
+}

@@ -1,0 +1,148 @@
+//! Pacing removals per owner: one old pod at a time, and ever more slowly where replacements keep crashing.
+
+use std::collections::{HashMap, VecDeque};
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::{SignedDuration, Timestamp};
+use tokio::time::{Instant, timeout_at};
+
+use super::rules::{self, Ruling};
+use super::{Action, Remediator, Rule, Status};
+use crate::cluster::{Api, ClusterError};
+use crate::objects::{Object, Pod};
+use crate::workload::Workload;
+
+/// Owners that say how many pods they should have.
+pub const COUNTED: [(&str, Api); 3] =
+    [("ReplicaSet", Api::REPLICA_SETS), ("StatefulSet", Api::STATEFUL_SETS), ("DaemonSet", Api::DAEMON_SETS)];
+
+const FIRST_BACKOFF: SignedDuration = SignedDuration::from_mins(2);
+const LONGEST_BACKOFF: SignedDuration = SignedDuration::from_hours(1);
+/// With no pass to count in, `--watch` counts removals over this long.
+const ALLOWANCE_WINDOW: Duration = Duration::from_secs(600);
+
+/// Counts removals against `--max-removals`.
+#[derive(Default)]
+pub struct Allowance {
+    taken: VecDeque<Instant>,
+}
+
+impl Allowance {
+    pub fn take(&mut self, most: usize) -> bool {
+        let has_room = !self.is_spent(most);
+        self.taken.extend(has_room.then(Instant::now));
+        has_room
+    }
+
+    pub fn is_spent(&self, most: usize) -> bool {
+        self.taken.len() >= most
+    }
+
+    pub fn give_back(&mut self) {
+        self.taken.pop_back();
+    }
+
+    pub fn forget_old(&mut self) {
+        self.taken.retain(|at| at.elapsed() < ALLOWANCE_WINDOW);
+    }
+}
+
+/// By owner: when its first and last pod were removed for crash-looping, and the pause that follows.
+#[derive(Default)]
+pub struct Backoff(HashMap<String, (Timestamp, Timestamp, SignedDuration)>);
+
+impl Backoff {
+    fn is_replacement(pod: &Pod, first_removal: Timestamp) -> bool {
+        pod.metadata.creation_timestamp.is_some_and(|created| created.as_second() >= first_removal.as_second())
+    }
+
+    /// Only a replacement waits: the pods that were there from the start each get their one chance.
+    pub fn holds_until(&self, pod: &Pod, now: Timestamp) -> Option<Timestamp> {
+        let (first, last, pause) = self.0.get(pod.group())?;
+        last.checked_add(*pause).ok().filter(|until| *until > now && Self::is_replacement(pod, *first))
+    }
+
+    pub fn note_removal(&mut self, pod: &Pod, now: Timestamp) {
+        self.0.retain(|_, (_, last, _)| now.duration_since(*last) < 2 * LONGEST_BACKOFF);
+        let doubled = |(first, last, pause): &mut (Timestamp, Timestamp, SignedDuration)| {
+            if Self::is_replacement(pod, *first) {
+                (*last, *pause) = (now, (*pause * 2).min(LONGEST_BACKOFF));
+            }
+        };
+        self.0.entry(pod.group().to_owned()).and_modify(doubled).or_insert((now, now, FIRST_BACKOFF));
+    }
+}
+
+impl Remediator<'_> {
+    /// Takes one owner's old pods one by one. With `patience` zero, as under `--watch`, it never waits.
+    pub(super) async fn remove_in_turn(&self, mut pods: Vec<(Arc<Pod>, String)>, patience: Duration) -> Vec<Action> {
+        // Those that serve nothing go first.
+        pods.sort_by_key(|(pod, _)| (pod.is_ready(), pod.metadata.creation_timestamp));
+        let (mut actions, mut halt) = (Vec::new(), None);
+        for (pod, why) in &pods {
+            if halt.is_none() && !self.policy.dry_run && pod.is_active() && pod.metadata.controller().is_some() {
+                // Only a replacement that we caused is worth waiting for.
+                let has_removed = actions.iter().any(|action: &Action| action.status == Status::Removed);
+                let whole = self
+                    .stop
+                    .draining
+                    .run_until_cancelled(self.owner_is_whole(pod, if has_removed { patience } else { Duration::ZERO }))
+                    .await;
+                halt = match whole {
+                    Some(Ok(true)) | None => None,
+                    Some(Ok(false)) => Some((Status::Waiting, "its owner's other pods are not all ready".to_owned())),
+                    Some(Err(error)) => Some((Status::Failed, error.to_string())),
+                };
+            }
+            actions.push(match &halt {
+                Some((status, reason)) => {
+                    Action::new(Rule::OldPods, &pod.metadata, *status, &format!("{why}, but {reason}"))
+                }
+                None => self.remove_pod(Rule::OldPods, pod, why).await,
+            });
+        }
+        actions
+    }
+
+    /// Whether the owner has all its pods, and every one is ready that is not itself due for removal.
+    async fn owner_is_whole(&self, pod: &Pod, patience: Duration) -> Result<bool, ClusterError> {
+        let (namespace, deadline) = (&pod.metadata.namespace, Instant::now() + patience);
+        let counted = pod.metadata.controller().and_then(|owner| {
+            Some(COUNTED.iter().find(|(kind, _)| *kind == owner.kind)?.1.within(namespace).named(&owner.name))
+        });
+        let owner = match counted {
+            Some(address) => self.cluster.get::<Workload>(&address).await?,
+            None => None,
+        };
+        let address = owner.as_ref().map_or_else(|| Api::PODS.within(namespace), |owner| owner.selected(Api::PODS));
+        let is_due = |pod: &Pod| {
+            matches!(rules::judge(Rule::OldPods, pod, self.policy, self.judged_at.get()), Some(Ruling::Remove(_)))
+        };
+        let is_whole = |pods: Vec<Arc<Pod>>| {
+            let active: Vec<_> =
+                pods.iter().filter(|other| other.group() == pod.group() && other.is_active()).collect();
+            let mut most_seen = self.most_pods_seen.borrow_mut();
+            let most_seen = most_seen
+                .entry(pod.group().to_owned())
+                .and_modify(|most| *most = active.len().max(*most))
+                .or_insert(active.len());
+            let is_excused = |other: &Pod| !pod.is_ready() && is_due(other);
+            active.len() >= owner.as_ref().map_or(*most_seen, |owner| owner.replicas() as usize)
+                && active.iter().all(|other| other.is_ready() || is_excused(other))
+        };
+        // A watch may not show our last removal yet, so only a direct read can say yes.
+        let mut feed = if patience.is_zero() { None } else { Some(self.cluster.feed::<Pod>(&address).await?) };
+        loop {
+            if feed.as_ref().is_none_or(|feed| is_whole(feed.peek(|store| store.group(pod.group()).cloned().collect())))
+                && is_whole(self.cluster.list(&address).await?)
+            {
+                return Ok(true);
+            }
+            match &mut feed {
+                Some(feed) if Instant::now() < deadline => drop(timeout_at(deadline, feed.changed()).await),
+                _ => return Ok(false),
+            }
+        }
+    }
+}

@@ -1,0 +1,16 @@
+//! Pods that ask to be replaced regularly.
+
+use jiff::Timestamp;
+
+use super::{Policy, Ruling, aged};
+use crate::objects::Pod;
+
+pub const OLD_POD_LABEL: &str = "kube-remediator/OldPodDeleter";
+
+pub fn judge(pod: &Pod, policy: &Policy, now: Timestamp) -> Option<Ruling> {
+    let created = pod.metadata.creation_timestamp.filter(|_| pod.metadata.label(OLD_POD_LABEL) == Some("true"))?;
+    Some(match aged(created, policy.older_than, now) {
+        Ok(age) => Ruling::Remove(format!("it is {age} old, and labelled {OLD_POD_LABEL}=true")),
+        Err(due) => Ruling::NotYet(due, None),
+    })
+}

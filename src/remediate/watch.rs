@@ -1,0 +1,91 @@
+//! `--watch`: the same rules, run as pods change and waits expire.
+
+use std::collections::{HashMap, HashSet};
+use std::time::Duration;
+
+use futures::future::select_all;
+use tokio::time::{Instant, sleep, sleep_until};
+
+use super::{Action, Remediator, Rule, Status};
+use crate::cluster::{ClusterError, Feed};
+use crate::objects::Pod;
+
+/// Lets a burst of pod events become one pass.
+const DEBOUNCE: Duration = Duration::from_millis(250);
+const RETRY_REFUSED: Duration = Duration::from_secs(30);
+const RETRY_WAITING: Duration = Duration::from_secs(3);
+const CLAIMS_INTERVAL: Duration = Duration::from_secs(300);
+
+impl Remediator<'_> {
+    /// Returns when told to stop. `report` gets each action once, until its status changes.
+    pub async fn watch(&self, report: impl Fn(&[Action])) -> Result<(), ClusterError> {
+        let mut feeds: Vec<(Rule, Feed<Pod>)> = Vec::new();
+        for rule in self.pod_rules() {
+            for source in self.policy.sources(rule) {
+                feeds.push((rule, self.cluster.feed(&source).await?));
+            }
+        }
+        let mut reported: HashMap<(Rule, String), Status> = HashMap::new();
+        let mut resting: HashMap<(Rule, String), Instant> = HashMap::new();
+        let (mut claims_due, mut claims_seen) = (Instant::now(), HashSet::new());
+        while !self.stop.draining.is_cancelled() {
+            self.allowance.borrow_mut().forget_old();
+            self.most_pods_seen.borrow_mut().retain(|owner, _| {
+                feeds.iter().any(|(_, feed)| feed.peek(|store| store.group(owner).next().is_some()))
+            });
+            resting.retain(|_, until| *until > Instant::now());
+            let mut candidates: Vec<_> = feeds
+                .iter()
+                .flat_map(|(rule, feed)| {
+                    feed.peek(|store| store.all().map(|pod| (*rule, pod.clone())).collect::<Vec<_>>())
+                })
+                .collect();
+            let present: HashSet<&str> = candidates.iter().map(|(_, pod)| pod.metadata.uid.as_str()).collect();
+            reported.retain(|(_, uid), _| present.contains(uid.as_str()) || claims_seen.contains(uid));
+            candidates.retain(|(rule, pod)| {
+                let key = (*rule, pod.metadata.uid.clone());
+                !resting.contains_key(&key)
+                    && !matches!(reported.get(&key), Some(Status::Removed | Status::WouldRemove))
+            });
+            let mut actions = self.tend_pods(candidates, Duration::ZERO).await;
+            let mut wake = self.take_next_due();
+            if Instant::now() >= claims_due {
+                let about_claims = self.tend_claims().await;
+                claims_seen = about_claims.iter().map(|action| action.uid.clone()).collect();
+                claims_due = self.take_next_due();
+                actions.extend(about_claims);
+            }
+            self.leave_trail().await;
+            for action in &actions {
+                let pause = match (action.status, action.rule) {
+                    (Status::Skipped | Status::Failed, _) => RETRY_REFUSED,
+                    (Status::Waiting, Rule::OldPods) => RETRY_WAITING,
+                    _ => continue,
+                };
+                resting.insert((action.rule, action.uid.clone()), Instant::now() + pause);
+            }
+            actions.retain(|action| {
+                reported.insert((action.rule, action.uid.clone()), action.status) != Some(action.status)
+            });
+            if !actions.is_empty() {
+                report(&actions);
+            }
+            wake = resting.values().copied().fold(wake.min(claims_due), Instant::min);
+            let changes: Vec<_> = feeds.iter_mut().map(|(_, feed)| Box::pin(feed.changed())).collect();
+            tokio::select! {
+                _ = async { select_all(changes).await }, if !changes.is_empty() => sleep(DEBOUNCE).await,
+                () = sleep_until(wake) => {}
+                () = self.stop.draining.cancelled() => {}
+            }
+        }
+        Ok(())
+    }
+
+    fn take_next_due(&self) -> Instant {
+        let until = self
+            .next_due
+            .take()
+            .map(|due| Duration::try_from(due.duration_since(self.cluster.now())).unwrap_or_default());
+        Instant::now() + until.map_or(CLAIMS_INTERVAL, |until| until.clamp(DEBOUNCE, CLAIMS_INTERVAL))
+    }
+}

@@ -1,0 +1,110 @@
+//! The JSON that scripts read. docs/results.md gives its form.
+
+use std::io::{self, Write};
+
+use serde::Serialize;
+use serde_json::{Map, Value, json};
+
+use super::Report;
+use crate::model::{Amount, Diagnosis, Edits, Method, Reason, Resources, Row, Status};
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct JsonRow<'a> {
+    row: u32,
+    environment: Option<&'a str>,
+    namespace: &'a str,
+    kind: &'a str,
+    workload: &'a str,
+    container: &'a str,
+    status: Status,
+    reason: Option<Reason>,
+    detail: &'a str,
+    notes: Vec<&'a str>,
+    before: Option<Edits>,
+    target: &'a Edits,
+    after: Option<Edits>,
+    diagnosis: Option<&'a Diagnosis>,
+    #[serde(skip_serializing_if = "Edits::is_empty")]
+    current: &'a Edits,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    method: Option<Method>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    restarts: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    seconds: Option<f64>,
+}
+
+fn round(number: f64, places: i32) -> f64 {
+    (number * 10_f64.powi(places)).round() / 10_f64.powi(places)
+}
+
+fn json_row(row: &Row) -> JsonRow<'_> {
+    let outcome = row.result();
+    JsonRow {
+        row: row.number,
+        environment: Some(row.environment.as_str()).filter(|name| !name.is_empty()),
+        namespace: &row.namespace,
+        kind: &row.kind,
+        workload: &row.workload,
+        container: &row.container,
+        status: outcome.status,
+        reason: outcome.reason,
+        detail: &outcome.detail,
+        notes: row.all_notes().collect(),
+        before: outcome.before.map(Resources::to_edits),
+        target: &row.recommendation.target,
+        after: outcome.after.map(Resources::to_edits),
+        diagnosis: outcome.diagnosis.as_ref(),
+        current: &row.recommendation.current,
+        method: outcome.method,
+        restarts: outcome.restarts,
+        seconds: outcome.seconds.map(|seconds| round(seconds, 2)),
+    }
+}
+
+impl Report<'_> {
+    pub fn write_json(&self, out: &mut impl Write) -> io::Result<()> {
+        #[derive(Serialize)]
+        struct Whole<'a> {
+            run: &'a str,
+            rows: Vec<JsonRow<'a>>,
+            summary: Value,
+        }
+        serde_json::to_writer_pretty(
+            &mut *out,
+            &Whole { run: self.run, rows: self.rows.iter().map(json_row).collect(), summary: self.summary_json() },
+        )?;
+        writeln!(out)
+    }
+
+    fn summary_json(&self) -> Value {
+        let summary = &self.summary;
+        let amount = |amount: Amount| json!({"cores": round(amount.cores(), 3), "gib": round(amount.gib(), 4)});
+        let skips = summary.skips.iter().map(|(skip, tally)| {
+            (
+                skip.to_string(),
+                json!({"rows": tally.rows, "heldBack": amount(tally.amount), "releasedBy": skip.release_flag()}),
+            )
+        });
+        let mut json = json!({
+            "rows": self.rows.len(),
+            "statuses": summary.statuses,
+            "workloads": summary.workloads,
+            "freed": amount(summary.freed),
+            "freedByNamespace": summary.by_namespace.iter().map(|(name, tally)| (name.clone(), amount(tally.amount))).collect::<Map<_, _>>(),
+            "skips": skips.collect::<Map<_, _>>(),
+            "restarts": summary.restarts,
+            "restartsThatAutoWouldSave": summary.avoidable_restarts,
+            "notes": self.notes,
+            "report": self.workbook,
+            "apiRequests": self.api_requests,
+            "seconds": round(self.seconds, 2),
+            "exitCode": self.exit_code(),
+        });
+        if let Some(prices) = self.prices {
+            json["savings"] = json!({"perHour": round(prices.per_hour(summary.freed), 6), "perMonth": round(prices.per_month(summary.freed), 2)});
+        }
+        json
+    }
+}

@@ -1,0 +1,83 @@
+//! Outcomes into a workbook, text, JSON, patches and progress.
+
+mod json;
+pub mod patches;
+mod progress;
+mod summary;
+pub mod text;
+pub mod workbook;
+
+pub use self::progress::{Line, Progress};
+pub use self::summary::Summary;
+use crate::model::{Outcome, Row, Status};
+use crate::settings::Prices;
+
+/// Everything that a report says, derived from the rows' outcomes.
+pub struct Report<'a> {
+    pub run: &'a str,
+    pub rows: &'a [Row],
+    pub summary: Summary,
+    /// The cluster, the file and the settings, as labelled lines.
+    pub about: Vec<(&'static str, String)>,
+    pub notes: Vec<String>,
+    pub prices: Option<Prices>,
+    pub workbook: Option<String>,
+    pub lost_workbook: bool,
+    pub api_requests: Option<u64>,
+    pub seconds: f64,
+}
+
+static NOT_STARTED: std::sync::LazyLock<Outcome> =
+    std::sync::LazyLock::new(|| Outcome::new(Status::NotStarted, "the run stopped first"));
+
+impl Row {
+    pub fn result(&self) -> &Outcome {
+        self.outcome.as_deref().unwrap_or(&NOT_STARTED)
+    }
+
+    pub fn all_notes(&self) -> impl Iterator<Item = &str> {
+        self.notes.iter().chain(&self.result().notes).map(String::as_str)
+    }
+}
+
+impl<'a> Report<'a> {
+    pub fn new(run: &'a str, rows: &'a [Row]) -> Self {
+        Self {
+            run,
+            rows,
+            summary: Summary::of(rows),
+            about: Vec::new(),
+            notes: Vec::new(),
+            prices: None,
+            workbook: None,
+            lost_workbook: false,
+            api_requests: None,
+            seconds: 0.0,
+        }
+    }
+
+    pub fn exit_code(&self) -> u8 {
+        self.rows.iter().map(|row| row.result().exit_code()).fold(self.lost_workbook.into(), u8::max)
+    }
+}
+
+/// How a status should strike the eye.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Tone {
+    Good,
+    Quiet,
+    Caution,
+    Bad,
+}
+
+impl Status {
+    pub fn tone(self) -> Tone {
+        use Status::*;
+        match self {
+            Applied | WouldApply | Valid | Live => Tone::Good,
+            Unchanged | NotStarted => Tone::Quiet,
+            Skipped | Unverified | Superseded | NotLive => Tone::Caution,
+            Invalid | Failed | RolledBack | RollbackIncomplete | Unhealthy => Tone::Bad,
+        }
+    }
+}

@@ -1,0 +1,215 @@
+//! A plan as Kustomize patches and Helm values, for workloads that are deployed from Git.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use serde_json::{Value, json};
+
+use crate::cluster::Api;
+use crate::model::{Change, ContainerChange, Edits, Row, Status};
+use crate::objects::{Container, Meta};
+use crate::plan::{Plan, Planned};
+use crate::workload::{Manager, Workload};
+
+const MARK: &str = "# Written by k8s-rightsizer.\n";
+const COMPONENT: &str = "kustomization.yaml";
+
+#[derive(Default)]
+pub struct Patches {
+    /// By kind, namespace and name.
+    kustomize: BTreeMap<(&'static str, String, String), Value>,
+    /// By namespace and release.
+    helm: BTreeMap<(String, String), Values>,
+}
+
+#[derive(Default)]
+struct Values {
+    by_path: BTreeMap<Vec<String>, (u32, Edits)>,
+    /// What has to be placed by hand.
+    unplaced: Vec<String>,
+}
+
+impl Patches {
+    /// Also notes on each row where it went.
+    pub fn of(plan: &Plan, rows: &mut [Row]) -> Self {
+        let mut patches = Self::default();
+        for planned in &plan.workloads {
+            let containers: Vec<ContainerChange> =
+                planned.steps().flat_map(|step| step.change.containers.clone()).collect();
+            if !containers.is_empty() {
+                patches.add(planned, &Change { containers, hpas: Vec::new() }, rows);
+            }
+        }
+        patches
+    }
+
+    fn add(&mut self, planned: &Planned, change: &Change, rows: &mut [Row]) {
+        let workload = &planned.facts.workload;
+        let Meta { namespace, name, .. } = &workload.metadata;
+        let key = (workload.kind.name(), namespace.clone(), name.clone());
+        let file = file_name(&key);
+        self.insert(key, Api::for_kind(workload.kind), workload.nest(pod_patch(workload, change), ""));
+        let mut values = release(workload).map(|release| self.helm.entry((namespace.clone(), release)).or_default());
+        for (wish, changed) in
+            planned.job.wishes.iter().filter_map(|wish| Some((wish, change.container(&wish.container)?)))
+        {
+            for index in &wish.rows {
+                let row = &mut rows[*index];
+                row.notes.push(format!("Written to {file}."));
+                let Some(values) = values.as_mut().filter(|_| row.result().status == Status::WouldApply) else {
+                    continue;
+                };
+                if let Err(why) = values.place(row, changed.after) {
+                    values.unplaced.push(format!(
+                        "{} container {}: {} ({why})",
+                        planned.job.target,
+                        changed.name,
+                        changed.after.describe()
+                    ));
+                    row.notes.push(format!("Not in its release's values file, because {why}."));
+                }
+            }
+        }
+        let mut retargeted = Vec::new();
+        for hpa in planned.facts.namespace.hpas.iter().flatten() {
+            let moves =
+                planned.steps().flat_map(|step| &step.change.hpas).filter(|moved| moved.name == hpa.metadata.name);
+            let targets: Vec<_> = moves.flat_map(|moved| moved.targets.clone()).collect();
+            let Some(metrics) = hpa.retargeted(&targets) else { continue };
+            let describe = |target: &crate::model::HpaTarget| {
+                format!(
+                    "HorizontalPodAutoscaler {}: {} target {}% (the sheet gives no path for it)",
+                    hpa.metadata.name,
+                    target.resource.name(),
+                    target.after
+                )
+            };
+            values.iter_mut().for_each(|values| values.unplaced.extend(targets.iter().map(describe)));
+            retargeted.push((hpa.metadata.name.clone(), metrics));
+        }
+        for (name, metrics) in retargeted {
+            self.insert(
+                ("HorizontalPodAutoscaler", namespace.clone(), name),
+                Api::HPAS,
+                json!({"spec": {"metrics": metrics}}),
+            );
+        }
+    }
+
+    fn insert(&mut self, key: (&'static str, String, String), api: Api, mut patch: Value) {
+        (patch["apiVersion"], patch["kind"], patch["metadata"]) =
+            (api.api_version().into(), key.0.into(), json!({"namespace": key.1, "name": key.2}));
+        self.kustomize.insert(key, patch);
+    }
+
+    /// Replaces what an earlier run wrote there, and refuses to replace anything else. Returns how many files.
+    pub fn write(&self, folder: &Path) -> io::Result<usize> {
+        let yaml = |value: &Value| serde_saphyr::to_string(value).map_err(io::Error::other);
+        let mut files = vec![(PathBuf::from(COMPONENT), yaml(&self.component())?)];
+        for (key, patch) in &self.kustomize {
+            files.push((file_name(key).into(), yaml(patch)?));
+        }
+        for ((namespace, release), values) in &self.helm {
+            let unplaced =
+                values.unplaced.iter().map(|line| format!("# Set by hand: {}\n", crate::model::words::printable(line)));
+            files.push((
+                format!("values/{namespace}_{release}.yaml").into(),
+                unplaced.collect::<String>() + &yaml(&values.tree())?,
+            ));
+        }
+        let is_ours = |path: &Path| std::fs::read(path).is_ok_and(|text| text.starts_with(MARK.as_bytes()));
+        if let Some((foreign, _)) =
+            files.iter().find(|(name, _)| folder.join(name).exists() && !is_ours(&folder.join(name)))
+        {
+            return Err(io::Error::other(format!(
+                "{} is not ours to replace; choose an empty folder",
+                foreign.display()
+            )));
+        }
+        for (name, text) in &files {
+            let path = folder.join(name);
+            std::fs::create_dir_all(path.parent().unwrap_or(folder))?;
+            std::fs::write(path, format!("{MARK}{text}"))?;
+        }
+        Ok(files.len())
+    }
+
+    /// With a target, a patch that matches nothing is no error, so one component can serve many overlays.
+    fn component(&self) -> Value {
+        let mut uses: BTreeMap<(&str, &str), usize> = BTreeMap::new();
+        self.kustomize.keys().for_each(|(kind, _, name)| *uses.entry((kind, name)).or_default() += 1);
+        let entry = |key @ (kind, namespace, name): &(&'static str, String, String)| {
+            // An overlay sets its namespace after its components, when a manifest without one counts as `default`.
+            let is_unique = uses.get(&(kind, name)) == Some(&1) && namespace != "default";
+            let namespace = if is_unique { format!("{namespace}|default") } else { namespace.clone() };
+            json!({"path": file_name(key), "target": {"kind": kind, "namespace": namespace, "name": name.replace('.', "\\.")}})
+        };
+        json!({"apiVersion": "kustomize.config.k8s.io/v1alpha1", "kind": "Component", "patches": self.kustomize.keys().map(entry).collect::<Vec<_>>()})
+    }
+}
+
+/// No Kubernetes name holds an underscore, so these cannot collide.
+fn file_name((kind, namespace, name): &(&str, String, String)) -> String {
+    format!("{namespace}_{}_{}.yaml", kind.to_lowercase(), name)
+}
+
+/// Kustomize moves patched containers to the front, so those before them are named too.
+fn pod_patch(workload: &Workload, change: &Change) -> Value {
+    let mut patch = json!({});
+    for (key, containers) in
+        [("initContainers", &workload.spec().init_containers), ("containers", &workload.spec().containers)]
+    {
+        let entry = |container: &Container| match change.container(&container.name) {
+            Some(changed) => json!({"name": container.name, "resources": changed.after.to_patch()}),
+            None => json!({"name": container.name}),
+        };
+        if let Some(last) = containers.iter().rposition(|container| change.container(&container.name).is_some()) {
+            patch[key] = containers[..=last].iter().map(entry).collect();
+        }
+    }
+    patch
+}
+
+/// Argo CD renders charts itself, so its workloads have Helm's labels but not its annotation.
+fn release(workload: &Workload) -> Option<String> {
+    let meta = &workload.metadata;
+    let is_from_chart = meta.label("app.kubernetes.io/managed-by") == Some("Helm")
+        || meta.label("helm.sh/chart").is_some()
+        || meta.label("heritage") == Some("Helm");
+    let rendered = match Manager::of(meta) {
+        Some(Manager::ArgoCd(application)) if is_from_chart => {
+            meta.label("app.kubernetes.io/instance").map(str::to_owned).or(application)
+        }
+        _ => None,
+    };
+    let name = Manager::helm_release(meta).map(str::to_owned).or(rendered)?;
+    Some(name.replace(|letter: char| !letter.is_ascii_alphanumeric() && !"-.".contains(letter), "-"))
+}
+
+impl Values {
+    fn place(&mut self, row: &Row, edits: Edits) -> Result<(), String> {
+        let text = row.recommendation.values_path.as_deref().ok_or("the row has no Values Path")?;
+        let text = text.trim_start_matches(".Values").trim_start_matches('.').replace("\\.", "\0");
+        let path: Vec<String> = text.split('.').map(|key| key.trim().replace('\0', ".")).collect();
+        if path.iter().any(|key| key.is_empty() || key.contains('[')) || path.len() > 32 {
+            return Err("its Values Path is not a chain of keys, and Helm replaces a list whole".into());
+        }
+        let clash = self.by_path.iter().find(|(known, (_, theirs))| {
+            if **known == path { *theirs != edits } else { known.starts_with(&path) || path.starts_with(known) }
+        });
+        if let Some((_, (number, _))) = clash {
+            return Err(format!("row {number} sets other values at the same Values Path"));
+        }
+        self.by_path.insert(path, (row.number, edits));
+        Ok(())
+    }
+
+    fn tree(&self) -> Value {
+        let mut tree = json!({});
+        for (path, (_, edits)) in &self.by_path {
+            *path.iter().fold(&mut tree, |node, key| &mut node[key]) = edits.to_patch();
+        }
+        tree
+    }
+}

@@ -1,0 +1,64 @@
+//! Totals over the rows.
+
+use std::collections::{BTreeMap, HashSet};
+
+use crate::model::{Amount, Row, Skip, Status};
+use crate::settings::Prices;
+
+const HOURS_PER_MONTH: f64 = 730.0;
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Tally {
+    pub rows: usize,
+    pub amount: Amount,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Summary {
+    pub statuses: BTreeMap<Status, usize>,
+    /// Requests freed by rows that were applied, or would be. Growth counts against it.
+    pub freed: Amount,
+    pub by_namespace: BTreeMap<String, Tally>,
+    /// With the requests that each reason holds back.
+    pub skips: BTreeMap<Skip, Tally>,
+    pub restarts: u32,
+    pub avoidable_restarts: u32,
+    /// Those that were, or would be, changed or tried.
+    pub workloads: usize,
+}
+
+impl Summary {
+    pub fn of(rows: &[Row]) -> Self {
+        let (mut summary, mut workloads) = (Self::default(), HashSet::new());
+        for (row, outcome) in rows.iter().map(|row| (row, row.result())) {
+            let count = |tally: &mut Tally| (tally.rows, tally.amount) = (tally.rows + 1, tally.amount + outcome.frees);
+            *summary.statuses.entry(outcome.status).or_default() += 1;
+            if matches!(outcome.status, Status::Applied | Status::WouldApply) {
+                summary.freed = summary.freed + outcome.frees;
+                count(summary.by_namespace.entry(row.namespace.clone()).or_default());
+            }
+            if let Some(skip) = outcome.skip() {
+                count(summary.skips.entry(skip).or_default());
+            } else if outcome.method.is_some() && !outcome.shares_rollout {
+                summary.restarts += outcome.restarts.unwrap_or(0);
+                summary.avoidable_restarts += outcome.avoidable_restarts;
+                workloads.insert((&row.namespace, &row.kind, &row.workload));
+            }
+        }
+        Self { workloads: workloads.len(), ..summary }
+    }
+
+    pub fn is_forecast(&self) -> bool {
+        self.statuses.contains_key(&Status::WouldApply)
+    }
+}
+
+impl Prices {
+    pub fn per_hour(self, amount: Amount) -> f64 {
+        amount.cores() * self.cpu + amount.gib() * self.memory
+    }
+
+    pub fn per_month(self, amount: Amount) -> f64 {
+        self.per_hour(amount) * HOURS_PER_MONTH
+    }
+}

@@ -1,0 +1,144 @@
+//! Results for people: a table on a terminal, and plain lines in a pipe or a log.
+
+use std::io::{self, Write};
+
+use comfy_table::{Cell, Color, ColumnConstraint, ContentArrangement, Table, Width, presets};
+use console::Term;
+
+use super::{Report, Tone};
+use crate::model::words::{self, printable};
+use crate::model::{Amount, Row, Skip};
+
+/// Past this many rows a table is slow to lay out and no easier to read than lines.
+const MOST_TABLE_ROWS: usize = 2000;
+
+pub struct Record {
+    pub cells: Vec<String>,
+    /// The index of the cell to colour, and how.
+    pub accent: Option<(usize, Tone)>,
+}
+
+pub fn uses_colour(terminal: &Term) -> bool {
+    terminal.is_term()
+        && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
+        && std::env::var("TERM").as_deref() != Ok("dumb")
+}
+
+/// The last column is the one that wraps. `terminal` is the stream that `out` ends up on.
+pub fn write_records(
+    out: &mut impl Write,
+    terminal: &Term,
+    header: &[&str],
+    records: impl ExactSizeIterator<Item = Record>,
+) -> io::Result<()> {
+    if !terminal.is_term() || records.len() > MOST_TABLE_ROWS {
+        for record in records {
+            let cells = record
+                .cells
+                .iter()
+                .filter(|cell| !cell.is_empty())
+                .map(|cell| cell.split('\u{2028}').map(printable).collect::<Vec<_>>().join(" "));
+            writeln!(out, "{}", cells.collect::<Vec<_>>().join("  "))?;
+        }
+        return Ok(());
+    }
+    let mut table = Table::new();
+    table
+        .load_style(presets::UTF8_HORIZONTAL_ONLY)
+        .set_content_arrangement(ContentArrangement::Dynamic)
+        .set_header(header)
+        .set_width(terminal.size().1);
+    if uses_colour(terminal) {
+        table.enforce_styling()
+    } else {
+        table.force_no_tty()
+    };
+    for record in records {
+        table.add_row(record.cells.iter().enumerate().map(|(index, text)| {
+            let cell = Cell::new(text.split('\u{2028}').map(printable).collect::<Vec<_>>().join("\n"));
+            match record.accent.filter(|(accented, _)| *accented == index) {
+                Some((_, Tone::Good)) => cell.fg(Color::Green),
+                Some((_, Tone::Caution)) => cell.fg(Color::Yellow),
+                Some((_, Tone::Bad)) => cell.fg(Color::Red),
+                _ => cell,
+            }
+        }));
+    }
+    if let Some(last) = table.column_mut(header.len().saturating_sub(1)) {
+        last.set_constraint(ColumnConstraint::LowerBoundary(Width::Percentage(35)));
+    }
+    writeln!(out, "{table}")
+}
+
+/// Parts of one cell, which a table puts on lines of their own.
+pub fn stacked(parts: impl IntoIterator<Item = String>) -> String {
+    parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\u{2028}")
+}
+
+fn record(row: &Row) -> Record {
+    let outcome = row.result();
+    let reason = outcome.reason.map(|reason| format!("({reason})")).unwrap_or_default();
+    let cells = vec![
+        row.number.to_string(),
+        stacked([row.kind.clone(), format!("{}/{}", row.namespace, row.workload)]),
+        row.container.clone(),
+        stacked([outcome.status.to_string(), reason]),
+        stacked([outcome.detail.clone()].into_iter().chain(row.all_notes().map(|note| format!("Note: {note}")))),
+    ];
+    Record { cells, accent: Some((3, outcome.status.tone())) }
+}
+
+fn amount(amount: Amount) -> String {
+    format!("{:.3} cores and {:.3} GiB", amount.cores(), amount.gib())
+}
+
+impl Report<'_> {
+    pub fn write_text(&self, out: &mut impl Write, terminal: &Term) -> io::Result<()> {
+        write_records(
+            out,
+            terminal,
+            &["Row", "Workload", "Container", "Status", "Detail"],
+            self.rows.iter().map(record),
+        )?;
+        writeln!(out)?;
+        self.summary_lines().iter().try_for_each(|line| writeln!(out, "{}", printable(line)))
+    }
+
+    fn summary_lines(&self) -> Vec<String> {
+        let summary = &self.summary;
+        let counts = summary.statuses.iter().map(|(status, count)| format!("{count} {status}")).collect::<Vec<_>>();
+        let mut lines = vec![format!("{}: {}", words::count(self.rows.len(), "row"), counts.join(", "))];
+        if !summary.by_namespace.is_empty() {
+            let (verb, restart) =
+                if summary.is_forecast() { ("Would free", "would restart") } else { ("Freed", "restarted") };
+            let money = self
+                .prices
+                .map(|prices| format!(", worth {:.2} a month", prices.per_month(summary.freed)))
+                .unwrap_or_default();
+            lines.push(format!(
+                "{verb} {} of requests{money}; {} {restart}",
+                amount(summary.freed),
+                words::count(summary.restarts, "pod")
+            ));
+        }
+        if summary.avoidable_restarts > 0 {
+            lines.push(format!("--mode auto would save {} of those restarts", summary.avoidable_restarts));
+        }
+        for (skip, tally) in &summary.skips {
+            let held = if tally.amount == Amount::default() {
+                String::new()
+            } else {
+                format!(", holding back {}", amount(tally.amount))
+            };
+            let flag = skip
+                .release_flag()
+                .filter(|_| *skip != Skip::Hidden)
+                .map(|flag| format!("; see {flag}"))
+                .unwrap_or_default();
+            lines.push(format!("Skipped as {skip}: {}{held}{flag}", words::count(tally.rows, "row")));
+        }
+        lines.extend(self.notes.iter().cloned());
+        lines.extend(self.workbook.iter().map(|path| format!("Workbook: {path}")));
+        lines
+    }
+}

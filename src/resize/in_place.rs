@@ -1,0 +1,273 @@
+//! Resizes running pods and moves the template after them, with no rollout.
+//!
+//! No controller does this, and each will replace the pods if it sees the steps in another order, so the order and
+//! the waits matter. Every step looks at what is already done, which lets the same code resume and reverse.
+
+use std::sync::Arc;
+
+use futures::future::try_join_all;
+use serde_json::json;
+use tokio::time::Instant;
+
+use super::observer::View;
+use super::transaction::{Setback, Transaction};
+use super::vigil::{DEFERRAL, Resize};
+use crate::cluster::Api;
+use crate::diagnosis;
+use crate::model::{Cause, Change, Kind, Method};
+use crate::objects::Pod;
+use crate::plan::in_place::for_pods;
+use crate::workload::Revision;
+use crate::workload::record::{Hold, State};
+
+const REVISION_LABEL: &str = "controller-revision-hash";
+
+impl Transaction<'_, '_> {
+    pub async fn resize_in_place(&mut self) -> Result<(), Setback> {
+        let change = self.entry.change.clone();
+        if self.entry.hold.is_none() && !self.workload.spec().holds(&change) {
+            match self.try_one_pod(&change).await {
+                // An undo has to happen one way or the other.
+                Err(Setback::Fault { .. }) if self.entry.undoes.is_some() => return self.roll_instead(&change).await,
+                other => other?,
+            }
+        }
+        self.move_template(&change, State::Pending).await
+    }
+
+    async fn roll_instead(&mut self, change: &Change) -> Result<(), Setback> {
+        self.write(|workload, entry, patch| {
+            if entry.method == Method::InPlace && workload.spec().holds(&change.reversed()) {
+                (entry.method, *patch) = (Method::Rollout, workload.patch_for(change));
+            }
+        })
+        .await
+    }
+
+    /// One pod shows whether the node applies the size and the application bears it, before the template moves.
+    async fn try_one_pod(&mut self, change: &Change) -> Result<(), Setback> {
+        let on_pods = for_pods(self.workload.spec(), change);
+        let (deadline, mut deferred_until, mut afresh) = (Instant::now() + self.patience(), None, false);
+        loop {
+            let view = self.look(std::mem::take(&mut afresh)).await?;
+            self.check_may_move(change, State::Pending)?;
+            let active = view.new_pods().filter(|pod| pod.is_active());
+            let pod = active.max_by_key(|pod| (pod.spec.holds(&on_pods), pod.is_ready(), pod.name())).cloned();
+            let refused = |cause| Err(Setback::Fault { cause, blamed: false });
+            let mut wake = deadline;
+            if let Some(pod) = &pod {
+                self.resize_pods([pod].into_iter(), &on_pods, None).await?;
+                if let Some(cause) = diagnosis::failure(pod, &view.events, self.entry.at) {
+                    return Err(Setback::Fault { cause, blamed: true });
+                }
+                match Resize::of(pod, &on_pods) {
+                    Resize::Applied if pod.is_ready() => return Ok(()),
+                    Resize::Infeasible(cause) => return refused(cause),
+                    Resize::Deferred(cause) => {
+                        wake = *deferred_until.get_or_insert(Instant::now() + DEFERRAL);
+                        if Instant::now() >= wake && view.is_fresh {
+                            return refused(cause);
+                        }
+                    }
+                    _ => {}
+                }
+            } else if view.workload.replicas() == 0 || view.workload.spec().holds(change) {
+                return Ok(());
+            }
+            if Instant::now() >= deadline && view.is_fresh {
+                let name = pod.as_ref().map_or("", |pod| pod.name());
+                return Err(Setback::blameless(
+                    Cause::Timeout,
+                    format!("pod {name} was not seen ready at the new size in time"),
+                ));
+            }
+            afresh = Instant::now() >= wake.min(deadline);
+            self.wait_for_news(wake.min(deadline)).await;
+        }
+    }
+
+    /// Stops when another run has turned the change around, or someone has set other values.
+    fn check_may_move(&self, to: &Change, state: State) -> Result<(), Setback> {
+        let spec = self.workload.spec();
+        match self.taken_back().filter(|_| state == State::Pending) {
+            Some(setback) => Err(setback),
+            None if spec.holds(to) || spec.holds(&to.reversed()) => Ok(()),
+            None => Err(Setback::Overridden),
+        }
+    }
+
+    /// Brings the template and every pod to `to`, for as long as the entry is in `state`.
+    pub async fn move_template(&mut self, to: &Change, state: State) -> Result<(), Setback> {
+        self.check_may_move(to, state)?;
+        if self.entry.hold.is_none() && self.workload.spec().holds(to) && !self.workload.updates_on_delete() {
+            return Ok(());
+        }
+        let moved = match self.workload.kind {
+            Kind::Deployment => self.move_deployment(to, state).await,
+            _ => self.move_stateful_set(to, state).await,
+        };
+        // On the way back there is nobody left to take the hold off, so that happens whatever went wrong.
+        if moved.is_ok() || state == State::RollingBack && !matches!(moved, Err(Setback::Api(_))) {
+            self.write(|workload, entry, patch| {
+                if entry.state == state {
+                    if workload.spec().holds(&to.reversed()) {
+                        *patch = workload.patch_for(to);
+                    }
+                    entry.hold.take().inspect(|hold| hold.release(workload, patch));
+                }
+            })
+            .await?;
+        }
+        if state == State::RollingBack && !matches!(moved, Err(Setback::Api(_) | Setback::Gone)) {
+            Ok(())
+        } else {
+            moved
+        }
+    }
+
+    /// One write of the sequence, which also puts the hold on if it is not on. Returns once the controller has seen it.
+    async fn write_held(&mut self, to: &Change, state: State, with_template: bool) -> Result<View, Setback> {
+        self.write(|workload, entry, patch| {
+            if entry.state != state || !workload.spec().holds(&to.reversed()) {
+                return;
+            }
+            if with_template {
+                *patch = workload.patch_for(to);
+            }
+            if let Some(hold) =
+                Hold::needed_by(workload).filter(|hold| entry.hold.is_none() || with_template && *hold != Hold::Paused)
+            {
+                entry.hold.get_or_insert(hold);
+                hold.impose(workload, patch);
+            }
+        })
+        .await?;
+        self.check_may_move(to, state)?;
+        self.until(|view| view.workload.is_observed()).await
+    }
+
+    async fn move_deployment(&mut self, to: &Change, state: State) -> Result<(), Setback> {
+        let cluster = &self.run.cluster;
+        let view = self.write_held(to, state, false).await?;
+        let view =
+            if view.workload.newest_revision(&view.revisions).is_some() { view } else { self.look(true).await? };
+        let Some(current) = view.workload.newest_revision(&view.revisions).cloned() else {
+            return Err(Setback::blameless(Cause::ResizeRefused, "its current ReplicaSet could not be found"));
+        };
+        // The controller would switch to an old ReplicaSet that has the target template, and replace the pods.
+        let target = current.spec.with(to);
+        let is_twin = |old: &&Arc<Revision>| {
+            old.metadata.uid != current.metadata.uid
+                && old.is_empty()
+                && old.shape == current.shape
+                && old.spec.has_sizes_of(&target)
+        };
+        try_join_all(
+            view.revisions.iter().filter(is_twin).map(|twin| cluster.delete(Api::REPLICA_SETS, &twin.metadata, false)),
+        )
+        .await?;
+
+        let address = Api::REPLICA_SETS.within(&current.metadata.namespace).named(&current.metadata.name);
+        let retemplate = |set: &Revision| {
+            (!set.spec.holds(to)).then(|| json!({"spec": {"template": {"spec": set.spec.patch_for(to)}}}))
+        };
+        // Read afresh: were a watch behind, this step could look done when it is not.
+        if let Some(set) = cluster.get::<Revision>(&address).await?
+            && let Some(set) = cluster.update(&address, set, retemplate).await?.object()
+        {
+            let is_seen = |seen: &Arc<Revision>| {
+                seen.metadata.uid == set.metadata.uid
+                    && seen.metadata.generation >= set.metadata.generation
+                    && seen.is_observed()
+            };
+            self.until(|view| view.revisions.iter().any(is_seen)).await?;
+        }
+        self.write_held(to, state, true).await?;
+        let view = self.look(true).await?;
+        self.resize_pods(view.pods.iter().filter(|pod| current.made(pod)), &for_pods(view.workload.spec(), to), None)
+            .await
+    }
+
+    async fn move_stateful_set(&mut self, to: &Change, state: State) -> Result<(), Setback> {
+        self.write_held(to, state, true).await?;
+        self.until(|view| view.current_revision().is_some()).await?;
+        let (deadline, mut afresh) = (Instant::now() + self.patience(), true);
+        // A pod that is deleted meanwhile returns at the old size, so this goes on until the controller counts them all.
+        loop {
+            let view = self.look(std::mem::take(&mut afresh)).await?;
+            self.check_may_move(to, state)?;
+            if let Some(current) = view.current_revision() {
+                // A pod whose template differs in more than size, say in its image, really has to be replaced.
+                let is_alike = |pod: &&Arc<Pod>| {
+                    pod.is_active() && view.revision_of(pod).is_some_and(|own| own.shape == current.shape)
+                };
+                let alike: Vec<&Arc<Pod>> = view.pods.iter().filter(is_alike).collect();
+                let has_strangers = alike.len() < view.pods.iter().filter(|pod| pod.is_active()).count();
+                let wanted = if has_strangers {
+                    alike.len() as u32
+                } else {
+                    view.workload.replicas().min(view.pods.len() as u32)
+                };
+                if alike.iter().all(|pod| current.made(pod)) && view.workload.status.updated_replicas >= wanted {
+                    return Ok(());
+                }
+                self.resize_pods(alike.into_iter(), &for_pods(view.workload.spec(), to), Some(&current.metadata.name))
+                    .await?;
+            }
+            afresh = self.wait_or_time_out(&view, deadline).await?;
+        }
+    }
+
+    /// With `revision`, each pod is also labelled as belonging to it, and only after it has been resized.
+    pub async fn resize_pods<'p>(
+        &mut self,
+        pods: impl Iterator<Item = &'p Arc<Pod>>,
+        change: &Change,
+        revision: Option<&str>,
+    ) -> Result<(), Setback> {
+        let cluster = &self.run.cluster;
+        let needs_work =
+            |pod: &Pod| !pod.spec.holds(change) || revision.is_some_and(|revision| pod.revision() != Some(revision));
+        // By version, so that a pod is not patched again just because the watch has yet to show the first patch.
+        let pods = pods.filter(|pod| {
+            pod.is_active()
+                && needs_work(pod)
+                && self.tended.insert(format!("{} {}", pod.metadata.uid, pod.metadata.resource_version))
+        });
+        let resizes = pods.collect::<Vec<_>>().into_iter().map(async |pod| {
+            let address = Api::PODS.within(&pod.metadata.namespace).named(pod.name());
+            let resize = |pod: &Pod| (!pod.spec.holds(change)).then(|| json!({"spec": pod.spec.patch_for(change)}));
+            let Some(pod) = cluster.update(&address.clone().subresource("resize"), pod.clone(), resize).await?.object()
+            else {
+                return Ok(());
+            };
+            let relabel = |pod: &Pod| {
+                revision
+                    .filter(|revision| pod.revision() != Some(revision))
+                    .map(|revision| json!({"metadata": {"labels": {REVISION_LABEL: revision}}}))
+            };
+            cluster.update(&address, pod, relabel).await.map(drop)
+        });
+        try_join_all(resizes).await.map(drop).map_err(Setback::Api)
+    }
+
+    async fn until(&mut self, holds: impl Fn(&View) -> bool) -> Result<View, Setback> {
+        let (deadline, mut afresh) = (Instant::now() + self.patience(), false);
+        loop {
+            let view = self.look(afresh).await?;
+            if holds(&view) {
+                return Ok(view);
+            }
+            afresh = self.wait_or_time_out(&view, deadline).await?;
+        }
+    }
+
+    /// Says whether the next look must be a fresh one, since only such a look may end in a timeout.
+    async fn wait_or_time_out(&mut self, view: &View, deadline: Instant) -> Result<bool, Setback> {
+        if Instant::now() >= deadline && view.is_fresh {
+            return Err(Setback::blameless(Cause::Timeout, "its controller did not take note of the resize in time"));
+        }
+        self.wait_for_news(deadline).await;
+        Ok(Instant::now() >= deadline)
+    }
+}

@@ -1,0 +1,276 @@
+//! Takes one workload from fresh prechecks to a verdict on each of its rows.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::{Instant, timeout_at};
+
+use super::room::Need;
+use super::transaction::Transaction;
+use super::verdict::{Ending, Verdict};
+use super::{Run, Seat};
+use crate::cluster::{Address, Api};
+use crate::model::{Outcome, Skip, Status, words};
+use crate::objects::{Hpa, Object, Quota};
+use crate::plan::facts::{Fact, Facts};
+use crate::plan::{Decision, Job, Step, decide, survey};
+use crate::settings::Settings;
+use crate::workload::Workload;
+use crate::workload::record::{Entry, State};
+
+/// How often a workload is checked again because it changed under us.
+const MOST_ATTEMPTS: usize = 10;
+
+/// An objection that may pass by itself, when it is the only one.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Passing {
+    Rollout,
+    Nodes,
+    /// Our own surges may be what fills it.
+    Quota,
+}
+
+impl Passing {
+    pub fn of(decision: &Decision, facts: &Facts, settings: &Settings) -> Option<(Self, Duration)> {
+        let objections: Vec<Skip> = decision.objections.iter().copied().collect();
+        let found = match objections.as_slice() {
+            // A rollout uses up its own disruption budget and quota.
+            [Skip::RolloutInProgress, rest @ ..]
+                if rest.iter().all(|skip| matches!(skip, Skip::Pdb | Skip::Quota)) && !facts.workload.has_stalled() =>
+            {
+                (Self::Rollout, settings.timeout)
+            }
+            [Skip::Nodes] => (Self::Nodes, settings.node_window(facts.features.node_autoscaler.is_some())),
+            [Skip::Quota] => (Self::Quota, settings.timeout),
+            _ => return None,
+        };
+        (!found.1.is_zero()).then_some(found)
+    }
+}
+
+/// One outcome for each of the job's wishes.
+pub async fn land<'r>(job: &Job, mut seat: Seat<'r>) -> Vec<Outcome> {
+    let mut outcomes = Vec::new();
+    for batch in job.batches(seat.run.settings.strategy) {
+        let landing = Landing {
+            open: Job { target: job.target.clone(), wishes: batch.to_vec() },
+            done: Vec::new(),
+            refusal: None,
+            waiting_since: None,
+            notes: Vec::new(),
+        };
+        let mut done = landing.run(&mut seat).await;
+        done.sort_by_key(|(container, _)| batch.iter().position(|wish| wish.container == *container));
+        seat.line.report(&done);
+        outcomes.extend(done.into_iter().map(|(_, outcome)| outcome));
+    }
+    outcomes
+}
+
+struct Landing {
+    /// The wishes that have no outcome yet.
+    open: Job,
+    done: Vec<(String, Outcome)>,
+    /// Why a node turned down resizing in place.
+    refusal: Option<String>,
+    waiting_since: Option<(Passing, Instant)>,
+    notes: Vec<String>,
+}
+
+impl Landing {
+    async fn run(mut self, seat: &mut Seat<'_>) -> Vec<(String, Outcome)> {
+        let (run, mut attempts) = (seat.run, 0);
+        while !self.open.wishes.is_empty() {
+            seat.take_worker().await;
+            let surveyed = match run.halted() {
+                None => run.stop.draining.run_until_cancelled(self.survey(run)).await,
+                Some(_) => None,
+            };
+            match surveyed {
+                None => self.settle_all(&Outcome::new(Status::NotStarted, run.halted().unwrap_or_default())),
+                Some(Err(error)) => {
+                    seat.note_failure();
+                    self.settle_all(&Outcome::new(Status::Failed, error.to_string()));
+                }
+                Some(Ok(None)) => {
+                    self.settle_all(&Outcome::skipped(Skip::NotFound, format!("{} no longer exists", self.open.target)))
+                }
+                Some(Ok(Some(facts))) => {
+                    let decision = decide(&self.open.wishes, &facts, run.settings, self.refusal.as_deref());
+                    attempts += usize::from(decision.step.is_some() || decision.unfinished.is_some());
+                    self.act(seat, &facts, decision, attempts >= MOST_ATTEMPTS).await;
+                }
+            }
+        }
+        seat.reservation = None;
+        self.done
+    }
+
+    async fn survey(&self, run: &Run<'_>) -> Fact<Option<Facts>> {
+        let Some(workload) = run.cluster.get::<Workload>(&Address::of(&self.open.target)).await? else {
+            return Ok(None);
+        };
+        Ok(survey::facts(&run.cluster, &[(self.open.clone(), workload)], &run.features, run.nodes()).await.pop())
+    }
+
+    /// Settles what it can. Whatever stays open is surveyed again.
+    async fn act(&mut self, seat: &mut Seat<'_>, facts: &Facts, decision: Decision, is_last_try: bool) {
+        let run = seat.run;
+        if let Some(entry) = &decision.unfinished {
+            return self.finish_earlier(seat, facts, &decision, entry, is_last_try).await;
+        }
+        let Some(step) = &decision.step else {
+            if !self.wait_out(seat, facts, &decision).await {
+                self.settle(decision.outcomes.into_iter().map(Some));
+            }
+            return;
+        };
+        if seat.reservation.is_none() {
+            let admission = run
+                .room
+                .admit(run, Need::of(facts, step), || seat.line.say("waiting for room beside the other changes"));
+            let Some((reservation, waited)) = run.stop.draining.run_until_cancelled(admission).await else { return };
+            seat.reservation = Some(reservation);
+            if waited {
+                return;
+            }
+        }
+        seat.line.say(&format!(
+            "{} {}",
+            if step.method == crate::model::Method::InPlace { "resizing in place" } else { "rolling out" },
+            step.change.describe()
+        ));
+        let ending = Transaction::new(seat, facts.workload.clone(), new_entry(run, facts, step)).begin(&[]).await;
+        match &ending.verdict {
+            Verdict::Stale if !is_last_try => {}
+            Verdict::NotInPlace(cause) if self.refusal.is_none() => self.refusal = Some(cause.message.clone()),
+            _ => {
+                let outcomes = self.open.wishes.iter().zip(decision.outcomes).map(|(wish, planned)| {
+                    match step.change.container(&wish.container) {
+                        Some(changed) => ending.outcome(&planned, &wish.container, &changed.describe()),
+                        None => planned,
+                    }
+                });
+                self.settle(outcomes.map(Some).collect::<Vec<_>>());
+            }
+        }
+    }
+
+    async fn finish_earlier(
+        &mut self,
+        seat: &mut Seat<'_>,
+        facts: &Facts,
+        decision: &Decision,
+        entry: &Entry,
+        is_last_try: bool,
+    ) {
+        let doing = if entry.state == State::RollingBack { "rollback" } else { "change" };
+        seat.line.say(&format!("resuming the unfinished {doing} of run {}", entry.run));
+        let ending: Ending = Transaction::new(seat, facts.workload.clone(), entry.clone()).resume(None).await;
+        let is_still_open = matches!(
+            ending.verdict,
+            Verdict::Incomplete { .. }
+                | Verdict::Unverified { reason: None | Some(crate::model::Reason::Failure(_)), .. }
+        );
+        let is_blameless = match &ending.verdict {
+            Verdict::NotInPlace(cause) => self.refusal.replace(cause.message.clone()).is_none(),
+            _ => false,
+        };
+        let summary = ending.outcome(&Outcome::default(), "", &entry.change.describe());
+        self.notes
+            .push(format!("Resumed the unfinished {doing} of run {}, which ended as {}.", entry.run, summary.status));
+        let outcomes = self.open.wishes.iter().zip(&decision.outcomes).zip(&decision.resumed).map(
+            |((wish, planned), is_resumed)| {
+                let described = entry
+                    .change
+                    .container(&wish.container)
+                    .map_or_else(|| entry.change.describe(), |changed| changed.describe());
+                (*is_resumed && !is_blameless || is_still_open || is_last_try)
+                    .then(|| ending.outcome(planned, &wish.container, &described))
+            },
+        );
+        self.settle(outcomes.collect::<Vec<_>>());
+    }
+
+    /// Waits, without a worker, for news of a passing objection. `false` when there is no more to wait for.
+    async fn wait_out(&mut self, seat: &mut Seat<'_>, facts: &Facts, decision: &Decision) -> bool {
+        let (run, workload) = (seat.run, &facts.workload);
+        let Some((passing, longest)) = Passing::of(decision, facts, run.settings) else { return false };
+        let since =
+            self.waiting_since.filter(|(earlier, _)| *earlier == passing).map_or_else(Instant::now, |(_, since)| since);
+        self.waiting_since = Some((passing, since));
+        seat.reservation = None;
+        let (deadline, namespace) = (since + longest, &workload.metadata.namespace);
+        if Instant::now() >= deadline || passing == Passing::Quota && !run.room.is_loading_quota_of(namespace) {
+            return false;
+        }
+        seat.release();
+        let what = ["the rollout in progress to settle", "a node that fits", "the other changes to free its quota"]
+            [passing as usize];
+        seat.line.say(&format!("waiting up to {} for {what}", words::duration(longest)));
+        let news = async {
+            match passing {
+                Passing::Rollout => settled(run, workload).await,
+                Passing::Nodes => next_change::<crate::objects::Node>(run, &Api::NODES.everywhere()).await,
+                Passing::Quota => next_change::<Quota>(run, &Api::QUOTAS.within(namespace)).await,
+            }
+        };
+        !matches!(run.stop.draining.run_until_cancelled(timeout_at(deadline, news)).await, Some(Ok(Err(_))))
+    }
+
+    fn settle_all(&mut self, outcome: &Outcome) {
+        self.settle(vec![Some(outcome.clone()); self.open.wishes.len()]);
+    }
+
+    fn settle(&mut self, outcomes: impl IntoIterator<Item = Option<Outcome>>) {
+        for (wish, outcome) in std::mem::take(&mut self.open.wishes).into_iter().zip(outcomes) {
+            match outcome {
+                Some(mut outcome) => {
+                    outcome.notes.extend(self.notes.iter().cloned());
+                    self.done.push((wish.container, outcome));
+                }
+                None => self.open.wishes.push(wish),
+            }
+        }
+    }
+}
+
+pub fn new_entry(run: &Run<'_>, facts: &Facts, step: &Step) -> Entry {
+    let mut entry = Entry::new(run.id, run.cluster.now(), &facts.workload, step.change.clone(), step.method);
+    for hpa in facts
+        .namespace
+        .hpas
+        .iter()
+        .flatten()
+        .filter(|hpa| step.change.hpas.iter().any(|wanted| wanted.name == hpa.metadata.name))
+    {
+        entry.hpa_owners.entry(hpa.metadata.name.clone()).or_default().note(&hpa.metadata, &Hpa::metrics_field());
+    }
+    entry
+}
+
+/// Returns after a change, but no sooner than in a second, and no later than in five in case one was missed.
+async fn next_change<T: Object>(run: &Run<'_>, address: &Address) -> Fact<()> {
+    let mut feed = run.cluster.feed::<T>(address).await?;
+    let _ = tokio::join!(
+        tokio::time::timeout(Duration::from_secs(5), feed.changed()),
+        tokio::time::sleep(Duration::from_secs(1))
+    );
+    Ok(())
+}
+
+async fn settled(run: &Run<'_>, workload: &Arc<Workload>) -> Fact<()> {
+    let name = &workload.metadata.name;
+    let address =
+        Api::for_kind(workload.kind).within(&workload.metadata.namespace).with_fields(format!("metadata.name={name}"));
+    let (mut feed, mut has_rolled) = (run.cluster.feed::<Workload>(&address).await?, false);
+    while let Some(seen) = feed.peek(|store| store.group(name).next().cloned()) {
+        has_rolled |= seen.is_observed() && seen.is_mid_rollout();
+        // The last pods of a rollout are still starting when the old ones have gone.
+        if seen.has_stalled() || if has_rolled { seen.is_rolled_out() } else { seen.is_observed() } {
+            break;
+        }
+        feed.changed().await;
+    }
+    Ok(())
+}

@@ -1,0 +1,274 @@
+//! Reverses recorded changes, through the same watched transaction that made them.
+
+use std::sync::Arc;
+
+use super::landing::new_entry;
+use super::transaction::{Setback, Transaction};
+use super::verdict::Verdict;
+use super::{Run, Seat};
+use crate::model::{Cause, Change, ContainerChange, Method, Outcome, Row, Skip, Status, WorkloadRef, words};
+use crate::plan::facts::{Fact, Facts, Features};
+use crate::plan::{Job, Step, frees, in_place, survey};
+use crate::settings::Settings;
+use crate::workload::Workload;
+use crate::workload::record::{Entry, Record, State};
+
+const MOST_ATTEMPTS: usize = 10;
+
+/// The recorded changes of one workload that an undo is about, oldest first.
+#[derive(Clone, Debug)]
+pub struct Undo {
+    pub target: WorkloadRef,
+    entries: Vec<Entry>,
+}
+
+/// What undoing takes, given the workload as it is now.
+#[derive(Debug)]
+pub struct Intent {
+    /// For each container in the entries.
+    pub outcomes: Vec<(String, Outcome)>,
+    pub step: Option<Step>,
+    /// An entry that is still open, and has to be closed first.
+    pub unfinished: Option<Entry>,
+}
+
+impl Undo {
+    /// With no run named, the last change that is still in force; or the undo that a crash interrupted.
+    pub fn select(workload: &Workload, record: &Record, run: Option<&str>) -> Option<Self> {
+        let changes = || record.0.iter().filter(|entry| entry.undoes.is_none());
+        let is_undoable = |entry: &&Entry| entry.is_in_force() || entry.is_unfinished();
+        let interrupted = record.unfinished().and_then(|entry| entry.undoes.as_deref());
+        let run = run.or(interrupted).or_else(|| Some(&changes().rfind(is_undoable)?.run))?;
+        let entries: Vec<Entry> = changes()
+            .filter(|entry| entry.run == run && (is_undoable(entry) || entry.state == State::Undone))
+            .cloned()
+            .collect();
+        (!entries.is_empty()).then(|| Self { target: workload.reference(), entries })
+    }
+
+    fn run(&self) -> &str {
+        self.entries.first().map_or("", |entry| &entry.run)
+    }
+
+    /// The entries as one change, from the first one's old values to the last one's new.
+    fn change(&self) -> Change {
+        let mut whole = Change::default();
+        for entry in &self.entries {
+            for part in &entry.change.containers {
+                match whole.containers.iter_mut().find(|known| known.name == part.name) {
+                    Some(known) => {
+                        (known.before, known.after) = (
+                            part.before.iter().chain(known.before.iter()).collect(),
+                            known.after.iter().chain(part.after.iter()).collect(),
+                        )
+                    }
+                    None => whole.containers.push(part.clone()),
+                }
+            }
+            // Newest first, since reversing applies them in order.
+            whole.hpas.splice(0..0, entry.change.hpas.iter().cloned());
+        }
+        whole
+    }
+
+    pub fn uses_in_place(&self) -> bool {
+        self.entries.iter().all(|entry| entry.method == Method::InPlace)
+    }
+
+    pub fn uses_hpas(&self) -> bool {
+        self.entries.iter().any(|entry| !entry.change.hpas.is_empty())
+    }
+
+    /// One row per container, whose target is its old values.
+    pub fn rows(&self) -> Vec<Row> {
+        let row = |changed: &ContainerChange| {
+            let mut row = Row::naming(&self.target, &changed.name);
+            (row.recommendation.current, row.recommendation.target) = (changed.after, changed.before);
+            row
+        };
+        self.change().containers.iter().map(row).collect()
+    }
+
+    pub async fn facts(
+        cluster: &crate::cluster::Cluster,
+        workloads: Vec<Arc<Workload>>,
+        features: &Arc<Features>,
+    ) -> Vec<Facts> {
+        let jobs: Vec<_> = workloads
+            .into_iter()
+            .map(|workload| (Job { target: workload.reference(), wishes: Vec::new() }, workload))
+            .collect();
+        survey::facts(cluster, &jobs, features, async { Ok(Vec::new()) }).await
+    }
+
+    /// Health, budgets and advice have no say: an undo is needed most when the workload is failing.
+    pub fn intent(&self, facts: &Facts, settings: &Settings) -> Intent {
+        let (workload, spec, whole) = (&facts.workload, facts.workload.spec(), self.change());
+        let unfinished = Record::of(workload).ok().and_then(|record| record.unfinished().cloned());
+        let closes_it =
+            unfinished.as_ref().filter(|entry| entry.run == self.run() || entry.undoes.as_deref() == Some(self.run()));
+        let is_undone = self.entries.iter().all(|entry| entry.state == State::Undone);
+        let back = if is_undone { Change::default() } else { workload.held(&whole).reversed() };
+        let is_paused = (workload.paused || workload.partition() > 0)
+            && unfinished.as_ref().is_none_or(|entry| entry.hold.is_none())
+            && !settings.allows(Skip::Paused);
+        let is_steady = workload.is_fully_available()
+            && workload.status.updated_replicas >= workload.status.replicas
+            && workload.replicas() > 0
+            && !workload.paused;
+        let in_place = self.uses_in_place()
+            && is_steady
+            && facts.pods.is_ok()
+            && in_place::obstacles(facts, &back, true).is_empty();
+        let method = if in_place { Method::InPlace } else { Method::Rollout };
+        let (before, after) = (facts.namespace.admitted(spec.clone()), facts.namespace.admitted(spec.with(&back)));
+        let outcome = |(index, changed): (usize, &ContainerChange)| {
+            let (name, live) = (&changed.name, spec.resources_of(&changed.name));
+            let restored = back
+                .container(name)
+                .cloned()
+                .or_else(|| closes_it.and_then(|_| whole.reversed().container(name).cloned()));
+            let outcome = match restored {
+                Some(_) if is_paused => Outcome::skipped(
+                    Skip::Paused,
+                    "it is paused or partitioned, so its pods would not follow; resume it first, or pass --allow paused",
+                ),
+                Some(restored) => {
+                    let left = changed.moves().filter(|(field, old, _)| {
+                        !restored.touches(*field) && live.is_some_and(|live| live[*field] != *old)
+                    });
+                    let mut notes: Vec<String> = left
+                        .map(|(field, ..)| {
+                            format!("The {} has been changed since, and is left as it is.", field.label())
+                        })
+                        .collect();
+                    notes.extend(
+                        (!in_place && workload.goes_down_in_rollout()).then(|| "It will be briefly down.".to_owned()),
+                    );
+                    Outcome {
+                        notes,
+                        after: live.map(|live| live.with(&restored.after)),
+                        frees: back
+                            .container(name)
+                            .map(|_| frees(&before, &after, &back, name) * workload.replicas())
+                            .unwrap_or_default(),
+                        method: Some(method),
+                        restarts: Some(if in_place { 0 } else { workload.pods_to_roll() }),
+                        shares_rollout: index > 0,
+                        ..Outcome::new(Status::WouldApply, restored.describe())
+                    }
+                }
+                None if live.is_some_and(|live| live.holds(&changed.before)) => {
+                    Outcome::new(Status::Unchanged, "already at its old values")
+                }
+                None if is_undone => Outcome::new(
+                    Status::Superseded,
+                    format!("run {} was already undone here, and the values have been changed since", self.run()),
+                ),
+                None => Outcome::new(
+                    Status::Superseded,
+                    format!(
+                        "it no longer holds what run {} wrote ({}), and the later change stands",
+                        self.run(),
+                        changed.after.describe()
+                    ),
+                ),
+            };
+            (name.clone(), Outcome { before: live, after: outcome.after.or(live), ..outcome })
+        };
+        let outcomes = whole.containers.iter().enumerate().map(outcome).collect();
+        let acts = !is_paused && (!back.is_empty() || closes_it.is_some());
+        Intent {
+            outcomes,
+            step: (acts && !back.is_empty()).then_some(Step { change: back, method }),
+            unfinished: unfinished.filter(|_| acts),
+        }
+    }
+
+    async fn survey(&self, run: &Run<'_>) -> Fact<Option<Facts>> {
+        let workload = run.cluster.get::<Workload>(&crate::cluster::Address::of(&self.target)).await?;
+        let workload = workload.filter(|workload| self.entries.iter().all(|entry| entry.uid == workload.metadata.uid));
+        Ok(Self::facts(&run.cluster, workload.into_iter().collect(), &run.features).await.pop())
+    }
+
+    async fn carry_out(&self, seat: &mut Seat<'_>) -> Vec<(String, Outcome)> {
+        let run = seat.run;
+        let all = |outcome: Outcome| {
+            self.change().containers.into_iter().map(|changed| (changed.name, outcome.clone())).collect()
+        };
+        let mut first_seen: Option<Vec<(String, Outcome)>> = None;
+        for _ in 0..MOST_ATTEMPTS {
+            seat.take_worker().await;
+            let facts = match (run.halted(), run.stop.draining.run_until_cancelled(self.survey(run)).await) {
+                (None, Some(Ok(Some(facts)))) => facts,
+                (None, Some(Ok(None))) => {
+                    return all(Outcome::new(Status::Superseded, "someone deleted or recreated the workload"));
+                }
+                (None, Some(Err(error))) => return all(Outcome::new(Status::Failed, error.to_string())),
+                _ => return all(Outcome::new(Status::NotStarted, run.halted().unwrap_or_default())),
+            };
+            let intent = self.intent(&facts, run.settings);
+            let planned = first_seen.get_or_insert_with(|| intent.outcomes.clone());
+            let mut ending = match (intent.unfinished, intent.step) {
+                (Some(entry), _) if entry.undoes.is_none() && entry.run == self.run() => {
+                    let undone = Setback::blameless(Cause::Interrupted, format!("run {} undid it", run.id));
+                    Transaction::new(seat, facts.workload.clone(), entry).resume(Some(undone)).await
+                }
+                (Some(entry), _) => {
+                    let is_this_undo = entry.undoes.as_deref() == Some(self.run());
+                    let ending = Transaction::new(seat, facts.workload.clone(), entry).resume(None).await;
+                    if !is_this_undo {
+                        first_seen = None;
+                        continue;
+                    }
+                    ending
+                }
+                (None, Some(step)) => {
+                    seat.line.say(&format!("restoring {}", step.change.describe()));
+                    let mut entry = Entry { undoes: Some(self.run().to_owned()), ..new_entry(run, &facts, &step) };
+                    // The owners of a value that we removed are known only to the entry that removed it.
+                    self.entries.iter().for_each(|earlier| entry.owners.extend(&earlier.owners));
+                    let ids: Vec<String> = self.entries.iter().map(|entry| entry.id.clone()).collect();
+                    Transaction::new(seat, facts.workload.clone(), entry).begin(&ids).await
+                }
+                (None, None) => return intent.outcomes,
+            };
+            let has_more = ending.workload.as_ref().is_some_and(|workload| !workload.held(&self.change()).is_empty());
+            match ending.verdict {
+                Verdict::Stale => continue,
+                Verdict::RolledBack(_) if has_more => continue,
+                Verdict::RolledBack(_) => {
+                    ending.verdict = Verdict::Applied("taken back before it was finished, and healthy".into())
+                }
+                _ => {}
+            }
+            let happened = |(name, planned): &(String, Outcome)| match planned.status {
+                Status::WouldApply => {
+                    (name.clone(), ending.outcome(planned, name, planned.detail.trim_end_matches('.')))
+                }
+                _ => (name.clone(), planned.clone()),
+            };
+            return planned.iter().map(happened).collect();
+        }
+        all(Outcome::new(
+            Status::Failed,
+            format!(
+                "the workload changed under each of {}; try again when it is quiet",
+                words::count(MOST_ATTEMPTS, "attempt")
+            ),
+        ))
+    }
+}
+
+/// The outcomes of each undo's rows, in the order given.
+pub async fn undo(run: &Run<'_>, undos: &[Undo]) -> Vec<Vec<Outcome>> {
+    let work = async |(index, undo): (usize, &Undo), mut seat: Seat<'_>| {
+        let outcomes = undo.carry_out(&mut seat).await;
+        seat.line.report(&outcomes);
+        (index, outcomes.into_iter().map(|(_, outcome)| outcome).collect())
+    };
+    let mut results: Vec<(usize, Vec<Outcome>)> =
+        run.each(undos.iter().enumerate().collect(), |(_, undo)| &undo.target, work).await;
+    results.sort_by_key(|(index, _)| *index);
+    results.into_iter().map(|(_, outcomes)| outcomes).collect()
+}

@@ -1,0 +1,157 @@
+//! Pods that cannot be created, scheduled or resized, and how long each deserves.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::View;
+use crate::diagnosis;
+use crate::model::{Cause, Change, Diagnosis, Kind, words};
+use crate::objects::{Pod, condition};
+
+/// The scheduler and the quota controller learn a moment late that a pod has gone.
+const CONTROLLER_LAG: Duration = Duration::from_secs(2);
+/// The scheduler's longest back-off is ten seconds.
+const SCHEDULER_BACKOFF: Duration = Duration::from_secs(11);
+/// How much longer a pod may wait once an autoscaler has promised it a node.
+const NODE_BOOT: Duration = Duration::from_secs(600);
+/// How long a node may defer a resize before we take it as a refusal.
+pub const DEFERRAL: Duration = Duration::from_secs(10);
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Resize {
+    Applied,
+    Underway,
+    Deferred(Diagnosis),
+    Infeasible(Diagnosis),
+}
+
+impl Resize {
+    pub fn of(pod: &Pod, change: &Change) -> Self {
+        let stuck = pod.condition("PodResizeInProgress", true).filter(|condition| condition.reason == "Error");
+        let is_applied = change
+            .containers
+            .iter()
+            .all(|wanted| pod.applied_resources(&wanted.name).is_some_and(|live| live.holds(&wanted.after)));
+        match pod.condition("PodResizePending", true).or(stuck) {
+            _ if !pod.spec.holds(change) => Self::Underway,
+            None if is_applied => Self::Applied,
+            None => Self::Underway,
+            Some(condition) => {
+                let message = format!(
+                    "the node of pod {} did not resize it ({}: {})",
+                    pod.name(),
+                    condition.reason,
+                    words::excerpt(&condition.message)
+                );
+                let diagnosis = diagnosis::about(pod, Cause::ResizeRefused, message);
+                if condition.reason == "Infeasible" { Self::Infeasible(diagnosis) } else { Self::Deferred(diagnosis) }
+            }
+        }
+    }
+}
+
+pub struct Obstruction {
+    pub diagnosis: Diagnosis,
+    /// It would clear if other pods went away.
+    pub wants_room: bool,
+    least_wait: Duration,
+    is_promised_a_node: bool,
+}
+
+impl Obstruction {
+    fn new(diagnosis: Diagnosis, wants_room: bool, least_wait: Duration) -> Self {
+        Self { diagnosis, wants_room, least_wait, is_promised_a_node: false }
+    }
+
+    pub fn allowance(&self, node_window: Duration) -> Duration {
+        match self.diagnosis.reason {
+            Cause::Unschedulable if self.is_promised_a_node => node_window + NODE_BOOT,
+            Cause::Unschedulable => node_window.max(self.least_wait),
+            _ => self.least_wait,
+        }
+    }
+}
+
+pub fn find(view: &View, pods: &[&Arc<Pod>], on_pods: Option<&Change>) -> Option<Obstruction> {
+    let refused = pods.iter().filter(|pod| pod.is_active()).find_map(|pod| match Resize::of(pod, on_pods?) {
+        Resize::Infeasible(diagnosis) => Some(Obstruction::new(diagnosis, false, Duration::ZERO)),
+        Resize::Deferred(diagnosis) => Some(Obstruction::new(diagnosis, false, DEFERRAL)),
+        _ => None,
+    });
+    refused.or_else(|| not_created(view, pods)).or_else(|| pods.iter().find_map(|pod| not_scheduled(view, pod)))
+}
+
+fn not_scheduled(view: &View, pod: &Pod) -> Option<Obstruction> {
+    let diagnosis = diagnosis::unschedulable(pod)?;
+    // The scheduler is preempting for it, or its volume is still being provisioned: the timeout covers those.
+    if !pod.status.nominated_node_name.is_empty()
+        || diagnosis.message.contains("PersistentVolumeClaim")
+        || diagnosis.message.contains("ephemeral volume")
+    {
+        return None;
+    }
+    let mut events = view.events.iter().filter(|event| event.involved_object.uid == pod.metadata.uid);
+    let is_promised_a_node = events.any(|event| matches!(event.reason.as_str(), "TriggeredScaleUp" | "Nominated"));
+    Some(Obstruction { is_promised_a_node, ..Obstruction::new(diagnosis, true, CONTROLLER_LAG) })
+}
+
+fn not_created(view: &View, pods: &[&Arc<Pod>]) -> Option<Obstruction> {
+    let message = if view.workload.kind == Kind::Deployment {
+        &condition(&view.current_revision()?.conditions, "ReplicaFailure", true)
+            .filter(|failure| failure.reason == "FailedCreate")?
+            .message
+    } else {
+        // An event outlives its cause, so it counts only while no pod has been made since.
+        let event =
+            view.events.iter().filter(|event| event.reason == "FailedCreate").max_by_key(|event| event.last_seen())?;
+        let is_short = view.pods.iter().filter(|pod| !pod.has_finished()).count()
+            < (view.workload.replicas() + view.workload.surge()) as usize;
+        let is_cured = pods.iter().any(|pod| pod.metadata.creation_timestamp > event.last_seen());
+        (is_short && !is_cured && !event.message.contains("already exists")).then_some(&event.message)?
+    };
+    let diagnosis =
+        Diagnosis::new(Cause::FailedCreate, format!("a new pod could not be created ({})", words::excerpt(message)));
+    let wants_room = message.contains("exceeded quota");
+    Some(Obstruction::new(diagnosis, wants_room, if wants_room { CONTROLLER_LAG } else { Duration::ZERO }))
+}
+
+/// Its own old pods are going, or will as soon as the new ones that have a node are ready.
+pub fn makes_own_room(view: &View, pods: &[&Arc<Pod>]) -> bool {
+    let active = view.pods.iter().filter(|pod| pod.is_active()).count();
+    let has_old = active > pods.iter().filter(|pod| pod.is_active()).count();
+    let placed = pods.iter().filter(|pod| pod.is_active() && !pod.spec.node_name.is_empty());
+    let is_starting = placed.clone().any(|pod| !pod.is_ready());
+    // Ready, but still sitting out `minReadySeconds`.
+    let is_maturing = placed.count() > 0
+        && view.pods.iter().filter(|pod| pod.is_ready()).count() > view.workload.status.available_replicas as usize;
+    view.pods.iter().any(|pod| pod.metadata.is_terminating()) || has_old && (is_starting || is_maturing)
+}
+
+pub struct Blockage {
+    pub since: Instant,
+    excused_at: Option<Instant>,
+    is_excused: bool,
+}
+
+impl Blockage {
+    pub fn new(now: Instant) -> Self {
+        Self { since: now, excused_at: None, is_excused: false }
+    }
+
+    pub fn excuse(&mut self, now: Instant) {
+        self.excused_at = Some(now);
+    }
+
+    pub fn update(&mut self, is_excused: bool, now: Instant) {
+        if std::mem::replace(&mut self.is_excused, is_excused) || is_excused {
+            self.excuse(now);
+        }
+    }
+
+    /// Controllers retry with a back-off that doubles, so they may need as long again as they have waited.
+    pub fn excused_until(&self) -> Option<Instant> {
+        self.excused_at.map(|at| at + (at - self.since).max(SCHEDULER_BACKOFF))
+    }
+}

@@ -1,0 +1,205 @@
+//! Judges a change from successive views of its workload. Pure: time and views come in, a judgement goes out.
+
+mod blockage;
+#[cfg(test)]
+mod tests;
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use tokio::time::Instant;
+
+use self::blockage::Blockage;
+pub use self::blockage::{DEFERRAL, Resize};
+use super::observer::View;
+use crate::diagnosis;
+use crate::model::{Cause, Change, Diagnosis, words};
+use crate::objects::Pod;
+
+#[derive(Clone, Debug, Default)]
+pub struct Terms {
+    /// For an in-place resize, what every pod must come to run with.
+    pub on_pods: Option<Change>,
+    pub since: Timestamp,
+    /// A rollback has nothing to fall back on, so it waits out crashes and does not end at the first.
+    pub is_rollback: bool,
+    pub soak: Duration,
+    /// The longest wait for one more pod.
+    pub patience: Duration,
+    pub node_window: Duration,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Judgement {
+    Wait(Instant),
+    Healthy,
+    /// Seen to fail, which needs no second look.
+    Failed(Diagnosis),
+    /// A pod has had its time to find room, unless the rest of the cluster is about to make some.
+    NoRoom(Diagnosis),
+    TimedOut(Diagnosis),
+}
+
+pub struct Vigil {
+    terms: Terms,
+    progress_at: Instant,
+    /// New pods that have been ready at some point.
+    proven: HashSet<String>,
+    first_replicas: u32,
+    first_pods: HashSet<String>,
+    first_shape: Option<u64>,
+    blockage: Option<Blockage>,
+    soak_ends: Option<Instant>,
+    ready: u32,
+    /// Someone scaled it up, or took pods away.
+    pub is_disturbed: bool,
+    /// Someone changed the template in other ways, so a failure may be theirs.
+    pub has_foreign_template: bool,
+}
+
+impl Vigil {
+    pub fn new(terms: Terms, view: &View, now: Instant) -> Self {
+        Self {
+            terms,
+            progress_at: now,
+            proven: HashSet::new(),
+            first_replicas: view.workload.replicas(),
+            first_pods: view.pods.iter().filter(|pod| pod.is_active()).map(|pod| pod.metadata.uid.clone()).collect(),
+            first_shape: None,
+            blockage: None,
+            soak_ends: None,
+            ready: 0,
+            is_disturbed: false,
+            has_foreign_template: false,
+        }
+    }
+
+    pub fn is_soaking(&self) -> bool {
+        self.soak_ends.is_some()
+    }
+
+    pub fn is_blocked(&self) -> bool {
+        self.blockage.is_some()
+    }
+
+    pub fn progress(&self, view: &View) -> String {
+        format!("{} of {} ready", self.ready.min(self.wanted(view)), words::count(self.wanted(view), "pod"))
+    }
+
+    /// Time that the API was away is not held against the rollout, whose controllers were waiting for it too.
+    pub fn forgive_outage(&mut self, now: Instant) {
+        (self.progress_at, self.blockage) = (now, None);
+    }
+
+    pub fn expect_room(&mut self, now: Instant) {
+        self.blockage.iter_mut().for_each(|blockage| blockage.excuse(now));
+    }
+
+    fn wanted(&self, view: &View) -> u32 {
+        if self.terms.on_pods.is_some() { view.workload.replicas() } else { view.workload.pods_to_roll() }
+    }
+
+    fn is_good(&self, pod: &Pod) -> bool {
+        pod.is_ready() && self.terms.on_pods.as_ref().is_none_or(|change| Resize::of(pod, change) == Resize::Applied)
+    }
+
+    /// `others_make_room` says that another of our rollouts is about to give back what its surge holds.
+    pub fn judge(&mut self, view: &View, now: Instant, others_make_room: bool) -> Judgement {
+        let pods: Vec<&Arc<Pod>> = view.new_pods().collect();
+        self.take_note(view, &pods, now);
+        let failure = pods.iter().find_map(|pod| {
+            diagnosis::failure(pod, &view.events, self.terms.since)
+                .or_else(|| diagnosis::repeated_liveness_failure(pod, &view.events))
+        });
+        let obstruction = blockage::find(view, &pods, self.terms.on_pods.as_ref());
+        if let Some(failure) = failure.clone().filter(|_| !self.terms.is_rollback) {
+            return Judgement::Failed(failure);
+        }
+        if self.is_healthy(view, &pods, obstruction.is_some()) {
+            (self.progress_at, self.blockage) = (now, None);
+            let ends = *self.soak_ends.get_or_insert(now + self.terms.soak);
+            return if now >= ends { Judgement::Healthy } else { Judgement::Wait(ends) };
+        }
+        let deadline = self.progress_at + self.terms.patience;
+        let Some(obstruction) = obstruction else {
+            self.blockage = None;
+            return if now < deadline {
+                Judgement::Wait(deadline)
+            } else {
+                Judgement::TimedOut(failure.unwrap_or_else(|| self.timeout(view, &pods)))
+            };
+        };
+        let is_excused = self.terms.is_rollback
+            || obstruction.wants_room
+                && (self.is_disturbed || others_make_room || blockage::makes_own_room(view, &pods));
+        let blockage = self.blockage.get_or_insert_with(|| Blockage::new(now));
+        blockage.update(is_excused, now);
+        let allowed = blockage.since + obstruction.allowance(self.terms.node_window);
+        let due =
+            if is_excused { deadline } else { blockage.excused_until().unwrap_or(allowed).min(deadline) }.max(allowed);
+        match now < due {
+            true => Judgement::Wait(due),
+            false if now >= deadline => Judgement::TimedOut(obstruction.diagnosis),
+            false if obstruction.wants_room && obstruction.diagnosis.reason == Cause::Unschedulable => {
+                Judgement::NoRoom(obstruction.diagnosis)
+            }
+            false => Judgement::Failed(obstruction.diagnosis),
+        }
+    }
+
+    fn take_note(&mut self, view: &View, pods: &[&Arc<Pod>], now: Instant) {
+        let good: Vec<&String> = pods.iter().filter(|pod| self.is_good(pod)).map(|pod| &pod.metadata.uid).collect();
+        self.ready = good.len() as u32;
+        // Bounded, so that pods that keep being replaced do not pass for progress for ever.
+        let most = 3 * self.wanted(view).max(self.first_replicas) as usize;
+        for uid in good {
+            if self.proven.len() < most && self.proven.insert(uid.clone()) {
+                self.progress_at = now;
+            }
+        }
+        let active: HashSet<&String> =
+            view.pods.iter().filter(|pod| pod.is_active()).map(|pod| &pod.metadata.uid).collect();
+        let was_evicted = |pod: &Arc<Pod>| diagnosis::is_disrupted(pod) && self.first_pods.contains(&pod.metadata.uid);
+        self.is_disturbed |= view.workload.replicas() > self.first_replicas
+            || self.proven.iter().any(|uid| !active.contains(uid))
+            || view.pods.iter().any(was_evicted);
+        if let Some(revision) = view.current_revision() {
+            self.has_foreign_template |= *self.first_shape.get_or_insert(revision.shape) != revision.shape;
+        }
+    }
+
+    fn is_healthy(&self, view: &View, pods: &[&Arc<Pod>], is_obstructed: bool) -> bool {
+        let workload = &view.workload;
+        // Pods that a scale-up added and that have nowhere to run say nothing against the size.
+        let only_extras_wait = self.is_disturbed
+            && is_obstructed
+            && !workload.is_mid_rollout()
+            && self.ready >= self.first_replicas.max(1)
+            && pods.iter().all(|pod| !pod.is_active() || pod.spec.node_name.is_empty() || self.is_good(pod));
+        let all_resized = self.terms.on_pods.is_none() || pods.iter().all(|pod| !pod.is_active() || self.is_good(pod));
+        workload.is_rolled_out() && self.ready >= self.wanted(view) && all_resized || only_extras_wait
+    }
+
+    fn timeout(&self, view: &View, pods: &[&Arc<Pod>]) -> Diagnosis {
+        let waited = format!(
+            "no further pod became available in {}, with {}",
+            words::duration(self.terms.patience),
+            self.progress(view)
+        );
+        match pods.iter().find(|pod| pod.is_active() && !self.is_good(pod)) {
+            Some(pod) if pod.is_ready() => diagnosis::about(
+                pod,
+                Cause::Timeout,
+                format!("{waited}: the kubelet has not finished resizing pod {}", pod.name()),
+            ),
+            Some(pod) => diagnosis::about(
+                pod,
+                Cause::Timeout,
+                format!("{waited}: {}", diagnosis::explain(pod, &view.events).message),
+            ),
+            None => Diagnosis::new(Cause::Timeout, waited),
+        }
+    }
+}

@@ -1,0 +1,243 @@
+//! Feeds views of the workload to its [`Vigil`] until there is a judgement, and tends the pods that need a hand.
+
+use std::time::Duration;
+
+use futures::future::try_join_all;
+use tokio::time::Instant;
+
+use super::observer::View;
+use super::room;
+use super::transaction::{Setback, Stage, Transaction};
+use super::vigil::{Judgement, Terms, Vigil};
+use crate::cluster::Api;
+use crate::diagnosis;
+use crate::model::{Cause, Change, Diagnosis, Kind, Method, Skip, words};
+use crate::objects::{Event, Pod};
+use crate::plan::in_place::for_pods;
+use crate::workload::Workload;
+
+/// A read that takes this long has sat out an outage.
+const OUTAGE: Duration = Duration::from_secs(2);
+const MOST_OUTAGES_FORGIVEN: u32 = 10;
+/// A rollback does not wait longer than this for a better name for the failure.
+const EVENTS_PATIENCE: Duration = Duration::from_millis(500);
+
+/// Why the pods would not all follow the template.
+fn held_back(workload: &Workload) -> Option<Skip> {
+    match workload {
+        _ if workload.replicas() == 0 => Some(Skip::Unverifiable),
+        _ if workload.paused || workload.partition() > 0 => Some(Skip::Paused),
+        _ => workload.updates_on_delete().then_some(Skip::OnDelete),
+    }
+}
+
+impl Transaction<'_, '_> {
+    pub async fn look(&mut self, afresh: bool) -> Result<View, Setback> {
+        let observer = self.observer.as_ref().ok_or(Setback::Unwatchable(Skip::Unverifiable))?;
+        let view = observer.look(&self.workload, afresh).await?.ok_or(Setback::Gone)?;
+        self.workload = view.workload.clone();
+        let survivors = view.pods.iter().filter(|pod| pod.is_active());
+        self.restarts = self.original_pods.as_ref().map(|original| {
+            (original.len() - survivors.filter(|pod| original.contains(&pod.metadata.uid)).count()) as u32
+        });
+        Ok(view)
+    }
+
+    pub async fn wait_for_news(&mut self, deadline: Instant) {
+        if let Some(observer) = &mut self.observer {
+            observer.changed(deadline).await;
+        }
+    }
+
+    pub fn patience(&self) -> Duration {
+        self.run.settings.timeout + self.workload.pod_turnaround()
+    }
+
+    /// Until the workload is healthy on its present template, and has soaked. Returns what was seen.
+    pub async fn watch(&mut self, is_rollback: bool) -> Result<String, Setback> {
+        let (run, settings) = (self.run, self.run.settings);
+        let goal = if is_rollback { self.entry.change.reversed() } else { self.entry.change.clone() };
+        let on_pods = (self.entry.method == Method::InPlace && self.workload.spec().holds(&goal))
+            .then(|| for_pods(self.workload.spec(), &goal));
+        let terms = Terms {
+            on_pods: on_pods.clone(),
+            since: if is_rollback { run.cluster.now() } else { self.entry.at },
+            is_rollback,
+            soak: if is_rollback { Duration::ZERO } else { settings.soak },
+            patience: self.patience(),
+            node_window: settings.node_window(run.features.node_autoscaler.is_some()),
+        };
+        let mut vigil = Vigil::new(terms.clone(), &self.look(false).await?, Instant::now());
+        let (mut afresh, mut outages, mut in_place) = (false, 0, on_pods);
+        loop {
+            let asked = Instant::now();
+            let view = self.look(std::mem::take(&mut afresh)).await?;
+            if asked.elapsed() > OUTAGE && outages < MOST_OUTAGES_FORGIVEN {
+                outages += 1;
+                vigil.forgive_outage(Instant::now());
+            }
+            if !is_rollback {
+                self.check_still_ours(&view, &vigil)?;
+            }
+            if in_place.is_some() && !view.workload.spec().holds(&goal) {
+                // Someone else's values are rolling out, so ours must not be pressed on their pods.
+                (in_place, vigil) = (None, Vigil::new(Terms { on_pods: None, ..terms.clone() }, &view, Instant::now()));
+            }
+            let others_make_room = self
+                .seat
+                .reservation
+                .as_ref()
+                .is_some_and(|reservation| reservation.can_expect_room(vigil.is_blocked()));
+            match vigil.judge(&view, Instant::now(), others_make_room) {
+                Judgement::Failed(cause) => return Err(self.fault(cause, &view, &vigil).await),
+                Judgement::Wait(deadline) => {
+                    self.show_progress(&view, &vigil, is_rollback);
+                    self.tend(&view, in_place.as_ref(), is_rollback).await?;
+                    // Other rollouts end without any news of this one.
+                    self.wait_for_news(if vigil.is_blocked() {
+                        deadline.min(Instant::now() + Duration::from_secs(1))
+                    } else {
+                        deadline
+                    })
+                    .await;
+                }
+                // These conclude from silence, which a dead watch gives too.
+                Judgement::Healthy if !view.is_fresh && !terms.soak.is_zero() => afresh = true,
+                Judgement::NoRoom(_) | Judgement::TimedOut(_) if !view.is_fresh => afresh = true,
+                Judgement::NoRoom(cause) => match view.pods.iter().find(|pod| Some(pod.name()) == cause.pod.as_deref())
+                {
+                    Some(pod) if self.is_room_being_made(pod).await? => vigil.expect_room(Instant::now()),
+                    _ => return Err(self.fault(cause, &view, &vigil).await),
+                },
+                Judgement::TimedOut(cause)
+                    if vigil.is_soaking() && vigil.is_disturbed && vigil.is_blocked() && !self.grows() =>
+                {
+                    return Err(Setback::Inconclusive(cause));
+                }
+                Judgement::TimedOut(cause) => return Err(self.fault(cause, &view, &vigil).await),
+                Judgement::Healthy => return self.healthy(&view, &vigil, &terms),
+            }
+        }
+    }
+
+    fn check_still_ours(&self, view: &View, vigil: &Vigil) -> Result<(), Setback> {
+        let workload = &view.workload;
+        // The hold of another run that is making the same change in place is no reason to give up.
+        let is_our_hold = || {
+            crate::workload::record::Record::of(workload)
+                .is_ok_and(|record| record.unfinished().is_some_and(|entry| entry.hold.is_some()))
+        };
+        let has_nothing_to_watch = workload.replicas() == 0
+            || self.entry.method == Method::Rollout && workload.pods_to_roll() == 0 && !vigil.is_soaking();
+        match self.taken_back() {
+            Some(setback) => Err(setback),
+            None if workload.held(&self.entry.change).is_empty() => Err(Setback::Overridden),
+            None => held_back(workload)
+                .filter(|_| has_nothing_to_watch && !is_our_hold())
+                .map_or(Ok(()), |skip| Err(Setback::Unwatchable(skip))),
+        }
+    }
+
+    fn healthy(&self, view: &View, vigil: &Vigil, terms: &Terms) -> Result<String, Setback> {
+        if !terms.is_rollback && self.entry.method == Method::Rollout && view.workload.partition() > 0 {
+            return Err(Setback::Unwatchable(Skip::Paused));
+        }
+        let how = if self.entry.method == Method::InPlace { "resized in place" } else { "rolled out" };
+        let soak =
+            if terms.soak.is_zero() { String::new() } else { format!(" after a {} soak", words::duration(terms.soak)) };
+        Ok(format!("{how}, with {}{soak}", vigil.progress(view)))
+    }
+
+    fn show_progress(&mut self, view: &View, vigil: &Vigil, is_rollback: bool) {
+        if vigil.is_soaking() && !is_rollback {
+            self.stage = Stage::Soaking;
+            self.seat.release();
+            self.seat.line.say(&format!("soaking for {}", words::duration(self.run.settings.soak)));
+        } else {
+            let waiting = if vigil.is_blocked() { ", waiting for room" } else { "" };
+            self.seat.line.update(&format!(
+                "{}{}{waiting}",
+                if is_rollback { "rolling back, " } else { "" },
+                vigil.progress(view)
+            ));
+        }
+    }
+
+    fn grows(&self) -> bool {
+        let spec = self.workload.spec();
+        !spec.requests().fits_in(spec.with(&self.entry.change.reversed()).requests())
+    }
+
+    /// A pod is stored without its tolerations and affinity, so the template stands in for those.
+    async fn is_room_being_made(&self, pod: &Pod) -> Result<bool, Setback> {
+        let placed = crate::objects::PodSpec {
+            containers: pod.spec.containers.clone(),
+            init_containers: pod.spec.init_containers.clone(),
+            ..self.workload.spec().clone()
+        };
+        match room::is_being_made(self.run, &placed).await {
+            Err(error) if !error.is_transient() => Ok(false),
+            other => Ok(other?),
+        }
+    }
+
+    /// Names the failure as well as it can be named while the pod still exists, and decides whose it is.
+    async fn fault(&self, mut cause: Diagnosis, view: &View, vigil: &Vigil) -> Setback {
+        let pod = view.pods.iter().find(|pod| Some(pod.name()) == cause.pod.as_deref());
+        let is_probed = |pod: &&std::sync::Arc<Pod>| {
+            cause
+                .container
+                .as_ref()
+                .and_then(|name| pod.spec.container(name))
+                .is_some_and(|container| container.liveness_probe.is_some())
+        };
+        if let Some(pod) = pod.filter(is_probed).filter(|_| cause.reason == Cause::ContainerExited) {
+            // The event that tells a liveness kill from a crash may not have come down the watch yet.
+            let address = Api::EVENTS
+                .within(&pod.metadata.namespace)
+                .with_fields(format!("involvedObject.uid={}", pod.metadata.uid));
+            if let Ok(Ok(events)) =
+                tokio::time::timeout(EVENTS_PATIENCE, self.run.cluster.list::<Event>(&address)).await
+            {
+                cause = diagnosis::failure(pod, &events, self.entry.at).unwrap_or(cause);
+            }
+        }
+        let is_for_room = matches!(cause.reason, Cause::Unschedulable | Cause::FailedCreate);
+        let may_be_theirs =
+            vigil.has_foreign_template && cause.reason != Cause::OomKilled || vigil.is_disturbed && is_for_room;
+        if vigil.has_foreign_template {
+            cause.message.push_str(", after someone else also changed the template");
+        }
+        Setback::Fault { blamed: !may_be_theirs && cause.reason != Cause::ResizeRefused, cause }
+    }
+
+    async fn tend(&mut self, view: &View, in_place: Option<&Change>, is_rollback: bool) -> Result<(), Setback> {
+        let stuck: Vec<_> = view.pods.iter().filter(|pod| self.is_stuck(view, pod, is_rollback)).collect();
+        let stuck: Vec<_> =
+            stuck.into_iter().filter(|pod| self.tended.insert(format!("removed {}", pod.metadata.uid))).collect();
+        try_join_all(stuck.iter().map(|pod| self.run.cluster.delete(Api::PODS, &pod.metadata, false))).await?;
+        // Pods that were born mid-way, from a template that had not moved yet.
+        match in_place {
+            Some(change) => self.resize_pods(view.new_pods(), change, None).await,
+            None => Ok(()),
+        }
+    }
+
+    /// A StatefulSet never replaces a pod that is not ready, so one of the revision being left stays for ever.
+    fn is_stuck(&self, view: &View, pod: &Pod, is_rollback: bool) -> bool {
+        let (Some(current), Some(own)) = (view.current_revision(), view.revision_of(pod)) else { return false };
+        let leaving = if is_rollback { self.entry.change.clone() } else { self.entry.change.reversed() };
+        let has_bad_values = own.metadata.uid != current.metadata.uid
+            && !leaving.still_held(|name| own.spec.resources_of(name)).is_empty();
+        // Going forward, only a pod that was already failing may be removed, and only because the user allowed that.
+        let is_ours_to_remove = is_rollback
+            || self.entry.undoes.is_some()
+            || !self.was_healthy && diagnosis::critical_error(pod, self.run.cluster.now()).is_some();
+        view.workload.kind == Kind::StatefulSet
+            && view.workload.pods_to_roll() > 0
+            && has_bad_values
+            && pod.is_active()
+            && !pod.is_ready()
+            && is_ours_to_remove
+    }
+}

@@ -1,0 +1,197 @@
+//! Deployments, StatefulSets, DaemonSets and CronJobs as one type.
+
+mod ownership;
+pub mod record;
+mod revision;
+mod rollout;
+
+use std::time::Duration;
+
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+pub use self::ownership::{Manager, Owners};
+pub use self::revision::Revision;
+use crate::cluster::{Address, Api};
+use crate::model::{Change, Kind, WorkloadRef};
+use crate::objects::{Condition, Meta, Object, Pod, PodSpec, Selector, Template};
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(from = "Wire")]
+pub struct Workload {
+    pub kind: Kind,
+    pub metadata: Meta,
+    pub template: Template,
+    pub selector: Selector,
+    pub paused: bool,
+    pub strategy: Strategy,
+    pub status: Status,
+    replicas: u32,
+    min_ready_seconds: u32,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Strategy {
+    #[serde(rename = "type")]
+    pub kind: String,
+    pub rolling_update: Option<RollingUpdate>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct RollingUpdate {
+    pub partition: Option<u32>,
+    max_surge: Option<IntOrString>,
+    max_unavailable: Option<IntOrString>,
+}
+
+/// A DaemonSet has its own names for the same counts.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Status {
+    pub observed_generation: i64,
+    #[serde(alias = "currentNumberScheduled")]
+    pub replicas: u32,
+    #[serde(alias = "updatedNumberScheduled")]
+    pub updated_replicas: u32,
+    #[serde(alias = "numberAvailable")]
+    pub available_replicas: u32,
+    pub update_revision: String,
+    desired_number_scheduled: u32,
+    conditions: Vec<Condition>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Wire {
+    metadata: Meta,
+    spec: WireSpec,
+    status: Status,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct WireSpec {
+    replicas: Option<u32>,
+    selector: Selector,
+    template: Template,
+    paused: bool,
+    min_ready_seconds: u32,
+    strategy: Option<Strategy>,
+    update_strategy: Option<Strategy>,
+    pod_management_policy: Option<String>,
+    job_template: Option<Box<Wire>>,
+}
+
+impl From<Wire> for Workload {
+    fn from(Wire { metadata, spec, status }: Wire) -> Self {
+        // Items of a list carry no kind, but the server always fills in these fields.
+        let (kind, template) = match spec.job_template {
+            Some(job) => (Kind::CronJob, job.spec.template),
+            None if spec.pod_management_policy.is_some() => (Kind::StatefulSet, spec.template),
+            None if spec.update_strategy.is_some() => (Kind::DaemonSet, spec.template),
+            None => (Kind::Deployment, spec.template),
+        };
+        Self {
+            kind,
+            metadata,
+            template,
+            selector: spec.selector,
+            paused: spec.paused,
+            strategy: spec.strategy.or(spec.update_strategy).unwrap_or_default(),
+            replicas: spec.replicas.unwrap_or(status.desired_number_scheduled),
+            min_ready_seconds: spec.min_ready_seconds,
+            status,
+        }
+    }
+}
+
+impl Object for Workload {
+    fn meta(&self) -> &Meta {
+        &self.metadata
+    }
+
+    fn trim(&mut self) {
+        // A copy of the whole object, env values included.
+        self.metadata.annotations.remove("kubectl.kubernetes.io/last-applied-configuration");
+        self.template.spec.containers.shrink_to_fit();
+    }
+
+    fn group(&self) -> &str {
+        &self.metadata.name
+    }
+}
+
+impl Workload {
+    pub fn reference(&self) -> WorkloadRef {
+        WorkloadRef { namespace: self.metadata.namespace.clone(), kind: self.kind, name: self.metadata.name.clone() }
+    }
+
+    pub fn address(&self) -> Address {
+        Address::of(&self.reference())
+    }
+
+    /// Where to look for its pods or revisions. Selectors overlap, so what is found must be checked by owner.
+    pub fn selected(&self, api: Api) -> Address {
+        api.within(&self.metadata.namespace).labelled(self.selector.query())
+    }
+
+    pub fn as_event_subject(&self) -> Value {
+        let Meta { name, namespace, uid, .. } = &self.metadata;
+        json!({"apiVersion": Api::for_kind(self.kind).api_version(), "kind": self.kind.name(), "namespace": namespace, "name": name, "uid": uid})
+    }
+
+    pub fn spec(&self) -> &PodSpec {
+        &self.template.spec
+    }
+
+    pub fn replicas(&self) -> u32 {
+        self.replicas
+    }
+
+    /// The workload that a pod belongs to. A Deployment names each ReplicaSet after itself and the pods' hash.
+    pub fn of_pod(pod: &Pod) -> Option<WorkloadRef> {
+        let owner = pod.metadata.controller()?;
+        let (kind, name) = match owner.kind.as_str() {
+            "ReplicaSet" => (
+                Kind::Deployment,
+                owner.name.strip_suffix(pod.metadata.label("pod-template-hash")?)?.strip_suffix('-')?,
+            ),
+            "StatefulSet" => (Kind::StatefulSet, owner.name.as_str()),
+            "DaemonSet" => (Kind::DaemonSet, owner.name.as_str()),
+            _ => return None,
+        };
+        Some(WorkloadRef { namespace: pod.metadata.namespace.clone(), kind, name: name.to_owned() })
+    }
+
+    /// Wraps a pod spec's patch, or its field set, in the keys that lead to it from the workload.
+    pub fn nest(&self, pod_spec: Value, prefix: &str) -> Value {
+        let path: &[&str] = match self.kind {
+            Kind::CronJob => &["spec", "jobTemplate", "spec", "template", "spec"],
+            _ => &["spec", "template", "spec"],
+        };
+        path.iter().rev().fold(pod_spec, |inner, key| json!({format!("{prefix}{key}"): inner}))
+    }
+
+    pub fn patch_for(&self, change: &Change) -> Value {
+        if change.is_empty() { json!({}) } else { self.nest(self.spec().patch_for(change), "") }
+    }
+
+    /// The part of a change whose new values are in the template.
+    pub fn held(&self, change: &Change) -> Change {
+        change.still_held(|name| self.spec().resources_of(name))
+    }
+
+    /// How long one pod may take to be replaced without anything being wrong.
+    pub fn pod_turnaround(&self) -> Duration {
+        let spec = self.spec();
+        let sidecars: u64 = spec.init_containers.iter().map(|container| container.probe_seconds()).sum();
+        let slowest = spec.containers.iter().map(|container| container.probe_seconds()).max().unwrap_or(0);
+        let grace = spec.termination_grace_period_seconds.unwrap_or(30);
+        Duration::from_secs(
+            (u64::from(self.min_ready_seconds) + sidecars + slowest + u64::from(grace)).min(u32::MAX.into()),
+        )
+    }
+}

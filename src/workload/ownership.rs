@@ -1,0 +1,154 @@
+//! Who else manages an object, and handing its fields back to them.
+//!
+//! A patch takes over every field that it changes, after which `helm upgrade` and `kubectl apply --server-side`
+//! fail on a conflict. So we note who owned the fields, and return them in a second patch.
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::cluster::FIELD_MANAGER;
+use crate::objects::{ManagedFields, Meta};
+
+/// A tool that deploys an object from a source of its own.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Manager {
+    /// With the application's name, when the object says it.
+    ArgoCd(Option<String>),
+    Flux {
+        kind: &'static str,
+        name: String,
+    },
+}
+
+impl Manager {
+    pub fn of(meta: &Meta) -> Option<Self> {
+        let flux = |label, kind| meta.label(label).map(|name| Self::Flux { kind, name: name.to_owned() });
+        let tracked = meta.annotation("argocd.argoproj.io/tracking-id").and_then(|id| id.split(':').next());
+        // Helm sets the instance label too, so alone it proves nothing.
+        let synced = meta.managed_fields.iter().any(|entry| entry.manager.starts_with("argocd-"));
+        if tracked.is_some() || synced {
+            let application =
+                tracked.or(meta.label("argocd.argoproj.io/instance")).or(meta.label("app.kubernetes.io/instance"));
+            return Some(Self::ArgoCd(application.map(str::to_owned)));
+        }
+        let reconciled = meta.annotation("kustomize.toolkit.fluxcd.io/reconcile") != Some("disabled");
+        flux("helm.toolkit.fluxcd.io/name", "HelmRelease")
+            .or(flux("kustomize.toolkit.fluxcd.io/name", "Kustomization").filter(|_| reconciled))
+    }
+
+    pub fn helm_release(meta: &Meta) -> Option<&str> {
+        meta.annotation("meta.helm.sh/release-name")
+    }
+}
+
+impl std::fmt::Display for Manager {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::ArgoCd(Some(application)) => write!(out, "Argo CD application {application}"),
+            Self::ArgoCd(None) => out.write_str("Argo CD"),
+            Self::Flux { kind, name } => write!(out, "Flux {kind} {name}"),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Owner {
+    manager: String,
+    operation: String,
+    api_version: String,
+    fields: Value,
+}
+
+impl Owner {
+    fn is(&self, entry: &ManagedFields) -> bool {
+        (&self.manager, &self.operation, &self.api_version) == (&entry.manager, &entry.operation, &entry.api_version)
+            && entry.subresource.is_empty()
+    }
+}
+
+/// Who owned the fields that we write.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Owners(Vec<Owner>);
+
+impl Owners {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// Adds the present owners of `fields`, a field set in the form of `managedFields`.
+    pub fn note(&mut self, meta: &Meta, fields: &Value) {
+        for entry in
+            meta.managed_fields.iter().filter(|entry| entry.manager != FIELD_MANAGER && entry.subresource.is_empty())
+        {
+            let Some(fields) = common(&entry.fields(), fields) else { continue };
+            let ManagedFields { manager, operation, api_version, .. } = entry.clone();
+            self.add(Owner { manager, operation, api_version, fields });
+        }
+    }
+
+    pub fn extend(&mut self, others: &Self) {
+        others.0.iter().for_each(|owner| self.add(owner.clone()));
+    }
+
+    fn add(&mut self, new: Owner) {
+        match self.0.iter_mut().find(|known| {
+            (&known.manager, &known.operation, &known.api_version) == (&new.manager, &new.operation, &new.api_version)
+        }) {
+            Some(known) => merge(&mut known.fields, &new.fields),
+            None => self.0.push(new),
+        }
+    }
+
+    /// The patch that returns whatever we own of the spec. `None` when that is nothing.
+    pub fn give_back(&self, meta: &Meta) -> Option<Value> {
+        let is_ours = |entry: &ManagedFields| entry.manager == FIELD_MANAGER && entry.subresource.is_empty();
+        let ours = json!({"f:spec": meta.managed_fields.iter().find(|entry| is_ours(entry))?.fields().get("f:spec")?});
+        let mut entries: Vec<(ManagedFields, Value)> =
+            meta.managed_fields.iter().map(|entry| (entry.clone(), entry.fields())).collect();
+        for owner in &self.0 {
+            let Some(returned) = common(&owner.fields, &ours) else { continue };
+            match entries.iter_mut().find(|(entry, _)| owner.is(entry)) {
+                Some((_, fields)) => merge(fields, &returned),
+                // The server drops an entry once its last field is taken.
+                None => {
+                    let Owner { manager, operation, api_version, .. } = owner.clone();
+                    entries.push((
+                        ManagedFields {
+                            manager,
+                            operation,
+                            api_version,
+                            fields_type: "FieldsV1".into(),
+                            ..ManagedFields::default()
+                        },
+                        returned,
+                    ));
+                }
+            }
+        }
+        let rewritten = entries.into_iter().filter_map(|(entry, mut fields)| {
+            if is_ours(&entry) {
+                fields.as_object_mut()?.remove("f:spec");
+            }
+            let mut entry = json!(entry);
+            entry["fieldsV1"] = fields;
+            Some(entry)
+        });
+        Some(json!({"metadata": {"managedFields": rewritten.collect::<Vec<_>>()}}))
+    }
+}
+
+/// The fields in both sets. In a field set, an empty object is a leaf.
+fn common(left: &Value, right: &Value) -> Option<Value> {
+    let (left, right) = (left.as_object()?, right.as_object()?);
+    let shared: serde_json::Map<_, _> =
+        left.iter().filter_map(|(key, inner)| Some((key.clone(), common(inner, right.get(key)?)?))).collect();
+    (!shared.is_empty() || left.is_empty() && right.is_empty()).then_some(shared.into())
+}
+
+fn merge(into: &mut Value, from: &Value) {
+    let (Some(into), Some(from)) = (into.as_object_mut(), from.as_object()) else { return };
+    for (key, inner) in from {
+        merge(into.entry(key).or_insert_with(|| json!({})), inner);
+    }
+}

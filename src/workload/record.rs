@@ -1,0 +1,218 @@
+//! The annotation that remembers our changes to a workload. docs/record.md gives its format.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::{Owners, Workload};
+use crate::model::{Cause, Change, Kind, Method, display_as_serialized};
+
+pub const ANNOTATION: &str = "k8s-rightsizer/record";
+const VERSION: u32 = 1;
+const MOST_ENTRIES: usize = 20;
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum RecordError {
+    #[error(
+        "its {ANNOTATION} annotation has version {0}, and this release reads only version {VERSION}; upgrade k8s-rightsizer"
+    )]
+    Newer(u32),
+    #[error("its {ANNOTATION} annotation is damaged; repair it, or remove it to forget the workload's history")]
+    Damaged,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum State {
+    /// Written, or about to be, and not yet watched to a verdict.
+    Pending,
+    Applied,
+    /// Written where the pods do not follow, or by an undo that did not turn out healthy.
+    Unverified,
+    RollingBack,
+    RolledBack,
+    Superseded,
+    Undone,
+}
+
+display_as_serialized!(State);
+
+/// What an in-place resize set to keep the controller from replacing pods, and must take off again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", rename_all_fields = "camelCase", tag = "type")]
+pub enum Hold {
+    Paused,
+    Partition { had_rolling_update: bool, partition: Option<u32> },
+}
+
+impl Hold {
+    /// `None` where the controller replaces no pods anyway.
+    pub fn needed_by(workload: &Workload) -> Option<Self> {
+        let rolling = workload.strategy.rolling_update.as_ref();
+        match workload.kind {
+            _ if workload.paused || workload.updates_on_delete() => None,
+            Kind::Deployment => Some(Self::Paused),
+            _ => Some(Self::Partition {
+                had_rolling_update: rolling.is_some(),
+                partition: rolling.and_then(|rolling| rolling.partition),
+            }),
+        }
+    }
+
+    pub fn impose(self, workload: &Workload, patch: &mut Value) {
+        match self {
+            Self::Paused => patch["spec"]["paused"] = true.into(),
+            Self::Partition { .. } => {
+                patch["spec"]["updateStrategy"] = json!({"rollingUpdate": {"partition": workload.replicas()}})
+            }
+        }
+    }
+
+    pub fn release(self, workload: &Workload, patch: &mut Value) {
+        match self {
+            Self::Paused => patch["spec"]["paused"] = Value::Null,
+            Self::Partition { .. } if workload.updates_on_delete() => {}
+            Self::Partition { had_rolling_update, partition } => {
+                patch["spec"]["updateStrategy"] =
+                    json!({"rollingUpdate": had_rolling_update.then(|| json!({"partition": partition}))});
+            }
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Failure {
+    pub reason: Cause,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub container: Option<String>,
+    pub message: String,
+    /// Whether the values are to blame, so that they are not tried again.
+    pub blamed: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Entry {
+    pub id: String,
+    pub run: String,
+    pub at: Timestamp,
+    /// The workload's, as they were before the change.
+    pub uid: String,
+    pub generation: i64,
+    pub state: State,
+    pub method: Method,
+    #[serde(flatten)]
+    pub change: Change,
+    /// For an undo, the run that it reverses.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub undoes: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub failure: Option<Failure>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub hold: Option<Hold>,
+    #[serde(default, skip_serializing_if = "Owners::is_empty")]
+    pub owners: Owners,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub hpa_owners: BTreeMap<String, Owners>,
+}
+
+impl Entry {
+    pub fn new(run: &str, now: Timestamp, workload: &Workload, change: Change, method: Method) -> Self {
+        Self {
+            id: format!("{:08x}", fastrand::u32(..)),
+            run: run.to_owned(),
+            // The cluster's own timestamps are whole seconds.
+            at: Timestamp::from_second(now.as_second()).unwrap_or(now),
+            uid: workload.metadata.uid.clone(),
+            generation: workload.metadata.generation,
+            state: State::Pending,
+            method,
+            change,
+            undoes: None,
+            failure: None,
+            hold: None,
+            owners: Owners::default(),
+            hpa_owners: BTreeMap::new(),
+        }
+    }
+
+    pub fn is_unfinished(&self) -> bool {
+        matches!(self.state, State::Pending | State::RollingBack)
+    }
+
+    pub fn is_in_force(&self) -> bool {
+        matches!(self.state, State::Applied | State::Unverified)
+    }
+
+    /// Notes who owns the fields that this entry's patches may touch.
+    pub fn note_owners(&mut self, workload: &Workload) {
+        let mut pod_spec = json!({});
+        for container in &self.change.containers {
+            let is_init = workload.spec().init_containers.iter().any(|init| init.name == container.name);
+            let list = &mut pod_spec[if is_init { "f:initContainers" } else { "f:containers" }];
+            let resources = &mut list[format!("k:{}", json!({"name": container.name}))]["f:resources"];
+            for (field, _) in container.after.iter() {
+                let section = &mut resources[format!("f:{}", field.section())];
+                section["."] = json!({});
+                section[format!("f:{}", field.resource().name())] = json!({});
+            }
+        }
+        let mut fields = workload.nest(pod_spec, "f:");
+        if self.method == Method::InPlace {
+            fields["f:spec"]["f:paused"] = json!({});
+            fields["f:spec"]["f:updateStrategy"] = json!({"f:rollingUpdate": {".": {}, "f:partition": {}}});
+        }
+        self.owners.note(&workload.metadata, &fields);
+    }
+}
+
+/// Oldest first.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Record(pub Vec<Entry>);
+
+#[derive(Serialize, Deserialize)]
+struct Stored<T> {
+    version: u32,
+    changes: T,
+}
+
+impl Record {
+    /// Entries for another UID were copied along with a manifest, and say nothing about this workload.
+    pub fn of(workload: &Workload) -> Result<Self, RecordError> {
+        let Some(text) = workload.metadata.annotation(ANNOTATION) else { return Ok(Self::default()) };
+        let version =
+            serde_json::from_str::<Value>(text).ok().and_then(|stored| u32::try_from(stored["version"].as_u64()?).ok());
+        if let Some(newer) = version.filter(|version| *version > VERSION) {
+            return Err(RecordError::Newer(newer));
+        }
+        let stored: Stored<Vec<Entry>> = serde_json::from_str(text).map_err(|_| RecordError::Damaged)?;
+        Ok(Self(stored.changes.into_iter().filter(|entry| entry.uid == workload.metadata.uid).collect()))
+    }
+
+    pub fn unfinished(&self) -> Option<&Entry> {
+        self.0.iter().rev().find(|entry| entry.is_unfinished())
+    }
+
+    pub fn entry(&self, id: &str) -> Option<&Entry> {
+        self.0.iter().find(|entry| entry.id == id)
+    }
+
+    /// Adds or replaces an entry. When the record is full, changes that can still be undone are the last to go.
+    pub fn put(&mut self, entry: Entry) {
+        match self.0.iter_mut().find(|known| known.id == entry.id) {
+            Some(known) => *known = entry,
+            None => self.0.push(entry),
+        }
+        if self.0.len() > MOST_ENTRIES {
+            let older = &self.0[..MOST_ENTRIES / 2];
+            self.0.remove(older.iter().position(|entry| !entry.is_in_force() && !entry.is_unfinished()).unwrap_or(0));
+        }
+    }
+
+    pub fn write_into(&self, patch: &mut Value) {
+        patch["metadata"]["annotations"][ANNOTATION] =
+            json!(Stored { version: VERSION, changes: &self.0 }).to_string().into();
+    }
+}
