@@ -1,0 +1,84 @@
+image:
+  repository: k8s-rightsizer
+  tag: "" # The chart's appVersion when empty.
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+apply:
+  enabled: true # false installs remediation alone.
+
+# Give exactly one source.
+recommendations:
+  file: "" # --set-file recommendations.file=PATH, again on every upgrade. Up to about 350 kB.
+  configMap:
+    name: ""
+    key: recommendations.xlsx
+  persistentVolumeClaim:
+    name: ""
+    path: recommendations.xlsx # The result workbook is also written beside it.
+    wait: 2m
+
+results:
+  configMaps: 2 # Each holds 1 MB of the result workbook. They are kept on upgrade and uninstall.
+
+# The flags of `apply`. null leaves a flag at its default.
+settings:
+  dryRun: false # true, or "server", which needs the patch permission.
+  workers: 4
+  resizeStrategy: workload
+  useLimits: false
+  resizeOnRecreate: false
+  logLevel: info
+  postRolloutCheck: true
+  postRolloutCheckSec: 30
+  nodeCompatibilityCheckWindow: null
+  mode: rollout
+  timeout: null
+  environment: null
+  sheet: null
+  allow: []
+  maxFailures: null
+  minChange: null
+  retargetHpa: false
+  cpuPrice: null
+  memoryPrice: null
+  output: null
+extraArgs: []
+extraEnv: []
+
+job:
+  backoffLimit: 2 # For a pod that dies with no verdict. A disrupted pod is always replaced.
+  terminationGracePeriodSeconds: 300 # The time for reverting unfinished rollouts.
+  ttlSecondsAfterFinished: null
+
+remediation:
+  enabled: false
+  mode: cronjob # Or watch, for a Deployment.
+  schedule: "*/10 * * * *"
+  rules: [] # Empty for crash-loop, old-pods and failed-pods, less those that the config disables.
+  dryRun: false
+  existingConfigMap: "" # Holds kube-remediator's config files.
+  config: {} # Or give them here: file name to content.
+  extraArgs: []
+  resources:
+    requests: {cpu: 10m, memory: 64Mi}
+    limits: {memory: 512Mi}
+
+rbac:
+  create: true
+  namespaces: [] # Empty for the whole cluster. Otherwise workloads are read and written only in these.
+
+serviceAccount:
+  create: true
+  name: "" # With create, remediation gets an account of its own beside this one.
+  annotations: {}
+
+resources:
+  requests: {cpu: 100m, memory: 128Mi}
+  limits: {memory: 1Gi}
+podAnnotations: {}
+podLabels: {}
+nodeSelector: {}
+tolerations: []
+affinity: {}
+priorityClassName: ""
