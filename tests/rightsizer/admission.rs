@@ -1,0 +1,194 @@
+//! Our predictions against what the real API server admits.
+
+use k8s_rightsizer::model::Quantity;
+
+use crate::harness::*;
+
+const CASES: usize = 60;
+
+fn random_resources(random: &mut fastrand::Rng) -> [String; 4] {
+    let mut pair = |unit: &str| {
+        let request = random.u32(1..6) * 10;
+        let limit = request + random.u32(0..5) * 20;
+        [request, limit].map(|value| if random.u8(..5) == 0 { "unset".to_owned() } else { format!("{value}{unit}") })
+    };
+    let ([cpu, cpu_limit], [memory, memory_limit]) = (pair("m"), pair("Mi"));
+    [cpu, memory, cpu_limit, memory_limit]
+}
+
+fn pod_with(name: &str, sizes: &[String; 4]) -> Manifest {
+    let value = |index: usize| Some(&sizes[index]).filter(|value| *value != "unset");
+    let resources =
+        json!({"requests": {"cpu": value(0), "memory": value(1)}, "limits": {"cpu": value(2), "memory": value(3)}});
+    pod(name).beside("logs").app(json!({"resources": resources}))
+}
+
+fn is_admitted(space: &Space, pod: &Manifest) -> bool {
+    try_call("POST", &format!("{}?dryRun=All", space.path("pod")), &pod.0).is_ok()
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn limit_range_predictions_agree_with_the_server() {
+    let (space, mut random, mut tally) = (Space::new(), fastrand::Rng::with_seed(7), [0, 0]);
+    for _ in 0..10 {
+        let space = space.another();
+        let (resource, unit) = [("cpu", "m"), ("memory", "Mi")][random.usize(..2)];
+        let mut rule = json!({"type": if random.bool() { "Container" } else { "Pod" }});
+        let is_for_containers = rule["type"] == "Container";
+        let most = if resource == "memory" { 200 } else { 100 };
+        let bounds = [
+            ("min", format!("{}{unit}", random.u32(5..if is_for_containers { 11 } else { 45 }))),
+            ("max", format!("{most}{unit}")),
+            ("maxLimitRequestRatio", "8".into()),
+            ("default", format!("30{unit}")),
+        ];
+        for (key, value) in
+            bounds.into_iter().filter(|(key, _)| random.u8(..3) > 0 && (is_for_containers || *key != "default"))
+        {
+            rule[key] = json!({resource: value});
+        }
+        space.create(limit_range(rule.clone()));
+        let cases: Vec<[String; 4]> = (0..CASES / 3).map(|_| random_resources(&mut random)).collect();
+        (0..cases.len()).for_each(|index| {
+            drop(
+                space.create(
+                    deployment(&format!("w{index}"))
+                        .replicas(0)
+                        .beside("logs")
+                        .app(json!({"resources": {"requests": {"cpu": "1m"}}})),
+                ),
+            )
+        });
+        let rows: Vec<String> =
+            cases.iter().enumerate().map(|(index, sizes)| format!("deploy/w{index} app {}", sizes.join(" "))).collect();
+        let results = space.apply(&rows, "--dry-run --allow unverifiable,rollout-in-progress").results();
+        assert_eq!(results.len(), cases.len());
+        for (sizes, result) in cases.iter().zip(results) {
+            let admitted = is_admitted(&space, &pod_with("probe", sizes));
+            assert_eq!(result, if admitted { "WOULD APPLY" } else { "SKIPPED limit-range" }, "{sizes:?} under {rule}");
+            tally[usize::from(admitted)] += 1;
+        }
+    }
+    assert!(tally.iter().all(|count| *count >= 30), "the cases must fall on both sides: {tally:?}");
+}
+
+/// With one replica, the rollout's peak is exactly one more pod.
+#[test]
+#[ignore = "needs a cluster"]
+fn quota_predictions_agree_with_the_server() {
+    let (space, mut random, mut tally) = (Space::new(), fastrand::Rng::with_seed(11), [0, 0]);
+    let mut web = deployment("web").beside("logs").app(json!({"resources": {"limits": {"cpu": "500m"}}}));
+    web.0["spec"]["template"]["spec"]["containers"][1]["resources"]["limits"]["cpu"] = "20m".into();
+    space.start([web.clone()]);
+    for _ in 0..CASES / 6 {
+        let lines = [
+            ("requests.cpu", format!("{}m", random.u32(40..90))),
+            ("memory", format!("{}Mi", random.u32(60..110))),
+            ("limits.cpu", format!("{}m", random.u32(570..680))),
+            ("pods", random.u32(1..5).to_string()),
+        ];
+        let hard: serde_json::Map<_, _> = lines
+            .into_iter()
+            .filter(|(key, _)| *key == "requests.cpu" || random.bool())
+            .map(|(key, value)| (key.to_owned(), value.into()))
+            .collect();
+        let scopes = [json!([]), json!(["NotTerminating"]), json!(["NotBestEffort"]), json!(["Terminating"])]
+            [random.usize(..4)]
+        .clone();
+        space.start([quota(hard.clone().into()).spec(json!({"scopes": scopes}))]);
+        for sizes in (0..6).map(|_| random_resources(&mut random)) {
+            let mut probe = pod_with("probe", &sizes);
+            probe.0["spec"]["containers"][1] = web.0["spec"]["template"]["spec"]["containers"][1].clone();
+            let admitted = is_admitted(&space, &probe);
+            space.check(
+                "--dry-run",
+                &[&format!(
+                    "deploy/web app {} => {}",
+                    sizes.join(" "),
+                    if admitted { "WOULD APPLY" } else { "SKIPPED quota" }
+                )],
+            );
+            tally[usize::from(admitted)] += 1;
+        }
+        space.delete("resourcequota/ceiling");
+    }
+    assert!(tally.iter().all(|count| *count >= 10), "the cases must fall on both sides: {tally:?}");
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn our_surges_take_turns_under_a_quota_that_fits_one() {
+    let space = Space::new();
+    space.start(["a", "b", "c"].map(deployment));
+    space.start([quota(json!({"requests.cpu": "40m"}))]);
+    space.apply(&["a", "b", "c"].map(|name| format!("deploy/{name} app 9m keep")), "").expect(&["APPLIED"; 3]);
+    assert_eq!(space.events("FailedCreate"), Vec::<Value>::new());
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn a_server_dry_run_catches_what_an_admission_policy_refuses() {
+    let space = Space::new();
+    space.start([deployment("web")]);
+    let rules =
+        json!([{"apiGroups": ["apps"], "apiVersions": ["v1"], "operations": ["UPDATE"], "resources": ["deployments"]}]);
+    let scope = json!({"resourceRules": rules, "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": space.name}}});
+    let refusal = json!([{"expression": "object.spec.template.spec.containers[0].resources.requests.cpu != '5m'", "message": "too little CPU"}]);
+    let group = "admissionregistration.k8s.io/v1";
+    space.create_in(
+        "",
+        object(
+            group,
+            "ValidatingAdmissionPolicy",
+            &space.name,
+            json!({"matchConstraints": scope, "validations": refusal}),
+        ),
+    );
+    space.create_in(
+        "",
+        object(
+            group,
+            "ValidatingAdmissionPolicyBinding",
+            &space.name,
+            json!({"policyName": space.name, "validationActions": ["Deny"]}),
+        ),
+    );
+    let patch = app_patch(json!({"resources": {"requests": {"cpu": "5m"}}}));
+    until("the policy to bind", || {
+        try_call("PATCH", &format!("{}?dryRun=All", space.path("deploy/web")), &patch).is_err()
+    });
+    space.check("--dry-run", &["deploy/web app 5m keep => WOULD APPLY"]);
+    space.check("--dry-run=server", &["deploy/web app 6m keep => WOULD APPLY"]);
+    for flags in ["--dry-run=server", ""] {
+        space.check(flags, &["deploy/web app 5m keep => FAILED"]).row_says(0, &["too little CPU"]);
+    }
+    assert_eq!((space.cpu("deploy/web"), space.states("deploy/web").len()), ("10m".into(), 0));
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn quantities_agree_with_the_server() {
+    let (space, mut random) = (Space::new(), fastrand::Rng::with_seed(3));
+    for _ in 0..300 {
+        let number = if random.bool() {
+            random.u32(1..5000).to_string()
+        } else {
+            format!("{}.{}", random.u32(..90), random.u32(1..9999))
+        };
+        let typed = format!("{number}{}", ["", "m", "k", "M", "G", "Ki", "Mi", "Gi", "e3", "E-2"][random.usize(..10)]);
+        let ours = Quantity::parse(&typed).unwrap();
+        let printed =
+            [Quantity::millicores(ours.milli()), Quantity::bytes(ours.whole())].map(|quantity| quantity.to_string());
+        let resources =
+            json!({"requests": {"cpu": printed[0], "memory": printed[1], "ephemeral-storage": typed}, "limits": null});
+        let stored = call(
+            "POST",
+            &format!("{}?dryRun=All", space.path("pod")),
+            &pod("probe").app(json!({"resources": resources})).0,
+        );
+        let stored = &stored["spec"]["containers"][0]["resources"]["requests"];
+        assert_eq!(Quantity::parse(text(&stored["ephemeral-storage"])), Some(ours), "{typed}");
+        assert_eq!([text(&stored["cpu"]), text(&stored["memory"])], printed, "{typed}");
+    }
+}

@@ -1,0 +1,232 @@
+//! Each advisory check, firing and holding its fire.
+
+use crate::harness::*;
+
+fn env(name: &str, variable: &str, value: &str) -> Manifest {
+    deployment(name).replicas(0).app(json!({"env": [{"name": variable, "value": value}]}))
+}
+
+/// With no replicas there are no pods to start, and every other check still applies.
+const PLAN: &str = "--dry-run --allow unverifiable";
+
+#[test]
+#[ignore = "needs a cluster"]
+fn stale_small_and_owned_rows_are_skipped_and_their_look_alikes_are_not() {
+    let space = Space::new();
+    let idle = |name| deployment(name).replicas(0);
+    space.start([
+        idle("stale"),
+        idle("fresh"),
+        idle("small"),
+        idle("argo").annotate("argocd.argoproj.io/tracking-id", "storefront:apps/Deployment:shop/argo"),
+        idle("flux").label("kustomize.toolkit.fluxcd.io/name", "apps"),
+        idle("instance").label("app.kubernetes.io/instance", "storefront").annotate("meta.helm.sh/release-name", "storefront"),
+        idle("operated").owned_by("Prometheus", "main"),
+        idle("referenced").with(json!({"metadata": {"ownerReferences": [{"apiVersion": "example.invalid/v1", "kind": "App", "name": "a", "uid": "1"}]}})),
+        idle("out").annotate("k8s-rightsizer/skip", "true"),
+        idle("in").annotate("k8s-rightsizer/skip", "false"),
+        idle("unit"),
+    ]);
+    let table = [
+        "deploy/stale app 5m keep keep keep 30m => SKIPPED stale",
+        "deploy/fresh app 5m keep keep keep 0.01cores => WOULD APPLY",
+        "deploy/small app 11m 17Mi => SKIPPED small-change",
+        "deploy/argo app 5m keep => SKIPPED gitops",
+        "deploy/flux app 5m keep => SKIPPED gitops",
+        "deploy/instance app 5m keep => WOULD APPLY",
+        "deploy/operated app 5m keep => SKIPPED operator",
+        "deploy/referenced app 5m keep => WOULD APPLY",
+        "deploy/out app 5m keep => SKIPPED opted-out",
+        "deploy/in app 5m keep => WOULD APPLY",
+        "deploy/unit app 1.5 keep => INVALID",
+    ];
+    let ran = space.check(&format!("{PLAN} --min-change 20"), &table);
+    ran.row_says(0, &["10m", "30m"])
+        .row_says(3, &["storefront", "--emit-patches"])
+        .row_says(5, &["Helm release storefront"])
+        .row_says(6, &["Prometheus main"]);
+    call(
+        "PATCH",
+        &format!("/api/v1/namespaces/{}", space.name),
+        &json!({"metadata": {"annotations": {"k8s-rightsizer/skip": "true"}}}),
+    );
+    space.check(PLAN, &["deploy/fresh app 5m keep => SKIPPED opted-out"]);
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn a_visible_heap_bounds_the_memory() {
+    let space = Space::new();
+    space.start([
+        env("java", "JAVA_TOOL_OPTIONS", "-Dpassword=hunter2 -Xmx100m"),
+        env("roomy", "JAVA_TOOL_OPTIONS", "-Xmx100m"),
+        env("node", "NODE_OPTIONS", "--max-old-space-size=100"),
+        env("go", "GOMEMLIMIT", "100MiB"),
+        env("initial", "JAVA_OPTS", "-Xms12m"),
+        env("share", "JAVA_OPTS", "-XX:MaxRAMPercentage=75.0"),
+        env("raised", "JAVA_OPTS", "-Xmx1g"),
+    ]);
+    let table = [
+        "deploy/java app keep keep keep 109Mi => SKIPPED heap",
+        "deploy/roomy app keep 12Mi keep 110Mi => WOULD APPLY",
+        "deploy/node app keep keep keep 100Mi => SKIPPED heap",
+        "deploy/go app keep keep keep 100Mi => SKIPPED heap",
+        "deploy/initial app keep 8Mi => SKIPPED heap",
+        "deploy/share app keep keep keep 100Mi => WOULD APPLY",
+        "deploy/raised app keep keep keep 256Mi => WOULD APPLY",
+    ];
+    let ran = space
+        .check(&format!("{PLAN} --log-level debug"), &table)
+        .row_says(1, &["under its -Xmx of 100Mi"])
+        .row_says(5, &["heap of 75Mi"]);
+    assert!(!(ran.stdout + &ran.stderr).contains("hunter2"));
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn a_utilization_target_holds_back_the_request_that_it_depends_on() {
+    let space = Space::new();
+    let of_container = |name| json!([{"type": "ContainerResource", "containerResource": {"name": "cpu", "container": name, "target": {"type": "Utilization", "averageUtilization": 50}}}]);
+    let by_value = json!([{"type": "Resource", "resource": {"name": "cpu", "target": {"type": "AverageValue", "averageValue": "5m"}}}]);
+    space.start([deployment("cpu").replicas(2), hpa("cpu", json!([utilization("cpu", 50)]))]);
+    space.start(
+        ["memory", "implicit", "one", "other", "value", "keda", "unrelated"]
+            .map(|name| deployment(name).replicas(0).beside("logs")),
+    );
+    space.start([
+        hpa("memory", json!([utilization("memory", 50)])),
+        hpa("implicit", Value::Null),
+        hpa("one", of_container("app")),
+        hpa("other", of_container("logs")),
+        hpa("value", by_value),
+        hpa("keda", json!([utilization("cpu", 50)])).owned_by("ScaledObject", "queue"),
+        hpa("unrelated", json!([utilization("memory", 50)])),
+    ]);
+    let table = [
+        "deploy/cpu app 4m keep => SKIPPED hpa",
+        "deploy/memory app keep 8Mi => SKIPPED hpa",
+        "deploy/implicit app 5m keep => SKIPPED hpa",
+        "deploy/one app 5m keep => SKIPPED hpa",
+        "deploy/keda app 5m keep => SKIPPED hpa",
+        "deploy/other app 5m keep => WOULD APPLY",
+        "deploy/value app 5m keep => WOULD APPLY",
+        "deploy/unrelated app 5m keep => WOULD APPLY",
+    ];
+    let ran = space
+        .check(PLAN, &table)
+        .row_says(0, &["from 5m to 2m", "2 replicas would become about 5"])
+        .row_says(2, &["80%"]);
+    assert_eq!(
+        ran.json["summary"]["skips"]["hpa"],
+        json!({"rows": 5, "heldBack": {"cores": 0.012, "gib": 0.0}, "releasedBy": "--retarget-hpa"})
+    );
+    space.check(&format!("{PLAN} --retarget-hpa"), &[table[4]]).row_says(0, &["ScaledObject queue"]);
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn a_retargeted_hpa_follows_apply_rollback_resume_and_undo() {
+    let space = Space::new();
+    space.start([
+        deployment("web").serving().hungry(),
+        hpa("web", json!([utilization("cpu", 40), utilization("memory", 90)])),
+    ]);
+    let targets = || {
+        items(&space.get("hpa/web")["spec"]["metrics"])
+            .iter()
+            .map(|metric| metric["resource"]["target"]["averageUtilization"].as_u64().unwrap())
+            .collect::<Vec<_>>()
+    };
+    let mut crashed =
+        space.applying(&["deploy/web app 5m keep"], "--retarget-hpa --post-rollout-check-sec 600").spawn();
+    crashed.says("soaking").signal("KILL").finish();
+    assert_eq!(targets(), [80, 90]);
+    space.check("--retarget-hpa", &["deploy/web app 5m keep => APPLIED"]);
+    space.check("--retarget-hpa", &["deploy/web app 4m keep keep 20Mi => FAILED - ROLLED BACK OOMKilled"]);
+    assert_eq!(targets(), [80, 90]);
+    space.run("undo deploy/web").expect(&["APPLIED"]);
+    assert_eq!((targets(), space.cpu("deploy/web")), (vec![40, 90], "10m".into()));
+    assert!(!space.get("hpa/web")["metadata"]["managedFields"].to_string().contains("k8s-rightsizer"));
+}
+
+fn vpa(name: &str, spec: Value) -> Manifest {
+    object(
+        "autoscaling.k8s.io/v1",
+        "VerticalPodAutoscaler",
+        name,
+        json!({"targetRef": {"kind": "Deployment", "name": name}}),
+    )
+    .spec(spec)
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn an_active_vpa_holds_back_what_it_controls_and_any_vpa_fills_an_export() {
+    let space = Space::new();
+    install_type("autoscaling.k8s.io", "v1", "VerticalPodAutoscaler", "verticalpodautoscalers");
+    space.start(["auto", "off", "excluded", "memory"].map(|name| deployment(name).replicas(0)));
+    let policy = |fields: Value| json!({"resourcePolicy": {"containerPolicies": [fields]}});
+    let advice = json!({"status": {"recommendation": {"containerRecommendations": [{"containerName": "app", "target": {"cpu": "1", "memory": "26214400"}}]}}});
+    space.start([
+        vpa("auto", json!({})),
+        vpa("off", json!({"updatePolicy": {"updateMode": "Off"}})).with(advice),
+        vpa("excluded", policy(json!({"containerName": "app", "mode": "Off"}))),
+        vpa("memory", policy(json!({"containerName": "*", "controlledResources": ["memory"]}))),
+    ]);
+    space.check(
+        PLAN,
+        &[
+            "deploy/auto app 5m keep => SKIPPED vpa",
+            "deploy/off app 5m keep => WOULD APPLY",
+            "deploy/excluded app 5m keep => WOULD APPLY",
+            "deploy/memory app 5m keep => WOULD APPLY",
+        ],
+    );
+    space.run("export sizes.xlsx").exits(0);
+    let ran =
+        space.run(&format!("apply sizes.xlsx {PLAN}")).expect(&["UNCHANGED", "UNCHANGED", "UNCHANGED", "WOULD APPLY"]);
+    assert_eq!(ran.row(3)["target"], json!({"cpuRequest": "1", "memoryRequest": "25Mi"}));
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn memory_in_use_holds_back_a_lower_value() {
+    let space = Space::new();
+    install_type("metrics.k8s.io", "v1beta1", "PodMetrics", "pods");
+    space.start([deployment("busy"), deployment("quiet")]);
+    for (app, used) in [("busy", "12Mi"), ("quiet", "6Mi")] {
+        let usage = json!({"containers": [{"name": "app", "usage": {"cpu": "1234n", "memory": used}}]});
+        space.create(
+            object("metrics.k8s.io/v1beta1", "PodMetrics", name_of(&space.pods(app)[0]), Value::Null)
+                .label("app", app)
+                .with(usage),
+        );
+    }
+    space
+        .check("--dry-run", &["deploy/busy app keep 8Mi => SKIPPED usage", "deploy/quiet app keep 8Mi => WOULD APPLY"])
+        .row_says(0, &["12Mi"]);
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn qos_changes_and_pod_level_resources_are_told() {
+    let space = Space::new();
+    space.start([
+        deployment("pinned").replicas(0),
+        deployment("bounded").replicas(0).pod(json!({"resources": {"requests": {"cpu": "20m"}}})),
+    ]);
+    let table =
+        ["deploy/pinned app 10m 64Mi 10m 64Mi => WOULD APPLY", "deploy/bounded app 30m keep => SKIPPED above-limit"];
+    space.check(PLAN, &table).row_says(0, &["Burstable to Guaranteed"]).row_says(1, &["pod-level 20m"]);
+}
+
+/// The test stands in for the injector, by making the StatefulSet's pod itself.
+#[test]
+#[ignore = "needs a cluster"]
+fn a_container_that_is_only_in_the_pod_is_reported_as_injected() {
+    let space = Space::new();
+    space.start([pod("db-0").label("app", "db").beside("mesh")]);
+    space.create(stateful_set("db").spec(json!({"updateStrategy": {"type": "OnDelete"}})));
+    space.pod_where("db", |pod| pod["metadata"]["ownerReferences"].is_array());
+    space.check("--dry-run", &["sts/db mesh 5m keep => SKIPPED not-found"]).row_says(0, &["injected"]);
+}

@@ -1,0 +1,238 @@
+//! The chart, running the real image under its own account.
+
+use std::process::Command;
+use std::sync::LazyLock;
+
+use crate::harness::*;
+
+static LOADED_IMAGE: LazyLock<&str> = LazyLock::new(|| {
+    output_of(
+        Command::new(format!("{ROOT}/scripts/local-image"))
+            .args(["lab.invalid/k8s-rightsizer:test", Tool::BINARY])
+            .env("KUBECONFIG", &*ADMIN),
+    );
+    "image.repository=lab.invalid/k8s-rightsizer,image.tag=test"
+});
+
+/// A namespace for the release, which enforces the restricted Pod Security level.
+fn home(space: &Space) -> Space {
+    let home = space.another();
+    call(
+        "PATCH",
+        &format!("/api/v1/namespaces/{}", home.name),
+        &json!({"metadata": {"labels": {"pod-security.kubernetes.io/enforce": "restricted"}}}),
+    );
+    home
+}
+
+fn install(home: &Space, arguments: &str) -> Command {
+    let mut command = helm();
+    command.args([
+        "upgrade",
+        "--install",
+        "rightsizer",
+        &format!("{ROOT}/helm"),
+        "-n",
+        &home.name,
+        "-f",
+        &format!("{ROOT}/helm/values-local.yaml"),
+    ]);
+    command
+        .args(["--set", &LOADED_IMAGE, "--set", "settings.postRolloutCheckSec=0"])
+        .args(arguments.split_whitespace())
+        .current_dir(home.folder.path());
+    command
+}
+
+/// Waits for the Job to end. Returns its log, and the workbook as the command in the notes fetches it.
+fn results(home: &Space, notes: &str, job: &str, ending: &str) -> (String, Value) {
+    until("the Job to end", || {
+        items(&home.get(&format!("job/{job}"))["status"]["conditions"])
+            .iter()
+            .any(|condition| condition["type"] == "Complete" || condition["type"] == "Failed")
+    });
+    let log = output_of(kubectl().args(["logs", "-n", &home.name, "-l", &format!("job-name={job}"), "--tail=-1"]));
+    mentions(format!("{} {log}", home.get(&format!("job/{job}"))["status"]["conditions"]), &[ending]);
+    let fetch = notes.lines().find(|line| line.contains("base64")).unwrap();
+    output_of(Command::new("sh").args(["-c", fetch]).env("KUBECONFIG", &*ADMIN).current_dir(home.folder.path()));
+    (log, home.tool(&format!("validate {job}.results.xlsx -o json")).run().json)
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn an_install_resizes_one_workload_rolls_another_back_and_keeps_the_result() {
+    let space = Space::new();
+    let home = home(&space);
+    space.start([deployment("good"), deployment("bad").serving().hungry()]);
+    let workbook = space.folder.path().join("binary.xlsx");
+    space
+        .apply(&["deploy/good app 5m keep", "deploy/bad app keep keep keep 20Mi"], "--dry-run --report binary.xlsx")
+        .exits(0);
+    let notes = output_of(&mut install(
+        &home,
+        &format!("--set settings.useLimits=true --set-file recommendations.file={}", workbook.display()),
+    ));
+    let (log, fetched) = results(&home, &notes, "rightsizer-1", "PodFailurePolicy");
+    mentions(log, &["in-cluster", "1 APPLIED, 1 FAILED - ROLLED BACK", "OOM-killed"]);
+    assert_eq!((space.cpu("deploy/good"), items(&fetched["rows"]).len(), home.list("pod").len()), ("5m".into(), 2, 1));
+
+    let reused = install(&home, "--reuse-values").output().unwrap();
+    mentions(String::from_utf8_lossy(&reused.stderr), &["damaged", "--set-file"]);
+
+    let sheet = std::fs::read_to_string(space.sheet(&["deploy/good app 6m keep"])).unwrap();
+    home.create(object("v1", "ConfigMap", "mine", Value::Null).with(json!({"data": {"recommendations.xlsx": sheet}})));
+    let notes = output_of(&mut install(
+        &home,
+        &format!("--set recommendations.configMap.name=mine,settings.mode=auto,rbac.namespaces={{{}}}", space.name),
+    ));
+    mentions(results(&home, &notes, "rightsizer-2", "Complete").0, &["resized in place"]);
+    assert!(space.cpu("deploy/good") == "6m" && home.get("configmap/rightsizer-1-result-0")["binaryData"].is_object());
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn a_job_waits_for_its_file_on_a_volume_and_is_replaced_when_disrupted() {
+    let space = Space::new();
+    let home = home(&space);
+    space.start([deployment("web")]);
+    let claim = json!({"accessModes": ["ReadWriteOnce"], "storageClassName": "", "volumeName": space.name, "resources": {"requests": {"storage": "1Mi"}}});
+    let folder = json!({"path": format!("/run/{}", space.name), "type": "DirectoryOrCreate"});
+    space.create_in(
+        "",
+        object(
+            "v1",
+            "PersistentVolume",
+            &space.name,
+            json!({"capacity": {"storage": "1Mi"}, "accessModes": ["ReadWriteOnce"], "hostPath": folder}),
+        ),
+    );
+    home.create(object("v1", "PersistentVolumeClaim", "files", claim));
+    let notes = output_of(&mut install(&home, "--set recommendations.persistentVolumeClaim.name=files"));
+    let first = eventually("the Job's pod", || home.list("pod").into_iter().find(is_ready));
+    home.evict(name_of(&first));
+    let sheet = std::fs::read_to_string(space.sheet(&["deploy/web app 5m keep"])).unwrap();
+    until("the pod to go", || home.find(&format!("pod/{}", name_of(&first))).is_none());
+    let uploader =
+        pod("uploader").pod(json!({"restartPolicy": "Never", "volumes": [{"name": "files", "hostPath": folder}]}));
+    space.create(
+        uploader
+            .app(json!({"volumeMounts": [{"name": "files", "mountPath": "/files"}]}))
+            .runs(&format!("chmod 777 /files; echo '{sheet}' >/files/recommendations.xlsx")),
+    );
+    let (log, fetched) = results(&home, &notes, "rightsizer-1", "Complete");
+    mentions(log, &["1 APPLIED", "Workbook: /input/recommendations.results-"]);
+    assert_eq!(items(&fetched["rows"]).len(), 1);
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn remediation_runs_alone_in_either_form_and_is_skipped_by_apply() {
+    let space = Space::new();
+    let home = home(&space);
+    let values = format!(
+        "--set apply.enabled=false,remediation.enabled=true,rbac.namespaces={{{}}},remediation.rules={{completed-pods}},remediation.extraArgs={{--older-than=0s}}",
+        space.name
+    );
+    home.write(
+        "config.json",
+        r#"{"remediation": {"config": {"remediator_policy.json": {"disabled_remediators": []}}}}"#,
+    );
+    let finished = |name| space.create(pod(name).runs("true").pod(json!({"restartPolicy": "Never"})));
+    finished("first");
+    output_of(&mut install(&home, &format!("{values} -f config.json")));
+    space.pod_where("first", |pod| pod["status"]["phase"] == "Succeeded");
+    output_of(kubectl().args(["create", "job", "now", "--from=cronjob/rightsizer-remediate", "-n", &home.name]));
+    until("the CronJob's pass", || space.find("pod/first").is_none());
+    output_of(&mut install(&home, &format!("{values},remediation.mode=watch")));
+    finished("second");
+    until("the watch", || space.find("pod/second").is_none());
+    home.check("--dry-run", &["deploy/rightsizer-remediate remediate 5m keep => SKIPPED opted-out"]);
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn an_account_has_only_what_its_features_need_and_a_gap_is_found_before_any_change() {
+    let space = Space::new();
+    space.start([deployment("web"), stateful_set("db")]);
+    let account_with = |values: &str| {
+        let home = space.another();
+        install_access(&home.name, &format!("recommendations.configMap.name=none,remediation.enabled=true,{values}"));
+        (sign_in(&home.name, "rightsizer"), sign_in(&home.name, "rightsizer-remediate"), home)
+    };
+    let rows = ["deploy/web app 5m keep", "sts/db app 5m keep"];
+    let (reader, _, _home) = account_with("settings.dryRun=true");
+    space.applying(&rows, "--dry-run").env("KUBECONFIG", &reader).run().expect(&["WOULD APPLY"; 2]);
+    space.applying(&rows, "").env("KUBECONFIG", &reader).run().refuses(&["patch deployments.apps", "delete pods"]);
+    let (roller, remediator, _home) = account_with(&format!("rbac.namespaces={{{}}}", space.name));
+    space.applying(&rows, "--mode auto").env("KUBECONFIG", &roller).run().refuses(&["patch pods/resize"]);
+    space
+        .tool(&format!("remediate orphan-pvcs -n {}", space.name))
+        .env("KUBECONFIG", &remediator)
+        .run()
+        .refuses(&["delete persistentvolumeclaims"]);
+    assert!(space.states("deploy/web").is_empty() && space.states("sts/db").is_empty());
+    space.applying(&rows, &format!("-n {}", space.name)).env("KUBECONFIG", &roller).run().expect(&["APPLIED"; 2]);
+
+    let can = |kubeconfig: &std::path::Path, what: &str| {
+        kubectl()
+            .env("KUBECONFIG", kubeconfig)
+            .args(["auth", "can-i"])
+            .args(what.split(' '))
+            .output()
+            .unwrap()
+            .status
+            .success()
+    };
+    assert!(can(&roller, "list nodes") && !can(&roller, "patch deployments -n default"));
+    for (role, what) in ["apply", "remediate"]
+        .into_iter()
+        .flat_map(|role| ["get secrets", "list secrets", "create pods"].map(|what| (role, what)))
+    {
+        assert!(!can(account(role), what), "{role} may {what}");
+    }
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn every_setting_reaches_the_binary_and_the_schema_refuses_a_typo() {
+    let space = Space::new();
+    let template = |values: &str| {
+        helm()
+            .args([
+                "template",
+                &format!("{ROOT}/helm"),
+                "-f",
+                &format!("{ROOT}/helm/values-dev.yaml"),
+                "--set",
+                "recommendations.configMap.name=x",
+                "--set-json",
+                values,
+            ])
+            .output()
+            .unwrap()
+    };
+    let settings = json!({"dryRun": "server", "workers": 2, "resizeStrategy": "container", "useLimits": true, "resizeOnRecreate": true, "logLevel": "debug", "postRolloutCheck": false,
+        "postRolloutCheckSec": 1000000, "nodeCompatibilityCheckWindow": 0, "mode": "auto", "timeout": "5m", "environment": "prod: eu", "sheet": "Q1", "allow": ["pdb", "hpa"],
+        "maxFailures": 0, "minChange": 2.5, "retargetHpa": true, "cpuPrice": 0.04, "memoryPrice": 0.005, "output": "json"});
+    let rendered = yaml_documents(&String::from_utf8(template(&format!("settings={settings}")).stdout).unwrap());
+    let pod = &rendered.iter().find(|object| object["kind"] == "Job").unwrap()["spec"]["template"];
+    let arguments: Vec<&str> = items(&pod["spec"]["containers"][0]["args"]).iter().map(text).collect();
+    mentions(
+        arguments.join("|"),
+        &[
+            "--dry-run=server",
+            "--post-rollout-check=false",
+            "-sec=1000000",
+            "-window=0",
+            "--environment=prod: eu",
+            "--allow=pdb,hpa",
+            "--max-failures=0",
+            "--retarget-hpa",
+        ],
+    );
+    mentions(&pod["metadata"]["annotations"], &["karpenter.sh/do-not-disrupt", "safe-to-evict"]);
+    Tool::wrapped(space.folder.path(), Tool::BINARY, arguments)
+        .run()
+        .refuses(&["cannot read /input/recommendations.xlsx"]);
+    mentions(String::from_utf8_lossy(&template(r#"settings={"dryrun": true}"#).stderr), &["dryrun"]);
+}

@@ -1,0 +1,108 @@
+use crate::harness::*;
+
+const RULE: &str = "remediate orphan-pvcs --unused-for 0s";
+const SINCE: &str = "k8s-rightsizer/orphaned-since";
+
+fn claim_spec() -> Value {
+    json!({"accessModes": ["ReadWriteOnce"], "storageClassName": "", "resources": {"requests": {"storage": "1Mi"}}})
+}
+
+/// Leaves the claims `data-NAME-0`, made by the StatefulSet controller.
+fn abandon(space: &Space, names: &[&str]) {
+    for name in names {
+        space.create(
+            stateful_set(name)
+                .spec(json!({"volumeClaimTemplates": [{"metadata": {"name": "data"}, "spec": claim_spec()}]})),
+        );
+        space.pod_where(name, |_| true);
+        match *name {
+            "scaled" => space.patch("sts/scaled", json!({"spec": {"replicas": 0}})),
+            _ => space.delete(&format!("sts/{name}")),
+        }
+    }
+    until("their pods to go", || space.list("pod").is_empty());
+}
+
+fn mounting(manifest: Manifest, name: &str) -> Manifest {
+    manifest
+        .pod(json!({"volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": format!("data-{name}-0")}}]}))
+}
+
+fn annotate(space: &Space, name: &str, annotations: Value) {
+    space.patch(&format!("pvc/data-{name}-0"), json!({"metadata": {"annotations": annotations}}));
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn only_a_proven_orphan_is_deleted_and_only_on_a_later_sighting() {
+    let space = Space::new();
+    abandon(&space, &["orphan", "scaled", "pod", "deploy", "cron", "owned", "opted", "retained"]);
+    space.create(object("v1", "PersistentVolumeClaim", "data-handmade-0", claim_spec()));
+    for user in [
+        mounting(pod("user"), "pod"),
+        mounting(deployment("user").replicas(0), "deploy"),
+        mounting(cron_job("user"), "cron"),
+    ] {
+        space.create(user);
+    }
+    space.patch("pvc/data-owned-0", Manifest(json!({})).owned_by("Backup", "nightly").0);
+    annotate(&space, "opted", json!({"k8s-rightsizer/skip": "true"}));
+    let volume = json!({"capacity": {"storage": "1Mi"}, "accessModes": ["ReadWriteOnce"], "hostPath": {"path": "/tmp"}, "persistentVolumeReclaimPolicy": "Retain", "claimRef": {"namespace": space.name, "name": "data-retained-0"}});
+    space.create_in("", object("v1", "PersistentVolume", &space.name, volume));
+    space.patch("pvc/data-retained-0", json!({"spec": {"volumeName": space.name}}));
+    let expected = |orphan: &str| {
+        ["data-opted-0 SKIPPED".to_owned(), format!("data-orphan-0 {orphan}"), "data-retained-0 SKIPPED".to_owned()]
+    };
+
+    space.run("remediate --unused-for 0s").expect(&[""; 0]);
+    space.run(&format!("{RULE} --dry-run")).expect(&expected("WAITING"));
+    assert!(!space.get("pvc").to_string().contains(SINCE));
+    space.run(RULE).expect(&expected("WAITING"));
+    space.run("remediate orphan-pvcs").expect(&expected("WAITING"));
+    space.run(&format!("{RULE} --dry-run")).expect(&expected("WOULD REMOVE"));
+    let blind = proxy::Proxy::new(&space, "remediate", |request| {
+        if request.url.contains("/cronjobs") { proxy::Fault::Status(403) } else { proxy::Fault::None }
+    });
+    blind.carry(space.tool(&format!("{RULE} -o json -n {}", space.name))).finish().expect(&["* FAILED"]).exits(1);
+    space.run(RULE).expect(&expected("REMOVED")).exits(0);
+    until("the claim to go", || space.find("pvc/data-orphan-0").is_none());
+    assert!(
+        space.list("pvc").iter().all(|claim| claim["metadata"]["deletionTimestamp"].is_null())
+            && space.list("pvc").len() == 8
+    );
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn the_clock_restarts_after_use_or_a_long_gap_and_all_is_checked_again_before_deleting() {
+    let space = Space::new();
+    abandon(&space, &["gap", "raced", "reused"]);
+    space.run(RULE).expect(&["data-gap-0 WAITING", "data-raced-0 WAITING", "data-reused-0 WAITING"]);
+    annotate(
+        &space,
+        "gap",
+        json!({SINCE: "2020-01-01T00:00:00Z", "k8s-rightsizer/orphan-last-seen": "2020-01-02T00:00:00Z"}),
+    );
+    space.create(mounting(deployment("user").replicas(0), "reused"));
+    let (namespace, mut once) = (space.name.clone(), Some(mounting(cron_job("late"), "raced")));
+    let racing = proxy::Proxy::new(&space, "remediate", move |request| {
+        if let Some(user) = once.take_if(|_| request.method == "GET" && request.url.ends_with("data-raced-0")) {
+            let namespace = namespace.clone();
+            std::thread::spawn(move || create(&namespace, user.0)).join().unwrap();
+        }
+        proxy::Fault::None
+    });
+    racing.carry(space.tool(&format!("{RULE} -o json -n {}", space.name))).finish().expect(&[
+        "data-gap-0 WAITING",
+        "data-raced-0 SKIPPED",
+        "data-reused-0 SKIPPED",
+    ]);
+    assert_eq!(
+        space
+            .list("pvc")
+            .iter()
+            .map(|claim| text(&claim["metadata"]["annotations"][SINCE]) > "2021")
+            .collect::<Vec<_>>(),
+        [true, false, false]
+    );
+}

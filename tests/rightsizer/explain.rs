@@ -1,0 +1,61 @@
+use crate::harness::*;
+
+fn explain(space: &Space, arguments: &str) -> Value {
+    space.run(&format!("explain {arguments}")).exits(0).json["pods"][0].clone()
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn each_death_is_named() {
+    let space = Space::new();
+    let once = |name, script| pod(name).runs(script).pod(json!({"restartPolicy": "Never"}));
+    let probe = json!({"livenessProbe": {"tcpSocket": {"port": 8080}, "periodSeconds": 1, "failureThreshold": 1}});
+    space.create(deployment("oom").runs("exec dd if=/dev/zero of=/dev/null bs=200M count=1"));
+    for manifest in [
+        once("exited", "exit 7"),
+        once("exited-137", "exit 137"),
+        once("probed", "trap 'exit 143' TERM; sleep 86400 & wait").app(probe),
+    ] {
+        space.create(manifest);
+    }
+    space.start([pod("healthy")]);
+    space.pod_where("oom", |pod| pod["status"]["containerStatuses"][0]["restartCount"].as_u64() >= Some(1));
+    let oom = explain(&space, "deployment/oom");
+    assert_eq!(
+        [&oom["reason"], &oom["container"], &oom["exitCode"], &oom["memoryLimitBytes"]],
+        [&json!("OOMKilled"), &json!("app"), &json!(137), &json!(128 << 20)]
+    );
+    for (name, reason, code) in
+        [("exited", "ContainerExited", 7), ("exited-137", "ContainerExited", 137), ("probed", "LivenessFailed", 143)]
+    {
+        let found = explain(&space, &format!("{name} --wait 60s"));
+        assert_eq!([&found["reason"], &found["exitCode"]], [&json!(reason), &json!(code)], "{found}");
+    }
+    assert_eq!(explain(&space, "pod/healthy --wait 0s")["reason"], "Running");
+    let sentence = space.tool(&format!("explain exited -n {}", space.name)).run().stdout;
+    assert_eq!(sentence, "ContainerExited: Container app of pod exited exited with code 7.\n");
+
+    space.delete("pod/probed");
+    until("it to go", || space.find("pod/probed").is_none());
+    assert_eq!(explain(&space, "probed")["reason"], "LivenessFailed");
+    assert_eq!(space.run("explain never-was").exits(1).json["pods"][0]["reason"], "Unknown");
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn a_removal_outranks_the_exit_code_that_it_caused() {
+    let space = Space::new();
+    let lingering = json!({"metadata": {"finalizers": ["example.invalid/hold"]}});
+    space.start([pod("evicted").runs("trap 'exit 143' TERM; sleep 86400 & wait").with(lingering)]);
+    let mut waiting =
+        space.tool(&format!("explain evicted --wait 10m -o json --log-level debug -n {}", space.name)).spawn();
+    waiting.says("watch=true");
+    space.evict("evicted");
+    let at_once = waiting.finish().json["pods"][0].clone();
+    until("it to stop", || space.get("pod/evicted")["status"]["phase"] == "Failed");
+    let afterwards = explain(&space, "evicted");
+    space.patch("pod/evicted", json!({"metadata": {"finalizers": null}}));
+    for found in [at_once, afterwards] {
+        assert_eq!([&found["reason"], &found["terminatedBy"]], ["PodTerminated", "EvictionByEvictionAPI"]);
+    }
+}

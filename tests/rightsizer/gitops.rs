@@ -1,0 +1,118 @@
+use crate::harness::*;
+
+fn with_cpu(mut object: Value, container: &str, cpu: &str) -> Value {
+    *object.pointer_mut(&format!("/spec/template/spec/{container}/resources/requests/cpu")).unwrap() = cpu.into();
+    object
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn kustomize_builds_differ_only_in_the_recommended_values() {
+    let space = Space::new();
+    let web = deployment("web")
+        .replicas(0)
+        .beside("logs")
+        .beside("last")
+        .pod(json!({"initContainers": [container("first"), container("second")]}));
+    let base = [
+        web.annotate("argocd.argoproj.io/tracking-id", "shop:apps/Deployment:shop/web"),
+        hpa("web", json!([utilization("cpu", 50)])),
+    ];
+    space.start(base.clone());
+    let rows = ["deploy/web logs 5m keep keep unset", "deploy/web second 6m keep"];
+    for folder in ["patches", "again"] {
+        space
+            .apply(&rows, &format!("--emit-patches {folder} --retarget-hpa --allow unverifiable"))
+            .expect(&["WOULD APPLY"; 2])
+            .exits(0);
+    }
+    assert_eq!(
+        output_of(std::process::Command::new("diff").args(["-r", "patches", "again"]).current_dir(space.folder.path())),
+        ""
+    );
+    assert!(space.states("deploy/web").is_empty());
+
+    space.write("app/base.yaml", base.map(|manifest| manifest.0.to_string()).join("\n---\n"));
+    let build = |components: Value| {
+        space.write(
+            "app/kustomization.yaml",
+            json!({"namespace": space.name, "resources": ["base.yaml"], "components": components}).to_string(),
+        );
+        yaml_documents(&output_of(kubectl().arg("kustomize").arg(space.folder.path().join("app"))))
+    };
+    let mut expected = build(json!([]));
+    expected[0] = with_cpu(with_cpu(expected[0].clone(), "containers/1", "5m"), "initContainers/1", "6m");
+    expected[0]["spec"]["template"]["spec"]["containers"][1]["resources"]["limits"] = json!({});
+    expected[1]["spec"]["metrics"] = json!([utilization("cpu", 60)]);
+    assert_eq!(build(json!(["../patches"])), expected);
+    space.apply(&rows, "--emit-patches app --allow unverifiable").refuses(&["kustomization.yaml is not ours"]);
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn helm_renders_differ_only_in_the_recommended_values() {
+    let space = Space::new();
+    let web = deployment("web").replicas(0).beside("logs");
+    space.write("chart/Chart.yaml", "{apiVersion: v2, name: shop, version: 1.0.0}");
+    space.write("chart/values.yaml", json!({"controller": {"resources": container("app")["resources"]}}).to_string());
+    space.write(
+        "chart/templates/web.yaml",
+        web.clone()
+            .app(json!({"resources": "VALUES"}))
+            .0
+            .to_string()
+            .replace("\"VALUES\"", " {{ toJson .Values.controller.resources }} "),
+    );
+    let argo = deployment("rendered")
+        .replicas(0)
+        .annotate("argocd.argoproj.io/tracking-id", "queue:apps/Deployment:x/rendered")
+        .label("helm.sh/chart", "queue-1.0.0");
+    space.start([web.annotate("meta.helm.sh/release-name", "shop"), argo]);
+    let rows = [
+        "deploy/web app 5m keep keep keep 10m controller.resources",
+        "deploy/web logs 6m keep",
+        "deploy/rendered app 7m keep keep keep 10m resources",
+    ];
+    space
+        .apply(&rows, "--emit-patches out --allow unverifiable")
+        .expect(&["WOULD APPLY"; 3])
+        .row_says(1, &["no Values Path"]);
+    let values = |release: &str| space.folder.path().join(format!("out/values/{}_{release}.yaml", space.name));
+    let render = |file| {
+        yaml_documents(&output_of(helm().arg("template").arg(space.folder.path().join("chart")).arg("-f").arg(file)))
+            .remove(0)
+    };
+    assert_eq!(render(values("shop")), with_cpu(render(space.write("none.yaml", "{}")), "containers/0", "5m"));
+    mentions(std::fs::read_to_string(values("shop")).unwrap(), &["# Set by hand", "container logs"]);
+    assert_eq!(
+        yaml_documents(&std::fs::read_to_string(values("queue")).unwrap()),
+        [json!({"resources": {"requests": {"cpu": "7m"}}})]
+    );
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn verify_says_whether_each_row_is_live_and_healthy() {
+    let space = Space::new();
+    space.start([
+        deployment("live"),
+        deployment("unsynced"),
+        stateful_set("behind").spec(json!({"updateStrategy": {"type": "OnDelete"}})),
+        deployment("starved").serving().hungry(),
+    ]);
+    space.patch("sts/behind", app_patch(json!({"resources": {"requests": {"cpu": "5m"}}})));
+    space.patch("deploy/starved", app_patch(json!({"resources": {"limits": {"memory": "20Mi"}}})));
+    space.pod_where("starved", |pod| pod["status"]["containerStatuses"][0]["restartCount"] == 1);
+    space.sheet(&[
+        "deploy/live app 10m 16Mi",
+        "deploy/unsynced app 5m keep",
+        "sts/behind app 5m keep",
+        "deploy/starved app keep keep keep 20Mi",
+    ]);
+    let ran = space
+        .run("verify sheet.csv --use-limits --report seen.xlsx")
+        .expect(&["LIVE", "NOT LIVE", "NOT LIVE", "UNHEALTHY OOMKilled"])
+        .exits(1);
+    assert_eq!(ran.row(3)["diagnosis"]["memoryLimitBytes"], 20 << 20);
+    assert!(space.folder.path().join("seen.xlsx").exists());
+}

@@ -1,0 +1,183 @@
+use crate::harness::proxy::{Fault, Proxy};
+use crate::harness::*;
+
+#[track_caller]
+fn runs_at(space: &Space, short: &str, cpu: &str) {
+    space.settled(short);
+    assert_eq!(space.cpu(short), cpu);
+    for pod in space.pods(short.split_once('/').unwrap().1) {
+        assert_eq!(pod["status"]["containerStatuses"][0]["resources"]["requests"]["cpu"], cpu, "{}", name_of(&pod));
+    }
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn pods_are_resized_and_restored_with_no_restart_and_life_goes_on() {
+    let space = Space::new();
+    space.start([
+        deployment("web").replicas(3),
+        stateful_set("db")
+            .replicas(3)
+            .spec(json!({"podManagementPolicy": "Parallel", "updateStrategy": {"type": "RollingUpdate"}})),
+        stateful_set("manual").spec(json!({"updateStrategy": {"type": "OnDelete"}})),
+        deployment("single").spec(json!({"strategy": {"type": "Recreate"}})),
+        budget("single", 1),
+    ]);
+    let shorts = ["deploy/web", "sts/db", "sts/manual", "deploy/single"];
+    let lives = || ["web", "db", "manual", "single"].map(|app| space.lives(app));
+    let (before, specs) = (lives(), shorts.map(|short| space.get(short)["spec"].clone()));
+    let rows = shorts.map(|short| format!("{short} app 5m 20Mi keep 160Mi"));
+    assert_eq!(space.apply(&rows[..2], "--dry-run").json["summary"]["restartsThatAutoWouldSave"], 6);
+
+    let ran = space.apply(&rows, "--mode in-place").expect(&["APPLIED"; 4]);
+    assert_eq!([&ran.row(0)["method"], &ran.row(0)["restarts"]], [&json!("in-place"), &json!(0)]);
+    shorts.iter().for_each(|short| runs_at(&space, short, "5m"));
+    space.run(&format!("undo --run {}", ran.id())).expect(&["APPLIED"; 4]);
+    shorts.iter().for_each(|short| runs_at(&space, short, "10m"));
+    assert_eq!((lives(), shorts.map(|short| space.get(short)["spec"].clone())), (before, specs));
+
+    space.apply(&rows[..2], "--mode auto").expect(&["APPLIED"; 2]);
+    for short in &shorts[..2] {
+        output_of(kubectl().args(["rollout", "status", short, "-n", &space.name, "--timeout=60s"]));
+        space.patch(short, json!({"spec": {"replicas": 4}}));
+        runs_at(&space, short, "5m");
+        space.patch(short, json!({"spec": {"replicas": 1, "template": app_patch(json!({"resources": {"requests": {"cpu": "10m", "memory": "16Mi"}, "limits": {"memory": "128Mi"}}}))["spec"]["template"]}}));
+        runs_at(&space, short, "10m");
+    }
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn an_old_replica_set_with_the_target_template_does_not_cause_a_rollout() {
+    let space = Space::new();
+    space.start([deployment("web").replicas(2)]);
+    space.check("", &["deploy/web app 5m keep => APPLIED"]);
+    let before = space.lives("web");
+    space.check("--mode auto", &["deploy/web app 10m keep => APPLIED"]);
+    runs_at(&space, "deploy/web", "10m");
+    assert_eq!(space.lives("web"), before);
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn what_needs_a_new_pod_is_skipped_in_place_and_rolled_out_in_auto() {
+    let space = Space::new();
+    let mut setup = container("setup");
+    setup["command"] = json!(["true"]);
+    space.start([
+        deployment("qos").app(json!({"resources": {"limits": {"cpu": "50m"}}})),
+        deployment("removed"),
+        deployment("policy")
+            .app(json!({"resizePolicy": [{"resourceName": "cpu", "restartPolicy": "RestartContainer"}]})),
+        deployment("reads").at_5m("true"),
+        deployment("init").pod(json!({"initContainers": [setup]})),
+        deployment("lowered"),
+        daemon_set("agent"),
+        deployment("budgeted"),
+        budget("budgeted", 1),
+    ]);
+    let rows = [
+        "deploy/qos app 50m 128Mi",
+        "deploy/removed app keep keep keep unset",
+        "deploy/policy app 5m keep",
+        "deploy/reads app 5m keep",
+        "deploy/init setup 5m keep",
+        "deploy/lowered app keep keep keep 100Mi",
+        "ds/agent app 5m keep",
+        "deploy/budgeted app keep keep keep 100Mi",
+    ];
+    space
+        .apply(&rows, "--mode in-place")
+        .expect(&["SKIPPED needs-restart"; 8])
+        .row_says(0, &["QoS"])
+        .row_says(3, &["CPU"]);
+    space.check(
+        "--mode in-place --dry-run",
+        &["deploy/policy app keep 20Mi => WOULD APPLY", "deploy/reads app keep 20Mi => WOULD APPLY"],
+    );
+    let ran = space.apply(&rows, "--mode auto").expect(&[&["APPLIED"; 7][..], &["SKIPPED pdb"]].concat());
+    assert!((0..7).all(|index| ran.row(index)["method"] == "rollout" && ran.row(index)["restarts"] == 1));
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn a_node_that_refuses_leaves_the_pod_as_it_was() {
+    let space = Space::new();
+    space.start([deployment("web")]);
+    let before = space.lives("web");
+    space
+        .check("--mode in-place --allow nodes", &["deploy/web app 900cores keep => SKIPPED needs-restart"])
+        .row_says(0, &["did not resize"]);
+    space.check("--mode auto --allow nodes", &["deploy/web app 900cores keep => FAILED - ROLLED BACK Unschedulable"]);
+    runs_at(&space, "deploy/web", "10m");
+    assert_eq!((space.lives("web"), cpu_of(&space.pods("web")[0])), (before, "10m"));
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn a_crash_after_a_resize_is_rolled_back_in_place() {
+    let space = Space::new();
+    space.start([deployment("web").replicas(2).fragile(), stateful_set("db").fragile()]);
+    let specs = ["deploy/web", "sts/db"].map(|short| space.get(short)["spec"].clone());
+    let rows = ["deploy/web app 5m keep keep 200Mi", "sts/db app 5m keep keep 200Mi"];
+    space.apply(&rows, "--mode auto --post-rollout-check-sec 60").expect(&["FAILED - ROLLED BACK ContainerExited"; 2]);
+    ["deploy/web", "sts/db"].iter().for_each(|short| runs_at(&space, short, "10m"));
+    assert_eq!(["deploy/web", "sts/db"].map(|short| space.get(short)["spec"].clone()), specs);
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn a_pod_that_is_born_mid_way_is_caught() {
+    let space = Space::new();
+    space.start([deployment("web").replicas(2), stateful_set("db").replicas(2)]);
+    for (short, step) in [("deploy/web", "/replicasets/"), ("sts/db", "controller-revision-hash")] {
+        let victim = space.path(&format!("pod/{}", name_of(&space.pods(short.split_once('/').unwrap().1)[0])));
+        let mut once = Some(victim);
+        let proxy = Proxy::new(&space, "apply", move |request| {
+            if let Some(victim) =
+                once.take_if(|_| request.is_write() && (request.url.contains(step) || request.body.contains(step)))
+            {
+                std::thread::spawn(move || call("DELETE", &victim, &json!({"gracePeriodSeconds": 0}))).join().unwrap();
+            }
+            Fault::None
+        });
+        proxy.carry(space.applying(&[format!("{short} app 5m keep")], "--mode auto")).finish().expect(&["APPLIED"]);
+        runs_at(&space, short, "5m");
+    }
+}
+
+fn survives_a_crash_after_each_write(manifest: Manifest, short: &str) {
+    let space = Space::new();
+    space.start([manifest.replicas(2)]);
+    let app = short.split_once('/').unwrap().1;
+    let (lives, mut spec) = (space.lives(app), space.get(short)["spec"].clone());
+    for writes in 1.. {
+        let (cpu, mut left) = (format!("{}m", 10 + writes), writes);
+        let proxy = Proxy::new(&space, "apply", move |request| {
+            left -= i32::from(request.is_write());
+            if left == 0 { Fault::Freeze { lands: true } } else { Fault::None }
+        });
+        let rows = [format!("{short} app {cpu} keep")];
+        let ended = proxy.run_until_frozen(space.applying(&rows, "--mode in-place")).is_some();
+        let results = space.apply(&rows, "--mode in-place").exits(0).results();
+        assert!(results == ["APPLIED"] || results == ["UNCHANGED"], "after write {writes}: {results:?}");
+        runs_at(&space, short, &cpu);
+        spec["template"]["spec"]["containers"][0]["resources"]["requests"]["cpu"] = cpu.into();
+        assert_eq!((&space.lives(app), &space.get(short)["spec"]), (&lives, &spec), "after write {writes}");
+        if ended {
+            return assert!(writes > 6);
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn a_deployment_survives_a_crash_at_every_step() {
+    survives_a_crash_after_each_write(deployment("web"), "deploy/web");
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn a_stateful_set_survives_a_crash_at_every_step() {
+    survives_a_crash_after_each_write(stateful_set("db"), "sts/db");
+}

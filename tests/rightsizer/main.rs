@@ -1,0 +1,25 @@
+//! Drives the binary as a user would. Tests marked `ignore` need the throwaway cluster that `make test` starts.
+
+#![allow(clippy::unwrap_used, clippy::expect_used)]
+
+mod admission;
+mod advice;
+mod api_trouble;
+mod chaos;
+mod chart;
+mod claims;
+mod command_line;
+mod explain;
+mod files;
+mod gitops;
+mod harness;
+mod in_place;
+mod interruption;
+mod other_people;
+mod prechecks;
+mod remediate;
+mod reports;
+mod rollback;
+mod rollout;
+mod undo;
+mod whole_cluster;

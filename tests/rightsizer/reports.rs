@@ -1,0 +1,133 @@
+use calamine::{Data, Reader, SheetVisible, Xlsx};
+
+use crate::harness::*;
+
+fn part(space: &Space, workbook: &str, name: &str) -> String {
+    let mut archive = zip::ZipArchive::new(std::fs::File::open(space.folder.path().join(workbook)).unwrap()).unwrap();
+    std::io::read_to_string(archive.by_name(name).unwrap()).unwrap()
+}
+
+fn open(space: &Space, name: &str) -> Xlsx<std::io::BufReader<std::fs::File>> {
+    calamine::open_workbook(space.folder.path().join(name)).unwrap()
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn the_workbook_keeps_the_users_sheets_and_is_itself_valid_input() {
+    let space = Space::new();
+    space.create_in("", object("v1", "Namespace", "shop", Value::Null));
+    create(
+        "shop",
+        deployment("web")
+            .replicas(2)
+            .beside("logs")
+            .app(json!({"resources": {"requests": {"cpu": "120m", "memory": "112Mi"}}}))
+            .0,
+    );
+    until("shop/web", || is_settled(&call("GET", "/apis/apps/v1/namespaces/shop/deployments/web", &Value::Null)));
+    let results = ["WOULD APPLY", "UNCHANGED", "SKIPPED hidden", "SKIPPED not-found", "INVALID", "INVALID"];
+    let ran = space
+        .tool(&format!("apply {ROOT}/fixtures/untidy.xlsx --dry-run -o json --cpu-price 0.05 --memory-price 0.008"))
+        .run()
+        .expect(&results)
+        .exits(1);
+    let (summary, name) = (&ran.json["summary"], format!("untidy.results-{}.xlsx", ran.id()));
+    assert_eq!(
+        [&summary["freed"], &summary["savings"]],
+        [&json!({"cores": 0.2, "gib": 0.125}), &json!({"perHour": 0.011, "perMonth": 8.03})]
+    );
+
+    space.tool(&format!("apply {name} --dry-run -o json --report again.xlsx")).run().expect(&results);
+    for name in [name.as_str(), "again.xlsx"] {
+        let mut workbook = open(&space, name);
+        let sheets: Vec<_> = workbook
+            .sheets_metadata()
+            .iter()
+            .map(|sheet| (sheet.name.as_str(), sheet.visible == SheetVisible::Visible))
+            .collect();
+        assert_eq!(sheets, [("Cover", true), ("Sizes", true), ("Old", false), ("Summary", true)]);
+        let table = workbook.worksheet_range("Sizes").unwrap();
+        let cell = |row, column| table.get_value((row, column)).cloned().unwrap_or_default();
+        assert_eq!(
+            [cell(3, 5), cell(3, 7), cell(2, 8), cell(3, 8), cell(2, 17)],
+            ["=1+1".into(), Data::Float(48.0), "Status".into(), "WOULD APPLY".into(), Data::Empty]
+        );
+        mentions(cell(3, 11), &["CPU 120m"]);
+        mentions(cell(3, 12), &["CPU 20m"]);
+        mentions(
+            part(&space, name, "xl/worksheets/sheet2.xml"),
+            &["state=\"frozen\"", "<autoFilter ref=\"B3:Q10\"", "hidden=\"1\"", "<mergeCell "],
+        );
+        let words: Vec<String> =
+            workbook.worksheet_range("Summary").unwrap().used_cells().map(|(.., cell)| cell.to_string()).collect();
+        mentions(
+            words.join("|"),
+            &["WOULD APPLY|1", "All namespaces|1|0.2|0.125", "|shop|1|0.2|0.125", "Cluster|", "Workers|4"],
+        );
+        mentions(part(&space, name, "xl/charts/chart1.xml"), &["Summary!"]);
+    }
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn an_export_applied_unedited_changes_nothing() {
+    let space = Space::new();
+    let odd = json!({"resources": {"requests": {"cpu": "1.5", "memory": "0.1Gi"}, "limits": {"memory": "1e9"}}});
+    space.start([
+        deployment("odd").replicas(0).app(odd),
+        stateful_set("bare").replicas(0).beside("logs").app(json!({"resources": null})),
+        cron_job("1234"),
+    ]);
+    space.run("export sizes.xlsx").exits(0);
+    let ran = space.run("apply sizes.xlsx --use-limits").expect(&["UNCHANGED"; 4]).exits(0);
+    assert_eq!(ran.row(0)["workload"], "odd");
+    assert_eq!(
+        open(&space, "sizes.xlsx").worksheet_range("Recommendations").unwrap().get_value((1, 6)),
+        Some(&"1500m".into())
+    );
+    space.run("export sizes.xlsx").refuses(&["--yes"]);
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn krr_on_standard_input_gets_a_workbook_and_a_blank_kind_is_settled_by_the_cluster() {
+    let space = Space::new();
+    space.start([deployment("cache").replicas(0), stateful_set("cache").replicas(0).app(json!({"name": "redis"}))]);
+    let header = "Namespace,Name,Pods,Old Pods,Type,Container,CPU Diff,CPU Requests,CPU Limits,Memory Diff,Memory Requests,Memory Limits";
+    let values = ",(-5m) 10m -> 5m,unset,,16Mi -> ?,unset";
+    let file = space
+        .write("krr.csv", format!("{header}\n{},cache,0,0,Deployment,app,{values}\n,,,,,redis,{values}\n", space.name));
+    let ran = space
+        .tool("apply - --dry-run --allow unverifiable -o json --report krr.xlsx")
+        .stdin(&file)
+        .run()
+        .expect(&["WOULD APPLY"; 2]);
+    assert_eq!(ran.row(1)["kind"], "StatefulSet");
+    assert_eq!(space.run("validate krr.xlsx").expect(&["VALID"; 2]).row(1)["target"], json!({"cpuRequest": "5m"}));
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn a_terminal_is_asked_once_and_a_pipe_gets_plain_lines() {
+    let space = Space::new();
+    space.start([deployment("web")]);
+    let on_terminal = |cpu: &str, answer: &str| {
+        space.sheet(&[format!("deploy/web app {cpu} keep")]);
+        let command = format!("stty cols 120 rows 40; {} apply - --post-rollout-check=false <sheet.csv", Tool::BINARY);
+        Tool::wrapped(space.folder.path(), "script", ["-qec", &command, "/dev/null"])
+            .env("KUBECONFIG", account("apply"))
+            .env("TERM", "xterm")
+            .stdin(&space.write("answer", answer))
+    };
+    let declined = on_terminal("5m", "n\n").run().exits(2).stdout;
+    mentions(&declined, &["WOULD APPLY", "Cluster: ", "Change 1 workload? [y/N]", "\u{1b}[38;5;"]);
+    assert_eq!(space.cpu("deploy/web"), "10m");
+    let accepted = on_terminal("5m", "y\n").env("NO_COLOR", "1").run().exits(0).stdout;
+    mentions(&accepted, &["0/1 workloads", "pod ready", "───", "APPLIED"]);
+    assert!(!accepted.contains("\u{1b}[3"), "{accepted:?}");
+
+    space.sheet(&["deploy/web app 6m keep"]);
+    let piped = space.tool("apply sheet.csv").run().exits(0);
+    mentions(&piped.stderr, &["/web: rolling out", "APPLIED"]);
+    assert!(piped.stdout.starts_with("2  Deployment ") && !(piped.stdout + &piped.stderr).contains('\u{1b}'));
+}

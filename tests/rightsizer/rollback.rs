@@ -1,0 +1,157 @@
+use crate::harness::*;
+
+/// Applies one bad row, and checks that the very template is back and healthy.
+#[track_caller]
+fn rolls_back(space: &Space, row: &str, flags: &str, reason: &str) -> Ran {
+    let short = row.split(' ').next().unwrap();
+    let before = space.template(short);
+    let ran = space.apply(&[row], flags).expect(&[format!("FAILED - ROLLED BACK {reason}")]).exits(1);
+    let after = space.get(short);
+    assert_eq!(after["spec"]["template"], before);
+    assert!(
+        after["status"]["unavailableReplicas"].is_null() && after["status"]["numberUnavailable"].is_null(),
+        "{}",
+        after["status"]
+    );
+    space.settled(short);
+    ran
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn an_oom_kill_is_rolled_back_and_the_limit_that_we_added_is_gone() {
+    let space = Space::new();
+    space.start([deployment("web").serving().hungry().app(json!({"resources": {"limits": null}}))]);
+    let pods = space.lives("web");
+    let ran = rolls_back(&space, "deploy/web app 5m keep keep 20Mi", "", "OOMKilled")
+        .row_says(0, &["ontainer app", "OOM-killed", "20Mi"]);
+    let diagnosis = &ran.row(0)["diagnosis"];
+    assert_eq!(
+        [&diagnosis["container"], &diagnosis["exitCode"], &diagnosis["memoryLimitBytes"]],
+        [&json!("app"), &json!(137), &json!(20 << 20)]
+    );
+    assert_eq!(space.lives("web"), pods, "the old pod served throughout");
+    mentions(&space.events("ResizeRolledBack")[0]["message"], &["OOM-killed"]);
+
+    space.check("", &["deploy/web app 5m keep keep 20Mi => SKIPPED failed-before"]).row_says(0, &[ran.id()]);
+    space.check("--dry-run --allow failed-before", &["deploy/web app 5m keep keep 20Mi => WOULD APPLY"]);
+    space.check("", &["deploy/web app 5m keep keep 100Mi => APPLIED"]);
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn the_soak_catches_a_pod_that_is_ready_before_it_runs_out_of_memory() {
+    let space = Space::new();
+    space.start([deployment("web").hungry().at_5m("sleep 6")]);
+    let ran = rolls_back(&space, "deploy/web app 5m keep keep 20Mi", "--post-rollout-check-sec 60", "OOMKilled");
+    mentions(ran.stderr, &["soaking"]);
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn a_crash_is_rolled_back_for_a_daemon_set_and_a_recreate_deployment() {
+    let space = Space::new();
+    space.start([
+        daemon_set("agent").serving().at_5m("exit 3"),
+        deployment("web").serving().at_5m("exit 3").spec(json!({"strategy": {"type": "Recreate"}})),
+    ]);
+    rolls_back(&space, "ds/agent app 5m keep", "", "ContainerExited").row_says(0, &["code 3"]);
+    rolls_back(&space, "deploy/web app 5m keep", "--resize-on-recreate", "ContainerExited");
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn a_failing_init_container_is_rolled_back() {
+    let space = Space::new();
+    let mut setup = container("setup");
+    setup["command"] = json!(["dd", "if=/dev/zero", "of=/dev/null", "bs=40M", "count=1"]);
+    space.start([deployment("web").pod(json!({"initContainers": [setup]}))]);
+    rolls_back(&space, "deploy/web setup keep keep keep 20Mi", "", "OOMKilled").row_says(0, &["ontainer setup"]);
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn a_stateful_set_loses_its_stuck_pod_and_no_other() {
+    let space = Space::new();
+    space.start([stateful_set("db").replicas(3).serving().hungry()]);
+    let before = space.lives("db");
+    rolls_back(&space, "sts/db app keep keep keep 20Mi", "", "OOMKilled");
+    assert_eq!(space.lives("db").intersection(&before).count(), 2);
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn one_replica_whose_new_pod_never_becomes_ready_is_not_a_success() {
+    let space = Space::new();
+    space.start([deployment("web").stuck_at_5m()]);
+    rolls_back(&space, "deploy/web app 5m keep", "--timeout 8s", "Timeout").row_says(0, &["0 of 1"]);
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn liveness_failures_and_liveness_kills_are_rolled_back() {
+    let space = Space::new();
+    let probed = |name, threshold| {
+        let probe = json!({"livenessProbe": {"tcpSocket": {"port": 8080}, "periodSeconds": 1, "initialDelaySeconds": 3, "failureThreshold": threshold}});
+        deployment(name).stuck_at_5m().app(probe)
+    };
+    space.start([probed("failing", 1000), probed("killed", 1)]);
+    rolls_back(&space, "deploy/failing app 5m keep", "", "LivenessFailed").row_says(0, &["failed its liveness probe"]);
+    rolls_back(&space, "deploy/killed app 5m keep", "", "LivenessFailed").row_says(0, &["killed"]);
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn a_pod_that_cannot_be_created_is_rolled_back() {
+    let space = Space::new();
+    space.start([
+        limit_range(json!({"type": "Container", "min": {"cpu": "8m"}})),
+        deployment("web"),
+        stateful_set("db"),
+    ]);
+    for row in ["deploy/web app 5m keep", "sts/db app 5m keep"] {
+        rolls_back(&space, row, "--allow limit-range", "FailedCreate").row_says(0, &["minimum cpu"]);
+    }
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn an_unschedulable_pod_is_rolled_back() {
+    let space = Space::new();
+    space.start([deployment("web")]);
+    rolls_back(&space, "deploy/web app 900cores keep", "--allow nodes", "Unschedulable")
+        .row_says(0, &["Insufficient cpu"]);
+}
+
+/// The new pod is given an image that does not exist, as if its tag had been deleted since the old pods started.
+#[test]
+#[ignore = "needs a cluster"]
+fn an_image_that_cannot_be_pulled_is_rolled_back() {
+    let space = Space::new();
+    space.start([deployment("web").stuck_at_5m().app(json!({"imagePullPolicy": "IfNotPresent"}))]);
+    let mut running = space.applying(&["deploy/web app 5m keep"], "").spawn();
+    let pod = space.pod_where("web", |pod| cpu_of(pod) == "5m");
+    space.patch(
+        &format!("pod/{}", name_of(&pod)),
+        json!({"spec": {"containers": [{"name": "app", "image": "lab.invalid/gone:1"}]}}),
+    );
+    running.finish().expect(&["FAILED - ROLLED BACK ImagePullBackOff"]);
+    assert_eq!(space.cpu("deploy/web"), "10m");
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn a_rollback_that_does_not_turn_out_healthy_needs_a_person_and_halts_the_run() {
+    let space = Space::new();
+    let once = json!({"name": "ONCE", "valueFrom": {"configMapKeyRef": {"name": "once", "key": "key"}}});
+    space.start([
+        object("v1", "ConfigMap", "once", Value::Null).with(json!({"data": {"key": ""}})),
+        stateful_set("db").app(json!({"env": [once]})),
+        deployment("later"),
+    ]);
+    space.delete("configmap/once");
+    let table =
+        ["sts/db app 5m keep => FAILED - ROLLBACK INCOMPLETE Timeout", "deploy/later app 20m keep => NOT STARTED"];
+    space.check("--timeout 5s --workers 1", &table).exits(3).row_says(0, &["explain statefulset/db"]);
+    assert_eq!(space.cpu("sts/db"), "10m");
+}

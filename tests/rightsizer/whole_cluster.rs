@@ -1,0 +1,131 @@
+//! Tests that fill, add or cordon nodes, or stop the API server, and so have the cluster to themselves.
+
+use k8s_rightsizer::model::Quantity;
+
+use crate::harness::*;
+
+/// The only node's name, and the millicores that no pod requests.
+fn node() -> (String, i128) {
+    let list = |path| items(&call("GET", path, &Value::Null)["items"]).to_vec();
+    let milli = |value: &Value| Quantity::parse(text(value)).map_or(0, Quantity::milli);
+    let pods = list("/api/v1/pods?fieldSelector=status.phase%3DRunning");
+    let used: i128 = pods
+        .iter()
+        .flat_map(|pod| items(&pod["spec"]["containers"]))
+        .map(|container| milli(&container["resources"]["requests"]["cpu"]))
+        .sum();
+    let node = &list("/api/v1/nodes")[0];
+    (name_of(node).to_owned(), milli(&node["status"]["allocatable"]["cpu"]) - used)
+}
+
+fn requesting(manifest: Manifest, milli: i128) -> Manifest {
+    manifest.app(json!({"resources": {"requests": {"cpu": format!("{milli}m")}}}))
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn our_surges_take_turns_on_a_nearly_full_node_and_shrinking_goes_first() {
+    let space = Space::alone();
+    let share = node().1 * 2 / 9;
+    space.start(["grows", "a", "b"].map(|name| requesting(deployment(name), share)));
+    let rows = [("grows", share + 10), ("a", share - 10), ("b", share - 10)]
+        .map(|(name, milli)| format!("deploy/{name} app {milli}m keep"));
+    let log = space.apply(&rows, "").expect(&["APPLIED"; 3]).stderr;
+    mentions(&log, &["waiting for room beside"]);
+    assert!(log.rfind("/grows: rolling out") > log.find("/a: rolling out").min(log.find("/b: rolling out")), "{log}");
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn an_unschedulable_pod_waits_for_terminating_pods_that_will_make_room() {
+    let space = Space::alone();
+    let half = node().1 * 2 / 3;
+    space.start([
+        deployment("web"),
+        requesting(pod("leaving"), half).runs("sleep 86400").pod(json!({"terminationGracePeriodSeconds": 8})),
+    ]);
+    space.delete("pod/leaving");
+    space.check("", &[&format!("deploy/web app {half}m keep => APPLIED")]);
+    assert!(!space.events("FailedScheduling").is_empty());
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn a_resize_that_the_node_keeps_deferring_is_withdrawn() {
+    let space = Space::alone();
+    let half = node().1 * 2 / 3;
+    space.start([deployment("web"), requesting(pod("hog"), half), daemon_set("agent")]);
+    let table = [
+        format!("deploy/web app {half}m keep => SKIPPED needs-restart"),
+        format!("ds/agent app {half}m keep => SKIPPED nodes"),
+    ];
+    space.check("--mode in-place", &[&table[0]]).row_says(0, &["Deferred"]);
+    space.check("", &[&table[1]]);
+    assert_eq!(cpu_of(&space.pods("web")[0]), "10m");
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn under_a_node_autoscaler_a_large_pod_is_tried_and_waits_longer_once_a_node_is_promised() {
+    let space = Space::alone();
+    space.start([deployment("refused"), deployment("promised")]);
+    space.create_in("kube-system", object("v1", "ConfigMap", "cluster-autoscaler-status", Value::Null));
+    let mut running =
+        space.applying(&["deploy/promised app 900cores keep"], "--node-compatibility-check-window 4").spawn();
+    space.post_event(&space.pod_where("promised", |pod| cpu_of(pod) == "900"), "TriggeredScaleUp");
+    let refused = space.check(
+        "--node-compatibility-check-window 8",
+        &["deploy/refused app 900cores keep => FAILED - ROLLED BACK Unschedulable"],
+    );
+    assert!(refused.row(0)["seconds"].as_f64().unwrap() >= 8.0);
+    running.signal("TERM").finish().expect(&["FAILED - ROLLED BACK Interrupted"]);
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn nothing_is_changed_while_most_nodes_are_not_ready() {
+    let space = Space::alone();
+    space.start([deployment("web")]);
+    let absent = ["absent-1", "absent-2"].map(|name| space.create_in("", object("v1", "Node", name, Value::Null)));
+    space.check("", &["deploy/web app 5m keep => SKIPPED nodes"]).row_says(0, &["2 of 3 nodes not ready"]);
+    let mut running = space.applying(&["deploy/web app 5m keep"], "--node-compatibility-check-window 60").spawn();
+    running.says("for a node that fits");
+    absent.iter().for_each(|path| drop(call("DELETE", path, &Value::Null)));
+    running.finish().expect(&["APPLIED"]);
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn a_drain_during_the_soak_is_not_our_failure() {
+    let space = Space::alone();
+    space.start([deployment("web")]);
+    let path = format!("/api/v1/nodes/{}", node().0);
+    let cordon = |on: bool| call("PATCH", &path, &json!({"spec": {"unschedulable": on}}));
+    let mut running = space.applying(&["deploy/web app 5m keep"], "--post-rollout-check-sec 5 --timeout 8s").spawn();
+    running.says("soaking");
+    cordon(true);
+    space.evict(name_of(&space.pods("web")[0]));
+    let ran = running.finish();
+    cordon(false);
+    ran.expect(&["UNVERIFIED"]).row_says(0, &["drained"]);
+    space.check("", &["deploy/web app 5m keep => APPLIED"]);
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn lab_only_a_run_and_a_remediation_watch_survive_an_api_server_restart() {
+    let space = Space::alone();
+    space.start([deployment("good").serving().at_5m("sleep 4"), deployment("bad").serving().hungry().at_5m("sleep 4")]);
+    let mut watching =
+        space.tool(&format!("remediate completed-pods --older-than 0s --watch -n {}", space.name)).spawn();
+    watching.says("Watching");
+    let mut running = space.applying(&["deploy/good app 5m keep", "deploy/bad app 5m keep keep 20Mi"], "").spawn();
+    ["good", "bad"].iter().for_each(|app| drop(space.pod_where(app, |pod| cpu_of(pod) == "5m")));
+    output_of(
+        std::process::Command::new(format!("{ROOT}/tests/lab/cluster"))
+            .args(["restart-api", &std::env::var("RIGHTSIZER_LAB").unwrap()]),
+    );
+    running.finish().expect(&["APPLIED", "FAILED - ROLLED BACK OOMKilled"]);
+    space.create(pod("done").runs("true").pod(json!({"restartPolicy": "Never"})));
+    watching.says("done  REMOVED").signal("TERM").finish().exits(0);
+}
