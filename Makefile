@@ -65,7 +65,7 @@ deploy: ## Run FILE as a Job: ENV=local loads the image into a local cluster, EN
 	@test -f helm/values-$(ENV).yaml || { echo "ENV must be local or dev" >&2; exit 2; }
 	@test -n "$(IMG_TAG)" || { echo "IMG must end in a tag" >&2; exit 2; }
 ifeq ($(ENV),local)
-	scripts/local-image $(if $(findstring /,$(IMG)),,docker.io/library/)$(IMG) $(BINARY)
+	scripts/local-image $(IMG) $(BINARY)
 else
 	@test -n "$(findstring /,$(IMG))" || { echo "ENV=$(ENV) pushes the image, so set REGISTRY_USER or IMG" >&2; exit 2; }
 	$(MAKE) image-push

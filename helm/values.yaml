@@ -50,6 +50,7 @@ job:
   backoffLimit: 2 # For a pod that dies with no verdict. A disrupted pod is always replaced.
   terminationGracePeriodSeconds: 300 # The time for reverting unfinished rollouts.
   ttlSecondsAfterFinished: null
+  stopHook: true # Lets a running Job revert before an upgrade or uninstall takes its permissions.
 
 remediation:
   enabled: false

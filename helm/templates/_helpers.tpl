@@ -10,9 +10,14 @@
 {{ include "rightsizer.name" . }}-{{ .Release.Revision }}
 {{- end }}
 
-{{/* Separated by spaces. */}}
+{{/* Separated by spaces. Revisions start again after a reinstall, so names that an earlier one kept are passed over. */}}
 {{- define "rightsizer.results" -}}
-{{- range $part := until (int .Values.results.configMaps) }}{{ if $part }} {{ end }}{{ include "rightsizer.job" $ }}-result-{{ $part }}{{ end -}}
+{{- $first := printf "%s-result" (include "rightsizer.job" .) }}{{ $stem := $first }}
+{{- range $attempt := untilStep 2 1000 1 }}
+{{- if not (lookup "v1" "ConfigMap" $.Release.Namespace (printf "%s-0" $stem)) }}{{ break }}{{ end }}
+{{- $stem = printf "%s%d" $first $attempt }}
+{{- end }}
+{{- range $part := until (int .Values.results.configMaps) }}{{ if $part }} {{ end }}{{ $stem }}-{{ $part }}{{ end -}}
 {{- end }}
 
 {{- define "rightsizer.applyAccount" -}}

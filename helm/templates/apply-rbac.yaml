@@ -21,7 +21,7 @@
 - {apiGroups: [""], resources: [events], verbs: [list, watch, create]}
 # A StatefulSet that is rolled back stays broken until its stuck pod is deleted.
 - {apiGroups: [""], resources: [pods], verbs: [delete]}
-{{- if ne $settings.mode "rollout" }}
+{{- if has $settings.mode (list "auto" "in-place") }}
 - {apiGroups: [""], resources: [pods], verbs: [get, patch]}
 - {apiGroups: [""], resources: [pods/resize], verbs: [patch]}
 - {apiGroups: [apps], resources: [replicasets], verbs: [patch, delete]}

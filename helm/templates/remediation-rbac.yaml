@@ -16,6 +16,9 @@
 - {apiGroups: [apps], resources: [deployments, statefulsets, daemonsets, replicasets], verbs: [list]}
 - {apiGroups: [batch], resources: [jobs, cronjobs], verbs: [list]}
 {{- end }}
+{{- if has "old-pods" $rules }}
+- {apiGroups: [apps], resources: [replicasets, statefulsets, daemonsets], verbs: [get]}
+{{- end }}
 {{- if $writes }}
 - {apiGroups: [""], resources: [events], verbs: [create]}
 {{- if or $evicts $deletes }}
@@ -23,9 +26,6 @@
 {{- end }}
 {{- if $evicts }}
 - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
-{{- end }}
-{{- if has "old-pods" $rules }}
-- {apiGroups: [apps], resources: [replicasets, statefulsets, daemonsets], verbs: [get]}
 {{- end }}
 {{- if has "orphan-pvcs" $rules }}
 - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get, patch, delete]}

@@ -97,9 +97,9 @@ async fn of_pod(
         let events = events(cluster, namespace, &about).await;
         let Some(pod) = pod else { return Ok(diagnosis::of_vanished_pod(name, &events)) };
         let found = diagnosis::explain(&pod, &events);
-        if !matches!(found.reason, Cause::Running | Cause::Unknown)
-            || timeout_at(deadline, feed.changed()).await.is_err()
-        {
+        // A pod that is ready can only show an earlier death.
+        let is_settled = !pod.is_ready() && !matches!(found.reason, Cause::Running | Cause::Unknown);
+        if is_settled || timeout_at(deadline, feed.changed()).await.is_err() {
             return Ok(Some(found));
         }
     }

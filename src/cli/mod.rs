@@ -8,6 +8,7 @@ mod flags;
 mod history;
 mod remediate;
 mod session;
+mod stop_job;
 mod undo;
 mod validate;
 mod verify;
@@ -59,6 +60,8 @@ enum Command {
     Remediate(remediate::Args),
     /// Say why a pod, or a workload's pods, stopped
     Explain(explain::Args),
+    #[command(hide = true)]
+    StopJob(stop_job::Args),
     /// Print shell completions
     Completions { shell: clap_complete::Shell },
 }
@@ -115,6 +118,7 @@ async fn dispatch(command: Command, session: &Session) -> Exit {
         Command::Undo(args) => undo::run(args, session).await,
         Command::Remediate(args) => remediate::run(args, session).await,
         Command::Explain(args) => explain::run(args, session).await,
+        Command::StopJob(args) => stop_job::run(args, session).await,
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "k8s-rightsizer", &mut script);

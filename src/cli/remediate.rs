@@ -76,6 +76,9 @@ impl Args {
 
 pub async fn run(args: Args, session: &Session) -> Exit {
     let policy = args.policy(session)?;
+    if policy.rules.is_empty() {
+        tracing::warn!("the config disables every rule, so there is nothing to do");
+    }
     let preparation = async {
         let cluster = session.connect().await?;
         cluster.require(policy.permissions(args.watch)).await?;

@@ -89,7 +89,11 @@ impl Connection {
             None => return Err(unusable("KUBECONFIG names no file that exists")),
         };
         paths.iter().try_fold(None, |merged: Option<Kubeconfig>, path| {
-            let next = Kubeconfig::read_from(path).and_then(|next| merged.unwrap_or_default().merge(next));
+            let next = Kubeconfig::read_from(path).and_then(|mut next| {
+                // kubectl writes an empty name for "none", and looks on to the next file.
+                next.current_context.take_if(|name| name.is_empty());
+                merged.unwrap_or_default().merge(next)
+            });
             next.map(Some).map_err(|error| unusable(format!("{}: {}", path.display(), describe(&error))))
         })
     }

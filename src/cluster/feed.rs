@@ -145,6 +145,7 @@ impl Cluster {
                 Ok(()) => {}
                 Err(error) => {
                     tracing::debug!("{error}; listing again");
+                    self.follows_outage(&error);
                     let pause = error.retry_after.max(pauses.next()).unwrap_or_default();
                     store.send_modify(|store| store.trouble = Some(error));
                     version.clear();

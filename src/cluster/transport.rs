@@ -1,7 +1,7 @@
 //! Sends one request until it is answered or our patience runs out.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use backon::{BackoffBuilder, ExponentialBuilder};
@@ -19,6 +19,8 @@ use super::{ClusterError, Connection, Identity};
 const REQUESTS_IN_FLIGHT: usize = 16;
 /// Doubles with each silent attempt, since an admission webhook may really take 30 s.
 const FIRST_ATTEMPT: Duration = Duration::from_secs(10);
+/// A restarted API server forbids everything until it has loaded its roles.
+const WARM_UP: Duration = Duration::from_secs(20);
 const DEFAULT_PATIENCE: Duration = Duration::from_secs(60);
 const FIRST_CONTACT_PATIENCE: Duration = Duration::from_secs(5);
 
@@ -37,6 +39,8 @@ pub(super) struct Shared {
     slots: Semaphore,
     requests: AtomicU64,
     clock_offset_seconds: AtomicI64,
+    /// When a connection last failed.
+    last_outage: Mutex<Option<Instant>>,
     pub feeds: Feeds,
 }
 
@@ -71,6 +75,7 @@ impl Cluster {
             slots: Semaphore::new(REQUESTS_IN_FLIGHT),
             requests: AtomicU64::new(0),
             clock_offset_seconds: AtomicI64::new(0),
+            last_outage: Mutex::default(),
             feeds: Feeds::default(),
         };
         let cluster = Self { shared: Arc::new(shared), patience: DEFAULT_PATIENCE };
@@ -101,6 +106,15 @@ impl Cluster {
         Timestamp::now().checked_add(offset).unwrap_or_else(|_| Timestamp::now())
     }
 
+    /// Notes a failed connection, and says whether a refusal came so soon after one that it means nothing yet.
+    pub(super) fn follows_outage(&self, error: &ClusterError) -> bool {
+        let mut last = self.shared.last_outage.lock().unwrap_or_else(PoisonError::into_inner);
+        if error.code.is_none() {
+            *last = Some(Instant::now());
+        }
+        error.is_forbidden() && error.message.contains(" cannot ") && last.is_some_and(|at| at.elapsed() < WARM_UP)
+    }
+
     /// Every write is guarded or repeatable, so writes are retried like reads.
     pub(super) async fn send<T: DeserializeOwned>(&self, call: &Call) -> Result<T, ClusterError> {
         let (mut deadline, mut allowance, mut pauses) = (None, FIRST_ATTEMPT, backoff());
@@ -120,7 +134,7 @@ impl Cluster {
             };
             drop(slot);
             let pause = error.retry_after.max(pauses.next()).unwrap_or_default();
-            if !error.is_transient() || Instant::now() + pause > deadline {
+            if !(self.follows_outage(&error) || error.is_transient()) || Instant::now() + pause > deadline {
                 return Err(error);
             }
             tracing::debug!("{error}; trying again");

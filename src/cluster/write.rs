@@ -104,6 +104,11 @@ impl Cluster {
         was_there(self.write(Method::DELETE, &api.within(&object.namespace).named(&object.name), &options, false).await)
     }
 
+    /// The object stays visible until everything that it owns has gone.
+    pub async fn delete_with_dependents(&self, address: &Address) -> Result<bool, ClusterError> {
+        was_there(self.write(Method::DELETE, address, &json!({"propagationPolicy": "Foreground"}), false).await)
+    }
+
     /// Removes this very pod if its disruption budget allows. `false` when it is not there.
     pub async fn evict(&self, pod: &Meta) -> Result<bool, ClusterError> {
         let eviction = json!({

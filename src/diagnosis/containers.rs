@@ -2,23 +2,31 @@
 
 use std::sync::Arc;
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 
 use super::{about, events, removal};
 use crate::model::{Cause, Diagnosis, Field, Quantity, words};
 use crate::objects::{ContainerStatus, Event, Pod, Termination};
 
+/// After running this long, a container starts its back-off afresh.
+const BACKOFF_RESET: SignedDuration = SignedDuration::from_mins(10);
+/// One container's OOM kill often brings another down.
+const KNOCK_ON: SignedDuration = SignedDuration::from_secs(10);
+
 /// Between two crashes a container shows as terminated for a moment, or even as running.
 pub fn is_crash_looping(pod: &Pod, status: &ContainerStatus) -> bool {
-    let has_just_crashed =
-        status.restart_count > 0 && status.state.terminated.as_ref().is_some_and(|ended| is_crash(pod, status, ended));
+    // One crash after a long run is no loop, however many restarts came before it.
+    let was_brief = |ended: &Termination| {
+        ended.started_at.zip(ended.finished_at).is_none_or(|(start, end)| end.duration_since(start) < BACKOFF_RESET)
+    };
+    let has_just_crashed = status.restart_count > 0
+        && status.state.terminated.as_ref().is_some_and(|ended| is_crash(pod, status, ended) && was_brief(ended));
     pod.is_active() && (status.is_waiting_for("CrashLoopBackOff") || has_just_crashed)
 }
 
-/// Exiting cleanly is a crash too for a container that is meant to stay, which shows in its being restarted.
+/// Exiting cleanly is a crash too for a container that is meant to stay.
 fn is_crash(pod: &Pod, status: &ContainerStatus, ended: &Termination) -> bool {
-    let owner = pod.metadata.controller().map(|owner| owner.kind.as_str());
-    let must_stay = status.restart_count > 0 || matches!(owner, Some("ReplicaSet" | "StatefulSet" | "DaemonSet"));
+    let must_stay = pod.spec.restart_policy == "Always";
     ended.exit_code != 0 || must_stay && !pod.has_finished() && !pod.spec.is_plain_init(&status.name)
 }
 
@@ -53,15 +61,18 @@ fn out_of_memory(pod: &Pod, container: &str, exit_code: Option<i32>) -> Diagnosi
     Diagnosis { exit_code, memory_limit_bytes: limit.map(Quantity::whole), ..diagnosis }
 }
 
-/// The most telling container death since a moment: an OOM kill before any other, then the latest.
+/// The most telling container death since a moment: the latest, or an OOM kill just before it.
 pub fn death(pod: &Pod, events: &[Arc<Event>], since: Timestamp) -> Option<Diagnosis> {
     let is_leaving = pod.metadata.is_terminating() || removal::is_disrupted(pod);
     let deaths = pod.statuses().flat_map(|status| {
         let present = status.state.terminated.as_deref().filter(|ended| !is_leaving || is_oom(ended));
         // An earlier failure of a container that went on to complete is history.
         let has_completed = status.state.terminated.as_ref().is_some_and(|ended| ended.exit_code == 0);
-        let past =
-            status.last_state.terminated.as_deref().filter(|ended| is_oom(ended) || !has_completed && !is_leaving);
+        let past = status
+            .last_state
+            .terminated
+            .as_deref()
+            .filter(|_| !has_completed && (!is_leaving || status.is_waiting_for("CrashLoopBackOff")));
         [present, past].into_iter().flatten().map(move |ended| (status, ended))
     });
     let counts = |(status, ended): &(&ContainerStatus, &Termination)| {
@@ -69,10 +80,24 @@ pub fn death(pod: &Pod, events: &[Arc<Event>], since: Timestamp) -> Option<Diagn
         let is_lost = matches!(ended.reason.as_str(), "Unknown" | "ContainerStatusUnknown");
         (is_oom(ended) || is_crash(pod, status, ended)) && !is_lost && ended.finished_at.is_none_or(|at| at >= since)
     };
-    let (status, ended) = deaths.filter(counts).max_by_key(|(_, ended)| (is_oom(ended), ended.finished_at))?;
+    let weight = |ended: &Termination| {
+        ended
+            .finished_at
+            .and_then(|at| at.checked_add(if is_oom(ended) { KNOCK_ON } else { SignedDuration::ZERO }).ok())
+    };
+    let (status, ended) = deaths.filter(counts).max_by_key(|(_, ended)| weight(ended))?;
     let (name, code) = (status.name.as_str(), ended.exit_code);
     if is_oom(ended) {
-        return Some(out_of_memory(pod, name, Some(code)));
+        // A pod keeps no record of its limit before a resize, or before any other change to its spec.
+        let may_be_resized =
+            pod.metadata.generation > 1 && status.state.terminated.is_none() && since == Timestamp::MIN && !is_leaving;
+        return Some(match memory_limit(pod, name).filter(|_| may_be_resized) {
+            Some(limit) => {
+                let what = format!("was OOM-killed (exit code {code}), and its memory limit is now {limit}");
+                Diagnosis { exit_code: Some(code), ..about_container(pod, name, Cause::OomKilled, what) }
+            }
+            None => out_of_memory(pod, name, Some(code)),
+        });
     }
     let restarts = if status.restart_count > 0 {
         format!(", and has had {}", words::count(status.restart_count, "restart"))

@@ -9,6 +9,7 @@ use crate::model::{Cause, Diagnosis, words};
 use crate::objects::{Event, Pod, Termination};
 
 const LIVENESS_FAILURES: u32 = 3;
+const RECOVERY_SECONDS: i64 = 30;
 
 /// By UID, since a StatefulSet's pod names recur.
 pub fn of<'a>(pod: &'a Pod, events: &'a [Arc<Event>]) -> impl Iterator<Item = &'a Arc<Event>> {
@@ -30,7 +31,12 @@ pub fn killed_by_liveness(pod: &Pod, container: &str, ended: &Termination, event
     let is_near = |event: &Event| {
         ended.finished_at.zip(event.last_seen()).is_none_or(|(died, killed)| died.duration_since(killed) <= grace)
     };
-    of(pod, events).any(|event| is_liveness_kill(event) && event.container() == Some(container) && is_near(event))
+    let near = || of(pod, events).filter(|event| event.container() == Some(container) && is_near(event));
+    // Where nothing restarts, the kubelet stops the whole pod and its event gives no reason.
+    let stopped_the_pod = pod.spec.restart_policy == "Never"
+        && near().any(|event| event.reason == "Killing")
+        && near().any(|event| is_liveness_failure(event));
+    stopped_the_pod || near().any(|event| is_liveness_kill(event))
 }
 
 /// A liveness kill, or three failures of one container's probe, whether or not the container has died yet.
@@ -79,6 +85,15 @@ pub fn of_vanished_pod(name: &str, events: &[Arc<Event>]) -> Option<Diagnosis> {
         latest(&|event| event.reason == reason).map(|event| (Cause::PodTerminated, Some(by.to_owned()), event))
     };
     let failed = |cause, wanted: &dyn Fn(&Event) -> bool| latest(wanted).map(|event| (cause, None, event));
+    let stopped = latest(&|event| event.message.starts_with("Stopping container")).and_then(|event| event.last_seen());
+    let before_stop =
+        |event: &Event| stopped.zip(event.last_seen()).map(|(stopped, seen)| stopped.duration_since(seen).as_secs());
+    // A container that started again and ran on for a while had got over its trouble.
+    let unrecovered = |(.., trouble): &(Cause, Option<String>, &Arc<Event>)| {
+        let has_restarted = latest(&|event| event.reason == "Started")
+            .is_some_and(|started| started.last_seen() >= trouble.last_seen());
+        !has_restarted || before_stop(trouble).is_none_or(|seconds| seconds < RECOVERY_SECONDS)
+    };
     let found = removed("Remediated", crate::cluster::FIELD_MANAGER)
         .or_else(|| removed("Evicted", "TerminationByKubelet"))
         .or_else(|| removed("Preempted", "PreemptionByScheduler"))
@@ -86,15 +101,22 @@ pub fn of_vanished_pod(name: &str, events: &[Arc<Event>]) -> Option<Diagnosis> {
             removed("TaintManagerEviction", "DeletionByTaintManager")
                 .filter(|(.., event)| event.message.starts_with("Marking"))
         })
-        .or_else(|| failed(Cause::LivenessFailed, &is_liveness_kill))
+        .or_else(|| failed(Cause::LivenessFailed, &is_liveness_kill).filter(unrecovered))
+        .or_else(|| {
+            failed(Cause::LivenessFailed, &|event| {
+                is_liveness_failure(event) && matches!(before_stop(event), Some(0 | 1))
+            })
+        })
         .or_else(|| {
             failed(Cause::CrashLoopBackOff, &|event| event.reason == "BackOff" && event.message.contains("restarting"))
+                .filter(unrecovered)
         })
         .or_else(|| {
             failed(Cause::ImagePullBackOff, &|event| event.reason == "BackOff" && event.message.contains("pulling"))
+                .filter(unrecovered)
         })
         .or_else(|| failed(Cause::Unschedulable, &|event| event.reason.starts_with("OutOf")))
-        .or_else(|| failed(Cause::PodTerminated, &|event| event.reason == "Killing"))
+        .or_else(|| failed(Cause::PodTerminated, &|event| event.message.starts_with("Stopping container")))
         .or_else(|| {
             failed(Cause::Unschedulable, &|event| event.reason == "FailedScheduling")
                 .filter(|_| latest(&|event| event.reason == "Scheduled").is_none())

@@ -1,1 +1,103 @@
+use serde_json::{Value, json};
 
+use super::*;
+use crate::testing::{at, ended, event, pod, with_container};
+
+fn evicted(reason: &str, message: &str) -> Value {
+    let mut patch = with_container(json!({"state": ended("Error", 137, -1)}));
+    patch["status"]["conditions"] = json!([{"type": "DisruptionTarget", "status": "True", "reason": reason}]);
+    (patch["status"]["phase"], patch["status"]["message"]) = ("Failed".into(), message.into());
+    patch["status"]["reason"] = if message.is_empty() { "" } else { "Evicted" }.into();
+    patch
+}
+
+/// Each row is a pod, what `explain` says of it, and whether that counts against a change made a minute ago.
+#[test]
+fn names_the_cause_and_knows_whose_it_is() {
+    use Cause::*;
+    let killed = [event("Killing", "Container app failed liveness probe, will be restarted", 1)];
+    let starved = [event("FailedCreatePodSandBox", "container init was OOM-killed (memory limit too low?)", 1)];
+    let waiting = |reason: &str| with_container(json!({"state": {"waiting": {"reason": reason}}}));
+    let marked = |deleted: Option<Timestamp>| json!({"metadata": {"deletionTimestamp": deleted, "annotations": {REMOVED_BY: "us"}}});
+    let two = json!([{"name": "side", "lastState": ended("OOMKilled", 137, -900)}, {"name": "app", "state": ended("Error", 3, -1)}]);
+    for (name, patch, events, cause, is_ours) in [
+        ("ready", json!({}), &[][..], Running, false),
+        ("out of memory", with_container(json!({"state": ended("OOMKilled", 137, -1)})), &[], OomKilled, true),
+        ("137 alone", with_container(json!({"state": ended("Error", 137, -1)})), &[], ContainerExited, true),
+        (
+            "a clean exit of a server",
+            with_container(json!({"state": ended("Completed", 0, -1)})),
+            &[],
+            ContainerExited,
+            true,
+        ),
+        (
+            "a liveness kill",
+            with_container(json!({"lastState": ended("Error", 143, -1)})),
+            &killed,
+            LivenessFailed,
+            true,
+        ),
+        (
+            "before the change",
+            with_container(json!({"lastState": ended("OOMKilled", 137, -900)})),
+            &[],
+            OomKilled,
+            false,
+        ),
+        ("an old OOM kill and a new crash", json!({"status": {"containerStatuses": two}}), &[], ContainerExited, true),
+        ("a node's restart", with_container(json!({"lastState": ended("Unknown", 255, -1)})), &[], Running, false),
+        ("no image", waiting("ErrImagePull"), &[], ImagePullBackOff, true),
+        ("still starting", waiting("ContainerCreating"), &[], Unknown, false),
+        ("no room for a sandbox", json!({"status": {"phase": "Pending", "conditions": []}}), &starved, OomKilled, true),
+        ("preempted", evicted("PreemptionByScheduler", ""), &[], PodTerminated, false),
+        ("evicted for disk", evicted("TerminationByKubelet", "low on ephemeral-storage"), &[], PodTerminated, false),
+        (
+            "evicted for its memory",
+            evicted("TerminationByKubelet", "app has larger consumption of memory"),
+            &[],
+            PodTerminated,
+            true,
+        ),
+        ("removed by us", marked(Some(at(0))), &[], PodTerminated, false),
+        ("marked but not removed", marked(None), &[], Running, false),
+    ] {
+        let mut pod = pod(patch);
+        Arc::make_mut(&mut pod)
+            .status
+            .conditions
+            .iter_mut()
+            .for_each(|condition| condition.last_transition_time = Some(at(-1)));
+        assert_eq!(
+            (explain(&pod, events).reason, failure(&pod, events, at(-60)).is_some()),
+            (cause, is_ours),
+            "{name}"
+        );
+    }
+}
+
+#[test]
+fn only_three_liveness_failures_count() {
+    for (message, count, fails) in [
+        ("Liveness probe failed: x", 3, true),
+        ("Liveness probe failed: x", 2, false),
+        ("Readiness probe failed: x", 9, false),
+        ("Startup probe failed: x", 9, false),
+    ] {
+        assert_eq!(
+            repeated_liveness_failure(&pod(json!({})), &[event("Unhealthy", message, count)]).is_some(),
+            fails,
+            "{message} {count}"
+        );
+    }
+}
+
+#[test]
+fn an_oom_kill_is_critical_for_ten_minutes_and_a_recovered_crash_never() {
+    for (last, is_critical) in
+        [(ended("OOMKilled", 137, -500), true), (ended("OOMKilled", 137, -700), false), (ended("Error", 1, -5), false)]
+    {
+        let pod = pod(with_container(json!({"restartCount": 1, "lastState": last})));
+        assert_eq!(critical_error(&pod, at(0)).is_some(), is_critical, "{last}");
+    }
+}

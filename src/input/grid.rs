@@ -160,6 +160,9 @@ pub fn column_name(column: u32) -> String {
     if column < 26 { letter.into() } else { format!("{}{letter}", column_name(column / 26 - 1)) }
 }
 
+/// What a result workbook calls the sheet of a file with semicolons, so that its numbers read the same way again.
+pub const SEMICOLON_SHEET: &str = "Recommendations (semicolons)";
+
 #[derive(Debug, Default)]
 pub struct Book {
     pub sheets: Vec<Sheet>,

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::grid::{Line, Sheet, Value, column_name};
+use super::grid::{Cell, Line, Sheet, Value, column_name};
 use super::layout::{HEADERS, RESULT_HEADERS};
 use super::units::Unit;
 use crate::model::{Field, Kind, Resource, words};
@@ -120,8 +120,9 @@ impl Columns {
             let Value::Text(text) = &cell.value else { continue };
             let words = if text.len() < 100 { split_words(text) } else { Vec::new() };
             let joined = words.concat();
-            has_old_pods |= joined == "oldpods" || joined == "cpudiff";
-            is_kubecost |= joined == "controllerkind";
+            // Each mark makes bare numbers cores and bytes, so it must be one that no hand-made sheet has.
+            has_old_pods |= joined == "oldpods";
+            is_kubecost |= text.trim().eq_ignore_ascii_case("recommendedRequest_cpu");
             let named = NAMES
                 .iter()
                 .find_map(|(role, names)| Some((*role, None, names.iter().position(|name| *name == joined)?)));
@@ -159,6 +160,11 @@ impl Columns {
 
     pub fn iter(&self) -> impl Iterator<Item = (Role, Column)> + '_ {
         self.by_role.iter().map(|(role, column)| (*role, *column))
+    }
+
+    pub fn reads_like(&self, other: &Self) -> bool {
+        let essence = |(role, column): (Role, Column)| (role, column.index, column.unit);
+        self.iter().map(essence).eq(other.iter().map(essence))
     }
 
     pub fn count(&self) -> usize {
@@ -208,26 +214,35 @@ fn split_words(header: &str) -> Vec<String> {
         let mut start = 0;
         let mut previous_is_lower = false;
         // A unit keeps its case, since `M` and `m` differ, and is never split, as `MiB` would be.
-        let is_unit = Resource::ALL.iter().any(|resource| Unit::parse(word, *resource).is_some());
-        for (offset, letter) in word.char_indices().filter(|_| !is_unit) {
-            if previous_is_lower && letter.is_uppercase() {
+        let is_unit = |word: &str| Resource::ALL.iter().any(|resource| Unit::parse(word, *resource).is_some());
+        for (offset, letter) in word.char_indices() {
+            if is_unit(&word[start..]) {
+                break;
+            }
+            let ends_acronym = word[start..offset].eq_ignore_ascii_case("cpu")
+                && word[offset..].chars().nth(1).is_some_and(char::is_lowercase);
+            if (previous_is_lower || ends_acronym) && letter.is_uppercase() {
                 words.push(word[start..offset].to_lowercase());
                 start = offset;
             }
             previous_is_lower = letter.is_lowercase();
         }
-        words.push(if is_unit && word.len() == 1 { word.to_owned() } else { word[start..].to_lowercase() });
+        words.push(if is_unit(word) && word.len() == 1 { word.to_owned() } else { word[start..].to_lowercase() });
     }
     words
 }
 
-/// A header is a quantity's only if every word in it is understood, so `CPU Request Savings` is nobody's.
-fn quantity_role(words: &[String]) -> Option<(Role, Option<Unit>, usize)> {
-    let resource = words.iter().find_map(|word| match word.as_str() {
+fn resource_named(word: &str) -> Option<Resource> {
+    match word {
         "cpu" | "cpus" => Some(Resource::Cpu),
         "mem" | "memory" | "ram" => Some(Resource::Memory),
         _ => None,
-    })?;
+    }
+}
+
+/// A header is a quantity's only if every word in it is understood, so `CPU Request Savings` is nobody's.
+fn quantity_role(words: &[String]) -> Option<(Role, Option<Unit>, usize)> {
+    let resource = words.iter().find_map(|word| resource_named(word))?;
     let (mut field, mut recommended, mut unit, mut rank) = (None, false, None, 0);
     for word in words {
         match word.as_str() {
@@ -237,6 +252,7 @@ fn quantity_role(words: &[String]) -> Option<(Role, Option<Unit>, usize)> {
             "limit" | "limits" | "lim" => field = Some(resource.limit()),
             "recommendation" | "recommendations" | "recommended" | "recommend" | "rec" | "reco" => recommended = true,
             "target" | "new" | "proposed" | "suggested" | "suggestion" | "desired" => recommended = true,
+            "core" | "cores" if unit == Unit::parse("m", Resource::Cpu) => {}
             other if unit.is_none() => unit = Some(Unit::parse(other, resource)?),
             _ => return None,
         }
@@ -251,6 +267,8 @@ fn quantity_role(words: &[String]) -> Option<(Role, Option<Unit>, usize)> {
 pub struct Header {
     /// An index into the sheet's lines.
     pub line: usize,
+    /// The last line that belongs to the header, which may have a row of units or sub-headers.
+    pub last_line: usize,
     pub columns: Columns,
 }
 
@@ -259,19 +277,50 @@ pub fn find(sheet: &Sheet) -> Option<Header> {
     let mut best: Option<Header> = None;
     for (line, cells) in sheet.lines.iter().enumerate().take(SEARCHED_ROWS) {
         let columns = Columns::named_by(cells);
+        // The line below may hold units or sub-headers, which it can only if it names no workload.
+        let below = sheet.lines.get(line + 1).filter(|below| {
+            below.index == cells.index + 1
+                && columns.get(Role::Workload).is_none_or(|column| below.value(column.index).is_none())
+        });
+        let joined = below.map(|below| Columns::named_by(&stack(cells, below, !columns.is_complete())));
+        if let Some(joined) = joined
+            .filter(|joined| joined.is_complete() && joined.count() >= columns.count() && !joined.reads_like(&columns))
+        {
+            return Some(Header { line, last_line: line + 1, columns: joined });
+        }
         if columns.is_complete() {
-            return Some(Header { line, columns });
+            return Some(Header { line, last_line: line, columns });
         }
         if columns.looks_like_header() && best.as_ref().is_none_or(|best| columns.count() > best.columns.count()) {
-            best = Some(Header { line, columns });
+            best = Some(Header { line, last_line: line, columns });
         }
     }
     by_position(sheet).or(best)
 }
 
+/// Two header lines as one. With `spans`, a group such as `CPU` also covers the empty cells to its right.
+fn stack(top: &Line, bottom: &Line, spans: bool) -> Line {
+    let mut stacked = Line { cells: top.cells.iter().take(500).cloned().collect(), ..Line::default() };
+    for cell in bottom.cells.iter().take(500) {
+        let above = top.cells[..top.cells.partition_point(|above| above.column <= cell.column)].last();
+        let is_group = |above: &&Cell| {
+            above.column == cell.column
+                || spans && split_words(&above.value.text()).iter().any(|word| resource_named(word).is_some())
+        };
+        let text = format!(
+            "{} {}",
+            above.filter(is_group).map(|above| above.value.text()).unwrap_or_default(),
+            cell.value.text()
+        );
+        stacked.cells.retain(|known| known.column != cell.column);
+        stacked.cells.push(Cell { value: text.as_str().into(), ..cell.clone() });
+    }
+    stacked
+}
+
 /// Where an earlier run's result columns start in a header row.
 pub fn result_columns(line: &Line) -> Option<u32> {
-    let is_ours = |cells: &&[super::grid::Cell]| cells.iter().map(|cell| cell.value.text()).eq(RESULT_HEADERS);
+    let is_ours = |cells: &&[Cell]| cells.iter().map(|cell| cell.value.text()).eq(RESULT_HEADERS);
     line.cells.windows(RESULT_HEADERS.len()).find(is_ours).map(|cells| cells[0].column)
 }
 
@@ -290,6 +339,17 @@ fn by_position(sheet: &Sheet) -> Option<Header> {
             let role = if role == Role::Cluster { Role::Environment } else { role };
             STANDARD_ROLES.get((column.index - first) as usize).is_none_or(|standard| *standard == role)
         };
+        let is_misplaced = |(role, cell): (&Role, &Cell)| match role {
+            Role::Current(field) | Role::Recommended(field) => split_words(&cell.value.text()).iter().any(|word| {
+                resource_named(word).is_some_and(|named| named != field.resource())
+                    || matches!(word.as_str(), "usage" | "used" | "avg" | "average" | "peak")
+            }),
+            _ => false,
+        };
+        // In a sheet that is mostly in English, a column that we do not know is more likely something else.
+        if named.count() >= 10 || STANDARD_ROLES.iter().zip(cells).any(is_misplaced) {
+            return None;
+        }
         let has_number =
             cells[6..].iter().any(|cell| cell.value.text().starts_with(|letter: char| letter.is_ascii_digit()));
         let kinds: Vec<_> = sheet.lines[line + 1..].iter().take(50).filter_map(|row| row.value(first + 2)).collect();
@@ -299,17 +359,20 @@ fn by_position(sheet: &Sheet) -> Option<Header> {
         {
             return None;
         }
-        let column = |(role, cell): (&Role, &super::grid::Cell)| {
+        let column = |(role, cell): (&Role, &Cell)| {
             let unit = match role {
                 Role::Current(field) | Role::Recommended(field) => split_words(&cell.value.text())
-                    .last()
-                    .filter(|word| !word.starts_with("cpu"))
-                    .and_then(|word| Unit::parse(word, field.resource())),
+                    .iter()
+                    .filter(|word| {
+                        !word.starts_with("cpu")
+                            && (word.len() > 1 || *word == "m" && field.resource() == Resource::Cpu)
+                    })
+                    .find_map(|word| Unit::parse(word, field.resource())),
                 _ => None,
             };
             (*role, Column { index: cell.column, unit, rank: 0, rival: None })
         };
         let by_role = STANDARD_ROLES.iter().zip(cells).map(column).collect();
-        Some(Header { line, columns: Columns { by_role, dialect: Dialect::Sheet, by_position: true } })
+        Some(Header { line, last_line: line, columns: Columns { by_role, dialect: Dialect::Sheet, by_position: true } })
     })
 }

@@ -88,7 +88,13 @@ pub fn read(bytes: &[u8], options: &Options) -> Result<Input, InputError> {
     if let Some(objection) = header.columns.objection(options.use_limits) {
         return Err(InputError::Content(format!("{place} {objection}")));
     }
-    let (mut rows, other_rows) = table::Table::new(sheet, &header, options.use_limits).rows(book.semicolons);
+    let table = table::Table::new(sheet, &header, options.use_limits);
+    if let Some(row) = table.other_header() {
+        return Err(InputError::Content(format!(
+            "row {row} starts a second table with other columns or units than {place}; give it a sheet of its own"
+        )));
+    }
+    let (mut rows, other_rows) = table.rows(book.semicolons || sheet.name == grid::SEMICOLON_SHEET);
     if rows.is_empty() {
         return Err(InputError::Content(format!("there are no rows under {place}")));
     }
@@ -130,7 +136,7 @@ fn choose_sheet(book: &Book, wanted: Option<&str>) -> Result<(usize, Header), In
     let mut tables: Vec<(usize, Header)> =
         sheets.iter().filter_map(|(index, sheet)| Some((*index, header::find(sheet)?))).collect();
     let has_rows = |(index, header): &(usize, Header)| {
-        header.columns.is_complete() && book.sheets[*index].lines.len() > header.line + 1
+        header.columns.is_complete() && book.sheets[*index].lines.len() > header.last_line + 1
     };
     if tables.iter().filter(|table| has_rows(table)).count() > 1 {
         let names =

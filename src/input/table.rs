@@ -16,6 +16,8 @@ pub struct Table<'a> {
     lines: &'a [Line],
     /// For each column in use, the merged ranges that cover it, from the top.
     merges: HashMap<u32, Vec<Merge>>,
+    /// What the header's first line says alone, which is how it is repeated.
+    first_line: Columns,
     use_limits: bool,
 }
 
@@ -25,13 +27,23 @@ type Parsed = Option<Result<Typed, String>>;
 impl<'a> Table<'a> {
     pub fn new(sheet: &'a Sheet, header: &'a Header, use_limits: bool) -> Self {
         let covering = |(_, column): (Role, Column)| {
-            let covers = |merge: &&Merge| (merge.first.1..=merge.last.1).contains(&column.index);
+            let covers = |merge: &&Merge| {
+                (merge.first.1..=merge.last.1).contains(&column.index)
+                    && merge.first.0 > sheet.lines[header.last_line].index
+            };
             let mut merges: Vec<Merge> = sheet.merges.iter().filter(covers).copied().collect();
             merges.sort_by_key(|merge| merge.first);
             (!merges.is_empty()).then_some((column.index, merges))
         };
         let merges = header.columns.iter().filter_map(covering).collect();
-        Self { sheet, columns: &header.columns, lines: &sheet.lines[header.line + 1..], merges, use_limits }
+        Self {
+            sheet,
+            columns: &header.columns,
+            lines: &sheet.lines[header.last_line + 1..],
+            merges,
+            first_line: Columns::named_by(&sheet.lines[header.line]),
+            use_limits,
+        }
     }
 
     /// The data rows, and the numbers of the rows that hold something else, such as totals.
@@ -79,25 +91,49 @@ impl<'a> Table<'a> {
         self.value(line, role).map(Value::text).unwrap_or_default()
     }
 
+    fn header_in(&self, line: &'a Line) -> Option<Columns> {
+        Kind::parse(&self.text(line, Role::Kind))
+            .is_none()
+            .then(|| Columns::named_by(line))
+            .filter(Columns::is_complete)
+    }
+
+    /// The number of a row that starts a second table with other columns or units, which this header would misread.
+    pub fn other_header(&self) -> Option<u32> {
+        let differs = |line: &&'a Line| {
+            self.header_in(line)
+                .is_some_and(|columns| !columns.reads_like(self.columns) && !columns.reads_like(&self.first_line))
+        };
+        self.lines.iter().find(differs).map(|line| line.index + 1)
+    }
+
     /// Totals, remarks and repeated headers are not data. Anything that might be is, and gets a status.
     fn is_data(&self, line: &'a Line) -> bool {
-        if line.defect.is_some() {
-            return true;
-        }
         let named = IDENTITY.iter().filter(|role| self.value(line, **role).is_some()).count();
-        if named == IDENTITY.len() {
-            return Kind::parse(&self.text(line, Role::Kind)).is_some() || !Columns::named_by(line).is_complete();
+        if line.defect.is_some() || named > 2 {
+            return self.header_in(line).is_none();
         }
-        let filled: Vec<_> = self.columns.iter().filter(|(_, column)| line.value(column.index).is_some()).collect();
-        let is_total = |cell: &super::grid::Cell| {
-            let text = cell.value.text().to_lowercase();
-            let mut words = text.split([' ', ':']);
-            words.any(|word| matches!(word, "total" | "totals" | "subtotal" | "sum" | "summe" | "gesamt" | "average"))
+        let is_total = |value: &Value| {
+            let text = value.text().to_lowercase();
+            text.split([' ', ':'])
+                .take(3)
+                .any(|word| matches!(word, "total" | "totals" | "subtotal" | "sum" | "summe" | "gesamt" | "average"))
         };
+        let mut labels = IDENTITY
+            .iter()
+            .filter_map(|role| self.value(line, *role))
+            .chain(line.cells.first().map(|cell| &cell.value));
+        let filled: Vec<_> = self.columns.iter().filter(|(_, column)| line.value(column.index).is_some()).collect();
+        let is_in_table = || {
+            self.lines.binary_search_by_key(&line.index.wrapping_sub(1), |above| above.index).is_ok()
+                || std::ptr::eq(line, &self.lines[0])
+        };
+        let is_last = self.lines.last().is_some_and(|last| last.index == line.index);
         match filled.as_slice() {
+            _ if labels.any(is_total) => false,
             [] => false,
-            [(role, _)] if !IDENTITY.contains(role) || self.text(line, *role).contains(' ') => false,
-            _ => named > 2 || !line.cells.iter().any(is_total),
+            [(role, _)] => IDENTITY.contains(role) && is_subdomain(&self.text(line, *role)) && is_in_table(),
+            _ => named > 0 || !is_last,
         }
     }
 
@@ -124,13 +160,9 @@ impl<'a> Table<'a> {
         }
         if let Some(defect) = &line.defect {
             row.settle(Outcome::new(Status::Invalid, format!("row {} {defect}", row.number)));
-        } else if !row.kind.is_empty() && row.target().is_none() && self.defect(line, Role::Kind).is_none() {
-            let kinds = Kind::ALL.map(Kind::name);
-            let hint = words::nearest(&row.kind, kinds).map_or_else(
-                || format!("only {} can be resized", words::list(kinds)),
-                |kind| format!("did you mean {kind}?"),
-            );
-            row.settle(Outcome::skipped(Skip::UnsupportedKind, format!("the kind is {}; {hint}", row.kind)));
+        } else if row.target().is_none() && self.defect(line, Role::Kind).is_none() && could_be_kind(&row.kind) {
+            let detail = format!("the kind is {}; only {} can be resized", row.kind, words::list(Kind::ALL));
+            row.settle(Outcome::skipped(Skip::UnsupportedKind, detail));
         } else {
             let mut problems = self.identity_problems(line, &row, environment);
             row.recommendation = self.recommendation(line, conventions, &mut problems, &mut row.notes);
@@ -159,7 +191,7 @@ impl<'a> Table<'a> {
     fn identity_problems(&self, line: &'a Line, row: &Row, environment: Role) -> Vec<String> {
         let names = [
             (Role::Namespace, "namespace", &row.namespace, is_label(&row.namespace)),
-            (Role::Kind, "kind", &row.kind, !row.kind.is_empty()),
+            (Role::Kind, "kind", &row.kind, row.target().is_some()),
             (Role::Workload, "workload name", &row.workload, is_subdomain(&row.workload)),
             (Role::Container, "container name", &row.container, is_label(&row.container)),
         ];
@@ -168,7 +200,11 @@ impl<'a> Table<'a> {
                 (true, _) => None,
                 (false, true) => Some(self.problem(line, role, &format!("is empty; fill in the {noun}"))),
                 (false, false) => {
-                    let rule = "use lower-case letters, digits and hyphens";
+                    let rule = if role == Role::Kind {
+                        "write Deployment, StatefulSet or DaemonSet"
+                    } else {
+                        "use lower-case letters, digits and hyphens"
+                    };
                     Some(self.problem(line, role, &format!("is not a possible {noun}; {rule}")))
                 }
             })
@@ -292,4 +328,11 @@ fn tell_clusters_apart(rows: &mut [Row], clusters: &[Cow<'_, str>]) {
             row.environment = format!("{}/{cluster}", row.environment);
         }
     }
+}
+
+/// Not an error value, and not a slip for one of the kinds that we know.
+fn could_be_kind(text: &str) -> bool {
+    let is_name = text.starts_with(|letter: char| letter.is_ascii_alphabetic())
+        && text.chars().all(|letter| letter.is_ascii_alphanumeric() || " .-/".contains(letter));
+    is_name && words::nearest(&text.to_lowercase(), ["deployment", "statefulset", "daemonset"]).is_none()
 }

@@ -170,7 +170,12 @@ impl Conventions {
             (small, _) if self.decimal_mark() == Some(mark) => small,
             (Ok(small), Ok(large)) if small == large => Ok(small),
             (_, large) if self.decimal_mark() == Some(mark.other()) && counts_thousands => large,
-            (Err(_), Ok(large)) if unit.is_some() || resource == Resource::Memory || fraction.floor() < 10 => Ok(large),
+            (Err(_), Ok(large))
+                if (mark == Mark::Comma || may_group_with_points)
+                    && (resource == Resource::Memory || fraction.floor() < 10) =>
+            {
+                Ok(large)
+            }
             (small, _) if mark == Mark::Point && !may_group_with_points && !is_millicores => small,
             (_, large) if is_millicores && fraction.floor() < 10 && (mark == Mark::Comma) != may_group_with_points => {
                 large

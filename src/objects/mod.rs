@@ -13,7 +13,7 @@ pub use meta::{Labels, ManagedFields, Meta, Named, Object, Selector};
 pub use node::Node;
 pub use pod::{ContainerStatus, Pod, Termination};
 pub use policy::{Budget, LimitRange, LimitRule, Quota};
-pub use scaling::{Hpa, PodMetrics, Utilization, Vpa};
+pub use scaling::{Hpa, PodMetrics, TargetRef, Utilization, Vpa};
 pub use template::{Container, PodSpec, Qos, Template, Volume};
 
 use serde::Deserialize;

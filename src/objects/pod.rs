@@ -56,6 +56,7 @@ pub struct Termination {
     pub exit_code: i32,
     pub reason: String,
     pub message: String,
+    pub started_at: Option<Timestamp>,
     pub finished_at: Option<Timestamp>,
 }
 
@@ -128,7 +129,7 @@ impl Object for Pod {
         self.spec.containers.shrink_to_fit();
         self.metadata.owner_references.shrink_to_fit();
         for container in self.spec.all_containers_mut() {
-            (container.env, container.command, container.args) = (Vec::new(), Vec::new(), Vec::new());
+            (container.env, container.command, container.args, container.image) = Default::default();
         }
     }
 }

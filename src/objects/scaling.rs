@@ -12,15 +12,24 @@ use crate::model::{Quantity, Resource, WorkloadRef};
 plain_object!(Vpa, PodMetrics);
 
 #[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 pub struct TargetRef {
+    api_version: String,
     kind: String,
     name: String,
 }
 
 impl TargetRef {
     pub fn is(&self, workload: &WorkloadRef) -> bool {
-        self.kind == workload.kind.name() && self.name == workload.name
+        self.qualified_kind() == workload.kind.name() && self.name == workload.name
+    }
+
+    /// Other API groups reuse the built-in kinds' names.
+    pub fn qualified_kind(&self) -> String {
+        match self.api_version.split_once('/') {
+            Some((group, _)) if !matches!(group, "apps" | "batch" | "extensions") => format!("{}.{group}", self.kind),
+            _ => self.kind.clone(),
+        }
     }
 }
 

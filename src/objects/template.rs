@@ -21,6 +21,7 @@ pub struct PodSpec {
     /// Pod-level resources, which replace the sum of the containers' and bound each of them.
     pub resources: Option<Box<Resources>>,
     pub overhead: Option<Box<Overhead>>,
+    pub restart_policy: String,
     pub node_name: String,
     pub node_selector: Labels,
     pub affinity: Option<Box<Affinity>>,
@@ -72,6 +73,7 @@ pub struct ClaimSource {
 #[serde(default, rename_all = "camelCase")]
 pub struct Container {
     pub name: String,
+    pub image: String,
     pub resources: Resources,
     pub restart_policy: Option<String>,
     pub resize_policy: Vec<ResizePolicy>,
@@ -170,6 +172,10 @@ impl PodSpec {
 
     pub fn resources_of(&self, name: &str) -> Option<Resources> {
         self.container(name).map(|container| container.resources)
+    }
+
+    pub fn images(&self) -> Vec<String> {
+        self.all_containers().map(|container| container.image.clone()).collect()
     }
 
     pub fn is_plain_init(&self, name: &str) -> bool {

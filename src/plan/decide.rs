@@ -105,7 +105,9 @@ fn resumed(wish: &Wish, entry: &Entry, facts: &Facts) -> Option<Outcome> {
             );
             Outcome::skipped(Skip::FailedBefore, detail)
         }
-        (State::Pending, _) if workload.spec().holds(&entry.change) || entry.method == Method::InPlace => {
+        (State::Pending, _)
+            if workload.spec().holds(&entry.change) || entry.method == Method::InPlace && !entry.moved =>
+        {
             let detail = format!(
                 "run {} left this change unfinished, and it would be watched to a verdict: {}",
                 entry.run,

@@ -1,1 +1,150 @@
+use serde_json::{Value, json};
 
+use super::facts::NamespaceFacts;
+use super::*;
+use crate::model::{Field, Quantity};
+use crate::testing::{at, build, deployment, pod};
+
+#[derive(Default)]
+struct Scene {
+    workload: Option<Value>,
+    node: Option<Value>,
+    budget: Option<Value>,
+    quota: Option<Value>,
+    hpa: Option<Value>,
+}
+
+/// What is decided for a new request of 50m and memory limit of 100Mi.
+fn decided(scene: Scene) -> String {
+    fn listed<T: serde::de::DeserializeOwned>(object: Option<Value>) -> facts::Listed<T> {
+        Ok(object.into_iter().map(|object| build(object, json!({}))).collect())
+    }
+    let node = json!({"metadata": {"name": "n", "labels": {"size": "8"}}, "status": {"allocatable": {"cpu": "1", "memory": "1Gi"}, "conditions": [{"type": "Ready", "status": "True"}]}});
+    let namespace = NamespaceFacts {
+        itself: listed(None),
+        budgets: listed(scene.budget),
+        hpas: listed(scene.hpa),
+        vpas: listed(None),
+        limit_ranges: listed(None),
+        quotas: listed(scene.quota),
+    };
+    let facts = Facts {
+        workload: deployment(scene.workload.unwrap_or(json!({}))),
+        pods: Ok(vec![pod(json!({}))]),
+        metrics: listed(None),
+        namespace: namespace.into(),
+        features: Arc::default(),
+        nodes: Arc::new(Ok(vec![build(node, scene.node.unwrap_or(json!({})))])),
+        node_usage: Arc::new(Ok(Default::default())),
+        now: at(0),
+    };
+    let target = [(Field::CpuRequest, Quantity::parse("50m")), (Field::MemoryLimit, Quantity::parse("100Mi"))]
+        .into_iter()
+        .collect();
+    let wish = Wish {
+        container: "app".into(),
+        recommendation: Recommendation { target, ..Default::default() },
+        rows: vec![0],
+    };
+    let outcome = decide(&[wish], &facts, &Settings::default(), None).outcomes.remove(0);
+    outcome.reason.map_or(outcome.status.to_string(), |reason| reason.to_string())
+}
+
+fn pod_with(spec: Value) -> Option<Value> {
+    Some(json!({"spec": {"template": {"spec": spec}}}))
+}
+
+const GO: &str = "WOULD APPLY";
+
+#[test]
+fn a_node_must_match_the_pod() {
+    let tainted = |effect: &str| json!({"spec": {"taints": [{"key": "gpu", "value": "yes", "effect": effect}]}});
+    let requires = |operator: &str, values: Value| {
+        let terms = json!([{"matchExpressions": [{"key": "size", "operator": operator, "values": values}]}]);
+        json!({"affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}}}})
+    };
+    for (node, pod, expected) in [
+        (tainted("NoSchedule"), json!({}), "nodes"),
+        (tainted("PreferNoSchedule"), json!({}), GO),
+        (tainted("NoSchedule"), json!({"tolerations": [{"key": "gpu", "value": "yes"}]}), GO),
+        (tainted("NoSchedule"), json!({"tolerations": [{"key": "gpu", "value": "no"}]}), "nodes"),
+        (tainted("NoExecute"), json!({"tolerations": [{"operator": "Exists"}]}), GO),
+        (json!({"spec": {"unschedulable": true}}), json!({}), "nodes"),
+        (json!({}), requires("In", json!(["4", "8"])), GO),
+        (json!({}), requires("NotIn", json!(["8"])), "nodes"),
+        (json!({}), requires("Gt", json!(["4"])), GO),
+        (json!({}), json!({"initContainers": [{"name": "setup", "resources": {"requests": {"cpu": "1"}}}]}), GO),
+        (
+            json!({}),
+            json!({"initContainers": [{"name": "side", "restartPolicy": "Always", "resources": {"requests": {"cpu": "1"}}}]}),
+            "nodes",
+        ),
+    ] {
+        assert_eq!(
+            decided(Scene { node: Some(node.clone()), workload: pod_with(pod.clone()), ..Scene::default() }),
+            expected,
+            "{node} {pod}"
+        );
+    }
+}
+
+#[test]
+fn a_budget_counts_only_when_it_selects_the_pods() {
+    for (selector, expected) in [
+        (Value::Null, GO),
+        (json!({}), "pdb"),
+        (json!({"matchLabels": {"app": "web"}}), "pdb"),
+        (json!({"matchLabels": {"app": "api"}}), GO),
+    ] {
+        assert_eq!(
+            decided(Scene { budget: Some(json!({"spec": {"selector": selector}})), ..Scene::default() }),
+            expected,
+            "{selector}"
+        );
+    }
+}
+
+#[test]
+fn a_quota_must_hold_the_surge_even_of_a_shrinking_workload() {
+    for (replicas, surge, free, expected) in [
+        (1, json!("25%"), 50, GO),
+        (1, json!("25%"), 49, "quota"),
+        (8, json!("25%"), 99, "quota"),
+        (8, json!("25%"), 100, GO),
+        (8, json!(0), 0, GO),
+    ] {
+        let counts = json!({"replicas": replicas, "updatedReplicas": replicas, "availableReplicas": replicas});
+        let workload = json!({"spec": {"replicas": replicas, "strategy": {"rollingUpdate": {"maxSurge": surge}}}, "status": counts});
+        let quota = json!({"status": {"hard": {"cpu": format!("{}m", 900 + free)}, "used": {"cpu": "900m"}}});
+        assert_eq!(
+            decided(Scene { workload: Some(workload), quota: Some(quota), ..Scene::default() }),
+            expected,
+            "{replicas} {surge} {free}"
+        );
+    }
+}
+
+#[test]
+fn an_hpa_counts_only_when_it_can_scale_this_workload() {
+    for (api_version, most, expected) in [("apps/v1", 5, "hpa"), ("apps/v1", 1, GO), ("apps.kruise.io/v1", 5, GO)] {
+        let hpa = json!({"spec": {"scaleTargetRef": {"apiVersion": api_version, "kind": "Deployment", "name": "web"}, "maxReplicas": most}});
+        assert_eq!(decided(Scene { hpa: Some(hpa), ..Scene::default() }), expected, "{api_version} {most}");
+    }
+}
+
+#[test]
+fn the_heap_is_the_one_that_the_runtime_will_use() {
+    for (env, command, expected) in [
+        (vec![("HEAP_OPTS", "-Xmx1g"), ("OTHER_OPTS", "-Xmx64m")], "run", "heap"),
+        (vec![("JAVA_TOOL_OPTIONS", "-Xmx1g")], "java -Xmx64m", GO),
+        (vec![("_JAVA_OPTIONS", "-Xmx1g")], "java -Xmx64m", "heap"),
+        (vec![("HEAP", "1g")], "java -Xmx$(HEAP)", "heap"),
+        (vec![], "java -Xmx1g -Xmx64m", GO),
+        (vec![], "java -Xms1g", "heap"),
+        (vec![("GRADLE_OPTS", "-Xmx4g")], "sleep 1d", GO),
+    ] {
+        let env: Vec<Value> = env.iter().map(|(name, value)| json!({"name": name, "value": value})).collect();
+        let workload = pod_with(json!({"containers": [{"name": "app", "env": env, "command": [command]}]}));
+        assert_eq!(decided(Scene { workload, ..Scene::default() }), expected, "{env:?} {command}");
+    }
+}

@@ -163,3 +163,45 @@ pub fn standing(
         is_first_sighting: running.is_none(),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::testing::{at, build};
+
+    const DAY: i64 = 86_400;
+
+    fn claim(stamps: Option<(i64, i64)>) -> Arc<Claim> {
+        let author = json!({"manager": "kube-controller-manager", "fieldsV1": {"f:spec": {"f:accessModes": {}}}});
+        let annotations = stamps.map_or(json!({}), |(first, last)| json!({FIRST_SEEN: at(first), LAST_SEEN: at(last)}));
+        let metadata = json!({"name": "data-my-db-0", "creationTimestamp": at(-30 * DAY), "managedFields": [author], "annotations": annotations});
+        build(json!({"metadata": metadata}), json!({}))
+    }
+
+    #[test]
+    fn the_clock_runs_only_while_sightings_are_unbroken() {
+        for (stamps, since) in [
+            (None, 0),
+            (Some((-8 * DAY, -2 * DAY)), -8 * DAY),
+            (Some((-8 * DAY, -2 * DAY - 1)), 0),
+            (Some((-40 * DAY, -1)), 0),
+            (Some((-8 * DAY, DAY)), 0),
+        ] {
+            let expected = Standing::Orphaned { since: at(since), due: at(since + 1), is_first_sighting: since == 0 };
+            assert_eq!(standing(&claim(stamps), &[], None, Duration::from_secs(1), at(0)), expected, "{stamps:?}");
+        }
+    }
+
+    #[test]
+    fn every_reading_of_a_hyphenated_name_is_considered() {
+        for (set, template, could_own) in
+            [("my-db", "data", true), ("db", "data-my", true), ("db", "data", false), ("y-db", "data", false)]
+        {
+            let spec = json!({"podManagementPolicy": "Parallel", "selector": {"matchLabels": {"app": "x"}}, "volumeClaimTemplates": [{"metadata": {"name": template}}]});
+            let user: Arc<User> = build(json!({"metadata": {"name": set}, "spec": spec}), json!({}));
+            assert_eq!(user.could_own(&claim(None).metadata), could_own, "{set} {template}");
+        }
+    }
+}

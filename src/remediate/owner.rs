@@ -17,6 +17,7 @@ use crate::workload::Workload;
 pub const COUNTED: [(&str, Api); 3] =
     [("ReplicaSet", Api::REPLICA_SETS), ("StatefulSet", Api::STATEFUL_SETS), ("DaemonSet", Api::DAEMON_SETS)];
 
+const SETTLING_SECONDS: u32 = 5;
 const FIRST_BACKOFF: SignedDuration = SignedDuration::from_mins(2);
 const LONGEST_BACKOFF: SignedDuration = SignedDuration::from_hours(1);
 /// With no pass to count in, `--watch` counts removals over this long.
@@ -81,7 +82,7 @@ impl Remediator<'_> {
         pods.sort_by_key(|(pod, _)| (pod.is_ready(), pod.metadata.creation_timestamp));
         let (mut actions, mut halt) = (Vec::new(), None);
         for (pod, why) in &pods {
-            if halt.is_none() && !self.policy.dry_run && pod.is_active() && pod.metadata.controller().is_some() {
+            if halt.is_none() && pod.is_active() && pod.metadata.controller().is_some() {
                 // Only a replacement that we caused is worth waiting for.
                 let has_removed = actions.iter().any(|action: &Action| action.status == Status::Removed);
                 let whole = self
@@ -98,6 +99,14 @@ impl Remediator<'_> {
             actions.push(match &halt {
                 Some((status, reason)) => {
                     Action::new(Rule::OldPods, &pod.metadata, *status, &format!("{why}, but {reason}"))
+                }
+                None if self.policy.dry_run && !actions.is_empty() && pod.metadata.controller().is_some() => {
+                    self.remove_pod(
+                        Rule::OldPods,
+                        pod,
+                        &format!("{why}; it would go once the replacement of the one before it is ready"),
+                    )
+                    .await
                 }
                 None => self.remove_pod(Rule::OldPods, pod, why).await,
             });
@@ -119,6 +128,14 @@ impl Remediator<'_> {
         let is_due = |pod: &Pod| {
             matches!(rules::judge(Rule::OldPods, pod, self.policy, self.judged_at.get()), Some(Ruling::Remove(_)))
         };
+        // A pod with no readiness probe is ready before it has had the chance to crash.
+        let settling = owner.as_ref().map_or(0, |owner| owner.min_ready_seconds).max(SETTLING_SECONDS);
+        let has_held_up = |pod: &Pod| {
+            let since = pod.condition("Ready", true).and_then(|ready| ready.last_transition_time);
+            pod.is_ready()
+                && (is_due(pod) && patience.is_zero()
+                    || since.is_none_or(|since| self.cluster.now().duration_since(since).as_secs() >= settling.into()))
+        };
         let is_whole = |pods: Vec<Arc<Pod>>| {
             let active: Vec<_> =
                 pods.iter().filter(|other| other.group() == pod.group() && other.is_active()).collect();
@@ -129,7 +146,7 @@ impl Remediator<'_> {
                 .or_insert(active.len());
             let is_excused = |other: &Pod| !pod.is_ready() && is_due(other);
             active.len() >= owner.as_ref().map_or(*most_seen, |owner| owner.replicas() as usize)
-                && active.iter().all(|other| other.is_ready() || is_excused(other))
+                && active.iter().all(|other| has_held_up(other) || is_excused(other))
         };
         // A watch may not show our last removal yet, so only a direct read can say yes.
         let mut feed = if patience.is_zero() { None } else { Some(self.cluster.feed::<Pod>(&address).await?) };
@@ -140,7 +157,9 @@ impl Remediator<'_> {
                 return Ok(true);
             }
             match &mut feed {
-                Some(feed) if Instant::now() < deadline => drop(timeout_at(deadline, feed.changed()).await),
+                Some(feed) if Instant::now() < deadline => {
+                    drop(timeout_at(deadline.min(Instant::now() + Duration::from_secs(1)), feed.changed()).await)
+                }
                 _ => return Ok(false),
             }
         }

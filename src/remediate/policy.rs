@@ -141,7 +141,13 @@ impl Policy {
             Rule::CompletedPods => pods.with_fields("status.phase=Succeeded"),
             Rule::OrphanPvcs => Api::CLAIMS.everywhere(),
         };
-        address.in_each(&self.namespaces)
+        // A list of namespaces bounds a run, as the chart's does, and so never widens the config file's one.
+        let is_confined = self.namespaces.len() > 1 && !address.namespace.is_empty();
+        address
+            .in_each(&self.namespaces)
+            .into_iter()
+            .filter(|source| !is_confined || source.namespace == address.namespace)
+            .collect()
     }
 
     pub fn permissions(&self, watch: bool) -> Vec<Permission> {
@@ -151,15 +157,16 @@ impl Policy {
         {
             let on = |api: Api| api.within(&source.namespace);
             needed.push(("list", on(source.api)));
+            needed.extend(matches!(rule, Rule::CrashLoop | Rule::OldPods).then(|| ("list", on(Api::EVENTS))));
             match rule {
                 Rule::OrphanPvcs => needed.extend(
                     claims::USERS.map(|api| ("list", on(api))).into_iter().chain([("get", Api::VOLUMES.everywhere())]),
                 ),
-                Rule::OldPods if !self.dry_run => needed.extend(
+                Rule::OldPods => needed.extend(
                     super::owner::COUNTED
                         .map(|(_, api)| ("get", on(api)))
                         .into_iter()
-                        .chain([("watch", on(Api::PODS))]),
+                        .chain((!self.dry_run).then(|| ("watch", on(Api::PODS)))),
                 ),
                 _ => {}
             }
@@ -170,7 +177,12 @@ impl Policy {
                 } else {
                     ("delete", on(source.api))
                 };
-                needed.extend([("get", on(source.api)), ("patch", on(source.api)), removal]);
+                needed.extend([
+                    ("get", on(source.api)),
+                    ("patch", on(source.api)),
+                    removal,
+                    ("create", on(Api::EVENTS)),
+                ]);
             }
         }
         needed

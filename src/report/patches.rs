@@ -18,7 +18,7 @@ const COMPONENT: &str = "kustomization.yaml";
 #[derive(Default)]
 pub struct Patches {
     /// By kind, namespace and name.
-    kustomize: BTreeMap<(&'static str, String, String), Value>,
+    kustomize: BTreeMap<(String, String, String), Value>,
     /// By namespace and release.
     helm: BTreeMap<(String, String), Values>,
 }
@@ -47,7 +47,7 @@ impl Patches {
     fn add(&mut self, planned: &Planned, change: &Change, rows: &mut [Row]) {
         let workload = &planned.facts.workload;
         let Meta { namespace, name, .. } = &workload.metadata;
-        let key = (workload.kind.name(), namespace.clone(), name.clone());
+        let key = (workload.kind.to_string(), namespace.clone(), name.clone());
         let file = file_name(&key);
         self.insert(key, Api::for_kind(workload.kind), workload.nest(pod_patch(workload, change), ""));
         let mut values = release(workload).map(|release| self.helm.entry((namespace.clone(), release)).or_default());
@@ -90,22 +90,35 @@ impl Patches {
         }
         for (name, metrics) in retargeted {
             self.insert(
-                ("HorizontalPodAutoscaler", namespace.clone(), name),
+                ("HorizontalPodAutoscaler".into(), namespace.clone(), name),
                 Api::HPAS,
                 json!({"spec": {"metrics": metrics}}),
             );
         }
     }
 
-    fn insert(&mut self, key: (&'static str, String, String), api: Api, mut patch: Value) {
+    fn insert(&mut self, key: (String, String, String), api: Api, mut patch: Value) {
         (patch["apiVersion"], patch["kind"], patch["metadata"]) =
-            (api.api_version().into(), key.0.into(), json!({"namespace": key.1, "name": key.2}));
+            (api.api_version().into(), key.0.as_str().into(), json!({"namespace": key.1, "name": key.2}));
         self.kustomize.insert(key, patch);
     }
 
-    /// Replaces what an earlier run wrote there, and refuses to replace anything else. Returns how many files.
-    pub fn write(&self, folder: &Path) -> io::Result<usize> {
+    /// Adds to what an earlier run wrote there, since dropping a patch that has been synced would revert it. Refuses to
+    /// replace anything else. Returns how many files.
+    pub fn write(mut self, folder: &Path) -> io::Result<usize> {
         let yaml = |value: &Value| serde_saphyr::to_string(value).map_err(io::Error::other);
+        let earlier =
+            |path: &Path| serde_saphyr::from_str::<Value>(std::fs::read_to_string(path).ok()?.strip_prefix(MARK)?).ok();
+        for patch in
+            std::fs::read_dir(folder).into_iter().flatten().flatten().filter_map(|entry| earlier(&entry.path()))
+        {
+            let text = |pointer| patch.pointer(pointer).and_then(Value::as_str).map(str::to_owned);
+            if let (Some(kind), Some(namespace), Some(name)) =
+                (text("/kind"), text("/metadata/namespace"), text("/metadata/name"))
+            {
+                keep_earlier(self.kustomize.entry((kind, namespace, name)).or_insert_with(|| json!({})), patch);
+            }
+        }
         let mut files = vec![(PathBuf::from(COMPONENT), yaml(&self.component())?)];
         for (key, patch) in &self.kustomize {
             files.push((file_name(key).into(), yaml(patch)?));
@@ -113,10 +126,9 @@ impl Patches {
         for ((namespace, release), values) in &self.helm {
             let unplaced =
                 values.unplaced.iter().map(|line| format!("# Set by hand: {}\n", crate::model::words::printable(line)));
-            files.push((
-                format!("values/{namespace}_{release}.yaml").into(),
-                unplaced.collect::<String>() + &yaml(&values.tree())?,
-            ));
+            let (name, mut tree) = (PathBuf::from(format!("values/{namespace}_{release}.yaml")), values.tree());
+            keep_earlier(&mut tree, earlier(&folder.join(&name)).unwrap_or_default());
+            files.push((name, unplaced.collect::<String>() + &yaml(&tree)?));
         }
         let is_ours = |path: &Path| std::fs::read(path).is_ok_and(|text| text.starts_with(MARK.as_bytes()));
         if let Some((foreign, _)) =
@@ -139,7 +151,7 @@ impl Patches {
     fn component(&self) -> Value {
         let mut uses: BTreeMap<(&str, &str), usize> = BTreeMap::new();
         self.kustomize.keys().for_each(|(kind, _, name)| *uses.entry((kind, name)).or_default() += 1);
-        let entry = |key @ (kind, namespace, name): &(&'static str, String, String)| {
+        let entry = |key @ (kind, namespace, name): &(String, String, String)| {
             // An overlay sets its namespace after its components, when a manifest without one counts as `default`.
             let is_unique = uses.get(&(kind, name)) == Some(&1) && namespace != "default";
             let namespace = if is_unique { format!("{namespace}|default") } else { namespace.clone() };
@@ -149,8 +161,31 @@ impl Patches {
     }
 }
 
+/// Fills in what an earlier patch set and this one does not. Lists of containers are matched by name.
+fn keep_earlier(new: &mut Value, earlier: Value) {
+    match (new, earlier) {
+        (Value::Object(new), Value::Object(earlier)) => {
+            for (key, value) in earlier {
+                match new.get_mut(&key) {
+                    Some(known) => keep_earlier(known, value),
+                    None => drop(new.insert(key, value)),
+                }
+            }
+        }
+        (Value::Array(new), Value::Array(earlier)) => {
+            for container in earlier.into_iter().filter(|item| item["name"].is_string()) {
+                match new.iter_mut().find(|known| known["name"] == container["name"]) {
+                    Some(known) => keep_earlier(known, container),
+                    None => new.push(container),
+                }
+            }
+        }
+        _ => {}
+    }
+}
+
 /// No Kubernetes name holds an underscore, so these cannot collide.
-fn file_name((kind, namespace, name): &(&str, String, String)) -> String {
+fn file_name((kind, namespace, name): &(String, String, String)) -> String {
     format!("{namespace}_{}_{}.yaml", kind.to_lowercase(), name)
 }
 

@@ -13,6 +13,12 @@ pub struct Tally {
     pub amount: Amount,
 }
 
+impl Tally {
+    fn add(&mut self, amount: Amount) {
+        (self.rows, self.amount) = (self.rows + 1, self.amount + amount);
+    }
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct Summary {
     pub statuses: BTreeMap<Status, usize>,
@@ -31,14 +37,14 @@ impl Summary {
     pub fn of(rows: &[Row]) -> Self {
         let (mut summary, mut workloads) = (Self::default(), HashSet::new());
         for (row, outcome) in rows.iter().map(|row| (row, row.result())) {
-            let count = |tally: &mut Tally| (tally.rows, tally.amount) = (tally.rows + 1, tally.amount + outcome.frees);
             *summary.statuses.entry(outcome.status).or_default() += 1;
             if matches!(outcome.status, Status::Applied | Status::WouldApply) {
                 summary.freed = summary.freed + outcome.frees;
-                count(summary.by_namespace.entry(row.namespace.clone()).or_default());
+                summary.by_namespace.entry(row.namespace.clone()).or_default().add(outcome.frees);
             }
             if let Some(skip) = outcome.skip() {
-                count(summary.skips.entry(skip).or_default());
+                // Growth that is held back is no saving, and must not hide those that are.
+                summary.skips.entry(skip).or_default().add(outcome.frees.max(Amount::default()));
             } else if outcome.method.is_some() && !outcome.shares_rollout {
                 summary.restarts += outcome.restarts.unwrap_or(0);
                 summary.avoidable_restarts += outcome.avoidable_restarts;

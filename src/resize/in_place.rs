@@ -25,20 +25,26 @@ const REVISION_LABEL: &str = "controller-revision-hash";
 impl Transaction<'_, '_> {
     pub async fn resize_in_place(&mut self) -> Result<(), Setback> {
         let change = self.entry.change.clone();
-        if self.entry.hold.is_none() && !self.workload.spec().holds(&change) {
-            match self.try_one_pod(&change).await {
-                // An undo has to happen one way or the other.
-                Err(Setback::Fault { .. }) if self.entry.undoes.is_some() => return self.roll_instead(&change).await,
-                other => other?,
+        let sequence = async {
+            if self.entry.hold.is_none() && !self.workload.spec().holds(&change) {
+                self.try_one_pod(&change).await?;
             }
+            self.move_template(&change, State::Pending).await
+        };
+        match sequence.await.map_err(Setback::refusal_as_fault) {
+            // An undo has to happen one way or the other.
+            Err(Setback::Fault { .. }) if self.entry.undoes.is_some() && !self.workload.spec().holds(&change) => {
+                self.roll_instead(&change).await
+            }
+            other => other,
         }
-        self.move_template(&change, State::Pending).await
     }
 
     async fn roll_instead(&mut self, change: &Change) -> Result<(), Setback> {
         self.write(|workload, entry, patch| {
             if entry.method == Method::InPlace && workload.spec().holds(&change.reversed()) {
                 (entry.method, *patch) = (Method::Rollout, workload.patch_for(change));
+                entry.hold.take().inspect(|hold| hold.release(workload, patch));
             }
         })
         .await
@@ -91,7 +97,8 @@ impl Transaction<'_, '_> {
         let spec = self.workload.spec();
         match self.taken_back().filter(|_| state == State::Pending) {
             Some(setback) => Err(setback),
-            None if spec.holds(to) || spec.holds(&to.reversed()) => Ok(()),
+            None if spec.holds(to) => Ok(()),
+            None if spec.holds(&to.reversed()) && !(state == State::Pending && self.entry.moved) => Ok(()),
             None => Err(Setback::Overridden),
         }
     }
@@ -107,10 +114,12 @@ impl Transaction<'_, '_> {
             _ => self.move_stateful_set(to, state).await,
         };
         // On the way back there is nobody left to take the hold off, so that happens whatever went wrong.
-        if moved.is_ok() || state == State::RollingBack && !matches!(moved, Err(Setback::Api(_))) {
+        let must_release =
+            state == State::RollingBack && !matches!(&moved, Err(Setback::Api(error)) if error.is_transient());
+        if moved.is_ok() || must_release {
             self.write(|workload, entry, patch| {
                 if entry.state == state {
-                    if workload.spec().holds(&to.reversed()) {
+                    if must_release && workload.spec().holds(&to.reversed()) {
                         *patch = workload.patch_for(to);
                     }
                     entry.hold.take().inspect(|hold| hold.release(workload, patch));
@@ -118,21 +127,19 @@ impl Transaction<'_, '_> {
             })
             .await?;
         }
-        if state == State::RollingBack && !matches!(moved, Err(Setback::Api(_) | Setback::Gone)) {
-            Ok(())
-        } else {
-            moved
-        }
+        // Pods that were not reached are tried again, and reported, by the watch that follows.
+        if must_release { Ok(()) } else { moved }
     }
 
     /// One write of the sequence, which also puts the hold on if it is not on. Returns once the controller has seen it.
     async fn write_held(&mut self, to: &Change, state: State, with_template: bool) -> Result<View, Setback> {
         self.write(|workload, entry, patch| {
-            if entry.state != state || !workload.spec().holds(&to.reversed()) {
+            if entry.state != state || !workload.spec().holds(&to.reversed()) || state == State::Pending && entry.moved
+            {
                 return;
             }
             if with_template {
-                *patch = workload.patch_for(to);
+                (*patch, entry.moved) = (workload.patch_for(to), true);
             }
             if let Some(hold) =
                 Hold::needed_by(workload).filter(|hold| entry.hold.is_none() || with_template && *hold != Hold::Paused)

@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use tokio::time::{Instant, sleep_until};
 
 use crate::cluster::{Api, Cluster, Feed};
-use crate::model::Kind;
+use crate::model::{Change, Kind};
 use crate::objects::{Event, Object, Pod};
 use crate::plan::facts::Fact;
 use crate::workload::{Revision, Workload};
@@ -44,6 +44,13 @@ impl View {
 
     pub fn revision_of(&self, pod: &Pod) -> Option<&Arc<Revision>> {
         self.revisions.iter().find(|revision| revision.made(pod))
+    }
+
+    /// Whether the pod runs on from an older template that has some of these values.
+    pub fn is_left_behind(&self, pod: &Pod, values: &Change) -> bool {
+        let has_values = |own: &&Arc<Revision>| !values.still_held(|name| own.spec.resources_of(name)).is_empty();
+        pod.is_active()
+            && self.revision_of(pod).filter(has_values).is_some_and(|own| !own.spec.has_sizes_of(self.workload.spec()))
     }
 
     fn pod_owners(&self) -> Vec<&str> {

@@ -33,7 +33,7 @@ impl Transaction<'_, '_> {
         let verdict = match result {
             Err(Setback::Gone) => return self.gone(),
             Err(Setback::Api(error)) => return self.incomplete(cause, &format!("the rollback {error}")),
-            Err(Setback::Fault { cause: again, .. } | Setback::Inconclusive(again)) => {
+            Err(Setback::Fault { cause: again, .. }) => {
                 let known = if self.was_healthy { "" } else { ", as it was before the change" };
                 self.incomplete(
                     cause,
@@ -87,12 +87,30 @@ impl Transaction<'_, '_> {
         self.entry.hold.inspect(|hold| hold.release(workload, &mut patch));
         let context =
             self.run.cluster.identity().context.as_ref().map(|name| format!(" --context '{name}'")).unwrap_or_default();
+        let restored =
+            if self.entry.undoes.is_some() { self.entry.change.clone() } else { self.entry.change.reversed() };
+        let hpas = restored.hpas.iter().flat_map(|hpa| {
+            hpa.targets.iter().map(move |target| {
+                format!(
+                    "; HorizontalPodAutoscaler {} should aim for {}% of {}",
+                    hpa.name,
+                    target.after,
+                    target.resource.name()
+                )
+            })
+        });
         let command = match patch.get("spec") {
             Some(_) => format!(
                 "run the same command again, or finish it with: kubectl patch {arguments}{context} -p '{patch}'"
             ),
+            None if workload.paused => {
+                format!("its pods follow once you run `kubectl rollout resume {arguments}{context}`")
+            }
+            None if self.entry.method == Method::InPlace => {
+                format!("`kubectl rollout restart {arguments}{context}` replaces any pod that kept the other size")
+            }
             None => format!("look into it with `k8s-rightsizer explain {arguments}{context}`"),
         };
-        Verdict::Incomplete { cause, why: format!("{why}; {command}") }
+        Verdict::Incomplete { cause, why: format!("{why}{}; {command}", hpas.collect::<String>()) }
     }
 }

@@ -28,8 +28,8 @@ pub enum Setback {
     },
     /// The pods do not follow the template.
     Unwatchable(Skip),
-    /// Other people's scaling or evictions kept it from being healthy, and taking our change back would not help.
-    Inconclusive(Diagnosis),
+    /// What other people did keeps it from being healthy, and taking our change back would not help.
+    Inconclusive(String),
     Overridden,
     Gone,
     Api(ClusterError),
@@ -42,6 +42,14 @@ impl From<ClusterError> for Setback {
 }
 
 impl Setback {
+    /// While resizing in place, the server's "no" is about the resize and not about our reaching it.
+    pub fn refusal_as_fault(self) -> Self {
+        match self {
+            Self::Api(error) if !error.is_transient() => Self::blameless(Cause::ResizeRefused, error.to_string()),
+            other => other,
+        }
+    }
+
     pub fn blameless(reason: Cause, message: impl Into<String>) -> Self {
         Self::Fault { cause: Diagnosis::new(reason, message), blamed: false }
     }
@@ -96,7 +104,9 @@ impl<'t, 'r> Transaction<'t, 'r> {
     /// Makes a new change. `undone` are the entries that it reverses.
     pub async fn begin(self, undone: &[String]) -> Ending {
         self.conduct(async |this| {
-            this.open(Timestamp::MAX).await.map_err(|error| Verdict::Refused(error.to_string()))?;
+            let reversible = prove_reversible(this.run, this.workload.clone(), this.entry.undoes.is_some());
+            tokio::try_join!(async { this.open(Timestamp::MAX).await.map_err(|error| error.to_string()) }, reversible)
+                .map_err(Verdict::Refused)?;
             if let Ok(view) = this.look(false).await {
                 this.original_pods =
                     Some(view.pods.iter().filter(|pod| pod.is_active()).map(|pod| pod.metadata.uid.clone()).collect());
@@ -129,7 +139,14 @@ impl<'t, 'r> Transaction<'t, 'r> {
                 Ok(None) => match run.stop.aborting.run_until_cancelled(self.go_forward()).await {
                     Some(result) => result,
                     None if self.entry.undoes.is_some() => {
-                        return Verdict::interrupted("the run was stopped before the undo was seen through");
+                        // An undo is never reversed, so the way to take its hold off is to finish the steps.
+                        let held = self.entry.hold.is_some();
+                        match if held { self.resize_in_place().await } else { Ok(()) } {
+                            Ok(()) => {
+                                return Verdict::interrupted("the run was stopped before the undo was seen through");
+                            }
+                            Err(setback) => Err(setback),
+                        }
                     }
                     None if matches!(self.stage, Stage::Soaking) => {
                         return Verdict::interrupted("it rolled out, and the run was stopped during its soak");
@@ -148,8 +165,11 @@ impl<'t, 'r> Transaction<'t, 'r> {
         };
         let verdict = run.stop.out_of_time.run_until_cancelled(whole).await.unwrap_or_else(|| self.cut_short());
         match verdict {
-            Verdict::Incomplete { .. } => run.breaker.borrow_mut().note_incomplete_rollback(),
-            Verdict::Refused(_) => self.seat.note_failure(),
+            // One workload that an undo cannot cure is no reason to leave the others on their bad size.
+            Verdict::Incomplete { .. } if self.entry.undoes.is_none() => {
+                run.breaker.borrow_mut().note_incomplete_rollback()
+            }
+            Verdict::Incomplete { .. } | Verdict::Refused(_) => self.seat.note_failure(),
             _ => {}
         }
         self.seat.reservation = None;
@@ -255,7 +275,8 @@ impl<'t, 'r> Transaction<'t, 'r> {
                 false => Setback::blameless(Cause::HpaRefused, error.to_string()),
             })?;
         }
-        self.watch(false).await
+        let seen = self.watch(false).await;
+        if self.entry.method == Method::InPlace { seen.map_err(Setback::refusal_as_fault) } else { seen }
     }
 
     async fn conclude(&mut self, result: Result<String, Setback>) -> Verdict {
@@ -269,39 +290,25 @@ impl<'t, 'r> Transaction<'t, 'r> {
                     self.workload.held(&self.entry.change).describe()
                 )),
             ),
-            Err(Setback::Unwatchable(skip)) => {
-                (State::Unverified, Verdict::unwatchable(skip, is_undo || self.run.settings.allows(skip)))
+            Err(Setback::Unwatchable(skip)) if is_undo || self.run.settings.allows(skip) => {
+                (State::Unverified, Verdict::unwatchable(skip, true))
             }
+            // The entry stays open, so that a later run gives it a verdict.
+            Err(Setback::Unwatchable(skip)) => return Verdict::unwatchable(skip, false),
             Err(Setback::Fault { cause, .. }) if is_undo => {
-                let why = format!(
-                    "the old values stay, since an undo is never rolled back; look into it with `k8s-rightsizer explain {}`",
-                    self.workload.reference().arguments()
-                );
-                (State::Unverified, Verdict::Incomplete { cause, why })
+                self.settle(State::Pending, State::Unverified).await;
+                return self.incomplete(cause, "the template keeps the old values, since an undo is never rolled back");
             }
             Err(Setback::Fault { cause, blamed }) => return self.roll_back(cause, blamed).await,
-            Err(Setback::Api(error)) if !error.is_transient() && self.entry.method == Method::InPlace && !is_undo => {
-                return self.roll_back(Diagnosis::new(Cause::ResizeRefused, error.to_string()), false).await;
-            }
+
             Err(Setback::Api(error)) if self.entry.hold.is_some() => {
                 return self.incomplete(
                     Diagnosis::new(Cause::Interrupted, error.to_string()),
                     "it is left paused or partitioned",
                 );
             }
-            Err(Setback::Api(error)) => {
-                return Verdict::Unverified {
-                    why: format!("{error}; run the same command again to finish watching it"),
-                    reason: None,
-                };
-            }
-            Err(Setback::Inconclusive(cause)) => {
-                let why = format!(
-                    "it rolled out, but was then scaled or drained, and {}; run the same command again to finish watching it",
-                    cause.message
-                );
-                return Verdict::Unverified { why, reason: None };
-            }
+            Err(Setback::Api(error)) => return Verdict::left_open(&error.to_string(), None),
+            Err(Setback::Inconclusive(why)) => return Verdict::left_open(&why, None),
             Err(Setback::Overridden) => (
                 State::Superseded,
                 Verdict::Superseded("someone else changed these values meanwhile, and theirs stand".into()),
@@ -393,6 +400,10 @@ impl<'t, 'r> Transaction<'t, 'r> {
             Stage::Writing => Verdict::interrupted(
                 "the run was stopped before the cluster answered, so the patch may or may not have landed",
             ),
+            _ if self.entry.hold.is_some() => self.incomplete(
+                Diagnosis::new(Cause::Interrupted, "the run was stopped"),
+                "it is left paused or partitioned",
+            ),
             Stage::Changing | Stage::Soaking => {
                 Verdict::interrupted("the run was stopped before its verdict was recorded")
             }
@@ -424,5 +435,21 @@ impl<'t, 'r> Transaction<'t, 'r> {
             _ => return,
         };
         self.run.cluster.leave_event(self.workload.as_event_subject(), is_warning, reason, &message).await;
+    }
+}
+
+/// An admission policy that is newer than the workload may accept our values and then refuse the old ones back.
+async fn prove_reversible(run: &Run<'_>, workload: Arc<Workload>, is_undo: bool) -> Result<(), String> {
+    if is_undo || run.settings.allows(Skip::Unverifiable) {
+        return Ok(());
+    }
+    let touch = json!({"metadata": {"annotations": {"k8s-rightsizer/rehearsal": run.id}}});
+    match run.cluster.rehearse(&workload.address(), &touch).await {
+        Err(error) if error.is_transient() => Err(error.to_string()),
+        Err(error) if !error.is_not_found() && !error.is_conflict() => Err(format!(
+            "the cluster refuses the workload as it is now, so it would refuse a rollback ({}); --allow unverifiable takes that risk",
+            error.message
+        )),
+        _ => Ok(()),
     }
 }

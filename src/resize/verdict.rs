@@ -38,14 +38,19 @@ impl Verdict {
             Skip::OnDelete => "the template is changed, and its pods take the new values only as someone deletes them",
             _ => "the template is changed, but no pod is running to prove the new values",
         };
-        Self::Unverified { why: why.to_owned(), reason: is_allowed.then_some(Reason::Skip(skip)) }
+        if is_allowed {
+            Self::Unverified { why: why.to_owned(), reason: Some(Reason::Skip(skip)) }
+        } else {
+            Self::left_open(why, None)
+        }
     }
 
     pub fn interrupted(why: &str) -> Self {
-        Self::Unverified {
-            why: format!("{why}; run the same command again to finish watching it"),
-            reason: Some(Reason::Failure(Cause::Interrupted)),
-        }
+        Self::left_open(why, Some(Reason::Failure(Cause::Interrupted)))
+    }
+
+    pub fn left_open(why: &str, reason: Option<Reason>) -> Self {
+        Self::Unverified { why: format!("{why}; run the same command again to finish watching it"), reason }
     }
 }
 
@@ -106,7 +111,7 @@ fn advice(cause: &Diagnosis) -> &'static str {
     match cause.reason {
         Cause::OomKilled => ", so recommend more memory",
         Cause::LivenessFailed => ", so recommend more CPU or loosen the probe",
-        Cause::Timeout => ", so raise --timeout if it only needs longer",
+        Cause::Timeout => ", so if it only needs longer, raise --timeout and pass --allow failed-before",
         _ => "",
     }
 }

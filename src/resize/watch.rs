@@ -63,6 +63,9 @@ impl Transaction<'_, '_> {
             on_pods: on_pods.clone(),
             since: if is_rollback { run.cluster.now() } else { self.entry.at },
             is_rollback,
+            leaving: goal.reversed(),
+            replicas: self.entry.replicas,
+            images: self.entry.images.clone(),
             soak: if is_rollback { Duration::ZERO } else { settings.soak },
             patience: self.patience(),
             node_window: settings.node_window(run.features.node_autoscaler.is_some()),
@@ -110,9 +113,12 @@ impl Transaction<'_, '_> {
                     _ => return Err(self.fault(cause, &view, &vigil).await),
                 },
                 Judgement::TimedOut(cause)
-                    if vigil.is_soaking() && vigil.is_disturbed && vigil.is_blocked() && !self.grows() =>
+                    if vigil.has_rolled_out && vigil.is_disturbed && vigil.is_blocked() && !self.grows() =>
                 {
-                    return Err(Setback::Inconclusive(cause));
+                    return Err(Setback::Inconclusive(format!(
+                        "it rolled out, but was then scaled or drained, and {}",
+                        cause.message
+                    )));
                 }
                 Judgement::TimedOut(cause) => return Err(self.fault(cause, &view, &vigil).await),
                 Judgement::Healthy => return self.healthy(&view, &vigil, &terms),
@@ -128,7 +134,7 @@ impl Transaction<'_, '_> {
                 .is_ok_and(|record| record.unfinished().is_some_and(|entry| entry.hold.is_some()))
         };
         let has_nothing_to_watch = workload.replicas() == 0
-            || self.entry.method == Method::Rollout && workload.pods_to_roll() == 0 && !vigil.is_soaking();
+            || self.entry.method == Method::Rollout && workload.pods_to_roll() == 0 && !vigil.has_rolled_out;
         match self.taken_back() {
             Some(setback) => Err(setback),
             None if workload.held(&self.entry.change).is_empty() => Err(Setback::Overridden),
@@ -154,6 +160,9 @@ impl Transaction<'_, '_> {
             self.seat.release();
             self.seat.line.say(&format!("soaking for {}", words::duration(self.run.settings.soak)));
         } else {
+            if !is_rollback {
+                self.stage = Stage::Changing;
+            }
             let waiting = if vigil.is_blocked() { ", waiting for room" } else { "" };
             self.seat.line.update(&format!(
                 "{}{}{waiting}",
@@ -202,6 +211,12 @@ impl Transaction<'_, '_> {
                 cause = diagnosis::failure(pod, &events, self.entry.at).unwrap_or(cause);
             }
         }
+        if cause.reason == Cause::ImagePullBackOff
+            && self.workload.spec().images() != self.entry.images
+            && !matches!(self.stage, Stage::RollingBack(_))
+        {
+            return Setback::Inconclusive(format!("someone else changed its image meanwhile, and {}", cause.message));
+        }
         let is_for_room = matches!(cause.reason, Cause::Unschedulable | Cause::FailedCreate);
         let may_be_theirs =
             vigil.has_foreign_template && cause.reason != Cause::OomKilled || vigil.is_disturbed && is_for_room;
@@ -225,18 +240,16 @@ impl Transaction<'_, '_> {
 
     /// A StatefulSet never replaces a pod that is not ready, so one of the revision being left stays for ever.
     fn is_stuck(&self, view: &View, pod: &Pod, is_rollback: bool) -> bool {
-        let (Some(current), Some(own)) = (view.current_revision(), view.revision_of(pod)) else { return false };
         let leaving = if is_rollback { self.entry.change.clone() } else { self.entry.change.reversed() };
-        let has_bad_values = own.metadata.uid != current.metadata.uid
-            && !leaving.still_held(|name| own.spec.resources_of(name)).is_empty();
+
         // Going forward, only a pod that was already failing may be removed, and only because the user allowed that.
         let is_ours_to_remove = is_rollback
             || self.entry.undoes.is_some()
             || !self.was_healthy && diagnosis::critical_error(pod, self.run.cluster.now()).is_some();
         view.workload.kind == Kind::StatefulSet
             && view.workload.pods_to_roll() > 0
-            && has_bad_values
-            && pod.is_active()
+            && view.current_revision().is_some()
+            && view.is_left_behind(pod, &leaving)
             && !pod.is_ready()
             && is_ours_to_remove
     }

@@ -27,8 +27,8 @@ pub struct Workload {
     pub paused: bool,
     pub strategy: Strategy,
     pub status: Status,
+    pub min_ready_seconds: u32,
     replicas: u32,
-    min_ready_seconds: u32,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]

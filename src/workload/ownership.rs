@@ -23,7 +23,11 @@ pub enum Manager {
 impl Manager {
     pub fn of(meta: &Meta) -> Option<Self> {
         let flux = |label, kind| meta.label(label).map(|name| Self::Flux { kind, name: name.to_owned() });
-        let tracked = meta.annotation("argocd.argoproj.io/tracking-id").and_then(|id| id.split(':').next());
+        let tracked = meta.annotation("argocd.argoproj.io/tracking-id").and_then(|id| {
+            // An id that names another object was copied from it, and Argo CD ignores it.
+            let (application, object) = id.split_once(':').unwrap_or((id, &meta.name));
+            (object.rsplit('/').next() == Some(&meta.name)).then_some(application)
+        });
         // Helm sets the instance label too, so alone it proves nothing.
         let synced = meta.managed_fields.iter().any(|entry| entry.manager.starts_with("argocd-"));
         if tracked.is_some() || synced {

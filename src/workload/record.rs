@@ -101,6 +101,10 @@ pub struct Entry {
     /// The workload's, as they were before the change.
     pub uid: String,
     pub generation: i64,
+    #[serde(default)]
+    pub replicas: u32,
+    #[serde(default)]
+    pub images: Vec<String>,
     pub state: State,
     pub method: Method,
     #[serde(flatten)]
@@ -112,6 +116,9 @@ pub struct Entry {
     pub failure: Option<Failure>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub hold: Option<Hold>,
+    /// An in-place resize has reached the template, so old values there are someone else's doing.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub moved: bool,
     #[serde(default, skip_serializing_if = "Owners::is_empty")]
     pub owners: Owners,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
@@ -127,6 +134,9 @@ impl Entry {
             at: Timestamp::from_second(now.as_second()).unwrap_or(now),
             uid: workload.metadata.uid.clone(),
             generation: workload.metadata.generation,
+            replicas: workload.replicas(),
+            images: workload.spec().images(),
+            moved: false,
             state: State::Pending,
             method,
             change,

@@ -40,7 +40,7 @@ fn limit_range_predictions_agree_with_the_server() {
         let bounds = [
             ("min", format!("{}{unit}", random.u32(5..if is_for_containers { 11 } else { 45 }))),
             ("max", format!("{most}{unit}")),
-            ("maxLimitRequestRatio", "8".into()),
+            ("maxLimitRequestRatio", (most / 45 + if is_for_containers { 6 } else { 0 }).to_string()),
             ("default", format!("30{unit}")),
         ];
         for (key, value) in
@@ -130,7 +130,7 @@ fn our_surges_take_turns_under_a_quota_that_fits_one() {
 #[ignore = "needs a cluster"]
 fn a_server_dry_run_catches_what_an_admission_policy_refuses() {
     let space = Space::new();
-    space.start([deployment("web")]);
+    space.start([deployment("web"), deployment("older").app(json!({"resources": {"requests": {"cpu": "5m"}}}))]);
     let rules =
         json!([{"apiGroups": ["apps"], "apiVersions": ["v1"], "operations": ["UPDATE"], "resources": ["deployments"]}]);
     let scope = json!({"resourceRules": rules, "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": space.name}}});
@@ -163,6 +163,7 @@ fn a_server_dry_run_catches_what_an_admission_policy_refuses() {
     for flags in ["--dry-run=server", ""] {
         space.check(flags, &["deploy/web app 5m keep => FAILED"]).row_says(0, &["too little CPU"]);
     }
+    space.check("", &["deploy/older app 6m keep => FAILED"]).row_says(0, &["would refuse a rollback"]);
     assert_eq!((space.cpu("deploy/web"), space.states("deploy/web").len()), ("10m".into(), 0));
 }
 

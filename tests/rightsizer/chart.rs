@@ -236,3 +236,24 @@ fn every_setting_reaches_the_binary_and_the_schema_refuses_a_typo() {
         .refuses(&["cannot read /input/recommendations.xlsx"]);
     mentions(String::from_utf8_lossy(&template(r#"settings={"dryrun": true}"#).stderr), &["dryrun"]);
 }
+
+#[test]
+#[ignore = "needs a cluster"]
+fn an_upgrade_or_uninstall_lets_the_running_job_revert_first() {
+    let space = Space::new();
+    let home = home(&space);
+    space.start([stateful_set("db").stuck_at_5m()]);
+    let source = format!("--set-file recommendations.file={}", space.sheet(&["sts/db app 5m keep"]).display());
+    let mut uninstall = helm();
+    uninstall.args(["uninstall", "rightsizer", "-n", &home.name]);
+    // The second install is revision 1 again, and must not reuse the names of the results that were kept.
+    for (mut ending, result) in
+        [(uninstall, "result"), (install(&home, &format!("{source} --set settings.dryRun=true")), "result2")]
+    {
+        output_of(&mut install(&home, &source));
+        space.pod_where("db", |pod| cpu_of(pod) == "5m");
+        output_of(&mut ending);
+        assert!(space.cpu("sts/db") == "10m" && is_settled(&space.get("sts/db")));
+        assert!(home.get(&format!("configmap/rightsizer-1-{result}-0"))["binaryData"].is_object());
+    }
+}

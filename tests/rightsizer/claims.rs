@@ -87,8 +87,7 @@ fn the_clock_restarts_after_use_or_a_long_gap_and_all_is_checked_again_before_de
     let (namespace, mut once) = (space.name.clone(), Some(mounting(cron_job("late"), "raced")));
     let racing = proxy::Proxy::new(&space, "remediate", move |request| {
         if let Some(user) = once.take_if(|_| request.method == "GET" && request.url.ends_with("data-raced-0")) {
-            let namespace = namespace.clone();
-            std::thread::spawn(move || create(&namespace, user.0)).join().unwrap();
+            create(&namespace, user.0);
         }
         proxy::Fault::None
     });

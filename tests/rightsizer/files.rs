@@ -201,14 +201,17 @@ fn workbook(sheets: usize, more: impl Fn(&mut rust_xlsxwriter::Worksheet)) -> Ve
 #[test]
 fn an_uncalculated_formula_is_named_and_a_stray_cell_is_harmless() {
     let file = workbook(1, |sheet| {
-        sheet
-            .set_formula_result_default("")
-            .write_row(2, 0, ["shop", "deploy", "api", "app", "5m"])
-            .unwrap()
-            .write_formula(2, 5, "=10*2")
-            .unwrap();
+        sheet.write_row(2, 0, ["shop", "deploy", "api", "app", "5m"]).unwrap().write_formula(2, 5, "=10*2").unwrap();
         sheet.write(999_999, 16_383, "stray").unwrap();
     });
+    let mut archive = zip::ZipArchive::new(Cursor::new(file)).unwrap();
+    let count = archive.len();
+    let without_results = |index| {
+        let part = archive.by_index(index).unwrap();
+        (part.name().unwrap().to_string(), std::io::read_to_string(part).unwrap().replace("</f><v>0</v>", "</f><v/>"))
+    };
+    let parts: Vec<_> = (0..count).map(without_results).collect();
+    let file = zipped(&parts.iter().map(|(name, xml)| (name.as_str(), xml.as_bytes())).collect::<Vec<_>>());
     validate(file, "").expect(&["VALID", "INVALID"]).row_says(1, &["Sheet1!F3", "no saved result"]);
 }
 
@@ -301,4 +304,58 @@ fn each_recommenders_export_is_read() {
 fn terminal_escapes_in_cells_stay_text() {
     let ran = validate(format!("{HEADER}\nshop,deploy,\u{1b}[2Jweb,app,5m,20Mi\n"), "-o text").exits(1);
     assert!(ran.stdout.contains("[2Jweb") && !ran.stdout.contains('\u{1b}'));
+}
+
+#[test]
+fn what_looks_like_something_else_is_not_misread() {
+    let (names, row) = ("Namespace,Kind,Name,Container", "shop,deploy,web,app");
+    for (name, content, expected) in [
+        (
+            "one header of an export",
+            format!("{},CPU Diff\n{row},250,512,5\n", HEADER.replace("Kind", "Controller Kind")),
+            "250m - 512Mi -",
+        ),
+        ("a row of units", format!("{HEADER}\n,,,,millicores,GiB\n{row},5,8\n"), "5m - 8Gi -"),
+        (
+            "two header rows",
+            format!("{names},CPU,,Memory,\n,,,,Request,Recommended,Request,Recommended\n{row},9m,5m,9Mi,8Mi\n"),
+            "5m - 8Mi -",
+        ),
+        (
+            "joined words",
+            format!("{names},RecommendedCPURequest (milli-cores),RecommendedMemoryRequestMiB\n{row},5,8\n"),
+            "5m - 8Mi -",
+        ),
+        (
+            "spaces before quotes",
+            format!("{HEADER}\n\"shop\", \"deploy\", \"web\", \"app\", \"5m\", \"8Mi\"\n"),
+            "5m - 8Mi -",
+        ),
+        ("a JSON log line", format!("{{\"level\": \"info\"}}\n{HEADER},Comment\n{row},5m,8Mi"), "5m - 8Mi -"),
+        (
+            "a repeated header and remarks",
+            format!("{HEADER}\n{row},5m,8Mi\n{HEADER}\nNotes:\n\nx\n,,,,5m,8Mi\n"),
+            "5m - 8Mi -",
+        ),
+    ] {
+        assert_eq!(reading(&validate(content, "")), [format!("shop Deployment web app VALID {expected}")], "{name}");
+    }
+    let shown_in_gibibytes = workbook(1, |sheet| {
+        sheet.write_with_format(1, 5, 64, &rust_xlsxwriter::Format::new().set_num_format("0 \"Gi\"")).unwrap();
+    });
+    assert_eq!(reading(&validate(shown_in_gibibytes, "")), ["shop Deployment web app VALID 5m - 64Gi -"]);
+    let doubtful = format!(
+        "{HEADER},Why\nshop,#N/A,a,app,5m,8Mi,\nshop,Deploymnet,b,app,5m,8Mi,\n,,,logs,5m,8Mi,on average\nshop,deploy,c,app,5m,3.125Mi,\n"
+    );
+    validate(doubtful, "").expect(&["INVALID"; 4]);
+    validate(
+        format!("{names},CPU New (m),Mem New (Mi)\n{row},5,8\n{names},CPU New (cores),Mem New (Gi)\n{row},2,8\n"),
+        "",
+    )
+    .refuses(&["row 3 starts a second table"]);
+    let usage =
+        String::from_utf8(fixture("recommendations.csv")).unwrap().replace("Request Recommendation", "Usage Avg");
+    validate(usage, "").refuses(&["lacks the columns"]);
+    let line = |name| json!({"namespace": "shop", "controllerKind": "deployment", "controllerName": name, "containerName": "app", "recommendedRequest": {"cpu": "5m"}});
+    validate(format!("{}\n{}\n", line(json!("web")), line(Value::Null)), "").expect(&["VALID", "INVALID"]);
 }

@@ -45,6 +45,9 @@ fn kustomize_builds_differ_only_in_the_recommended_values() {
     expected[0]["spec"]["template"]["spec"]["containers"][1]["resources"]["limits"] = json!({});
     expected[1]["spec"]["metrics"] = json!([utilization("cpu", 60)]);
     assert_eq!(build(json!(["../patches"])), expected);
+    space.apply(&["deploy/web last 10m 20Mi"], "--emit-patches patches --allow unverifiable").exits(0);
+    expected[0]["spec"]["template"]["spec"]["containers"][2]["resources"]["requests"]["memory"] = "20Mi".into();
+    assert_eq!(build(json!(["../patches"])), expected, "a later run adds to the earlier patches");
     space.apply(&rows, "--emit-patches app --allow unverifiable").refuses(&["kustomization.yaml is not ours"]);
 }
 

@@ -137,7 +137,7 @@ fn a_pod_that_is_born_mid_way_is_caught() {
             if let Some(victim) =
                 once.take_if(|_| request.is_write() && (request.url.contains(step) || request.body.contains(step)))
             {
-                std::thread::spawn(move || call("DELETE", &victim, &json!({"gracePeriodSeconds": 0}))).join().unwrap();
+                call("DELETE", &victim, &json!({"gracePeriodSeconds": 0}));
             }
             Fault::None
         });
@@ -180,4 +180,18 @@ fn a_deployment_survives_a_crash_at_every_step() {
 #[ignore = "needs a cluster"]
 fn a_stateful_set_survives_a_crash_at_every_step() {
     survives_a_crash_after_each_write(stateful_set("db"), "sts/db");
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn an_undo_that_a_quota_refuses_part_way_does_not_leave_it_paused() {
+    let space = Space::new();
+    space.start([deployment("web").replicas(3)]);
+    space.check("--mode in-place", &["deploy/web app 5m keep => APPLIED"]);
+    space.start([quota(json!({"requests.cpu": "20m"}))]);
+    space
+        .run("undo deploy/web")
+        .expect(&["FAILED - ROLLBACK INCOMPLETE ResizeRefused"])
+        .row_says(0, &["rollout restart"]);
+    assert!(space.get("deploy/web")["spec"]["paused"].is_null());
 }

@@ -100,3 +100,55 @@ fn helm_and_server_side_apply_need_no_force_afterwards() {
     space.run(&format!("undo --run {}", ran.id())).expect(&["APPLIED"; 2]);
     deploy("13m");
 }
+
+#[test]
+#[ignore = "needs a cluster"]
+fn their_broken_image_is_no_verdict_on_our_values() {
+    let space = Space::new();
+    space.start([deployment("web")]);
+    let mut running = space.applying(&["deploy/web app 5m keep"], "--post-rollout-check-sec 600").spawn();
+    running.says("soaking");
+    space.patch("deploy/web", app_patch(json!({"image": "lab.invalid/gone:1", "imagePullPolicy": "Never"})));
+    running.finish().expect(&["UNVERIFIED"]).row_says(0, &["changed its image"]);
+    assert_eq!(space.cpu("deploy/web"), "5m");
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn a_rollback_behind_their_pause_is_not_called_healthy() {
+    let space = Space::new();
+    space.start([deployment("web").at_5m("sleep 8; exit 1")]);
+    let mut running = space.applying(&["deploy/web app 5m keep"], "--post-rollout-check-sec 600 --timeout 8s").spawn();
+    running.says("soaking");
+    space.patch("deploy/web", json!({"spec": {"paused": true}}));
+    running.finish().expect(&["FAILED - ROLLBACK INCOMPLETE ContainerExited"]).row_says(0, &["rollout resume"]);
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn a_soak_cut_short_by_scaling_to_zero_is_finished_by_the_next_run() {
+    let space = Space::new();
+    space.start([deployment("web")]);
+    let mut running = space.applying(&["deploy/web app 5m keep"], "--post-rollout-check-sec 600").spawn();
+    running.says("soaking");
+    space.patch("deploy/web", json!({"spec": {"replicas": 0}}));
+    running.finish().expect(&["UNVERIFIED"]).exits(1);
+    space.patch("deploy/web", json!({"spec": {"replicas": 1}}));
+    space.check("", &["deploy/web app 5m keep => APPLIED"]);
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn their_revert_after_a_crash_is_not_overwritten_by_the_resume() {
+    let space = Space::new();
+    space.start([deployment("web")]);
+    space
+        .applying(&["deploy/web app 5m keep"], "--mode auto --post-rollout-check-sec 600")
+        .spawn()
+        .says("soaking")
+        .signal("KILL")
+        .finish();
+    space.patch("deploy/web", app_patch(json!({"resources": {"requests": {"cpu": "10m"}}})));
+    space.check("--mode auto", &["deploy/web app keep 20Mi => APPLIED"]).row_says(0, &["SUPERSEDED"]);
+    assert_eq!(space.cpu("deploy/web"), "10m");
+}

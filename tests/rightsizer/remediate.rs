@@ -180,15 +180,11 @@ fn a_stateful_sets_replacement_is_never_hit() {
         .spec(json!({"template": {"metadata": {"labels": {"kube-remediator/OldPodDeleter": "true"}}}}))]);
     let (path, first) = (space.path("pod/db-0"), space.get("pod/db-0")["metadata"]["uid"].clone());
     let swapping = proxy::Proxy::new(&space, "remediate", move |request| {
-        let (path, first) = (path.clone(), first.clone());
-        let swap = move || {
+        if request.url.contains("eviction") {
             call("DELETE", &path, &json!({"gracePeriodSeconds": 0}));
             until("its replacement", || {
                 try_call("GET", &path, &Value::Null).is_ok_and(|pod| pod["metadata"]["uid"] != first)
             });
-        };
-        if request.url.contains("eviction") {
-            std::thread::spawn(swap).join().unwrap();
         }
         proxy::Fault::None
     });

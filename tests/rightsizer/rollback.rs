@@ -128,13 +128,18 @@ fn an_unschedulable_pod_is_rolled_back() {
 #[ignore = "needs a cluster"]
 fn an_image_that_cannot_be_pulled_is_rolled_back() {
     let space = Space::new();
-    space.start([deployment("web").stuck_at_5m().app(json!({"imagePullPolicy": "IfNotPresent"}))]);
+    space.create(deployment("web").pod(json!({"schedulingGates": [{"name": "example.invalid/hold"}]})));
+    let release = |cpu: &str, image: &str| {
+        let pod = space.pod_where("web", |pod| cpu_of(pod) == cpu);
+        space.patch(
+            &format!("pod/{}", name_of(&pod)),
+            json!({"spec": {"schedulingGates": null, "containers": [{"name": "app", "image": image}]}}),
+        );
+    };
+    release("10m", &IMAGE);
+    space.settled("deploy/web");
     let mut running = space.applying(&["deploy/web app 5m keep"], "").spawn();
-    let pod = space.pod_where("web", |pod| cpu_of(pod) == "5m");
-    space.patch(
-        &format!("pod/{}", name_of(&pod)),
-        json!({"spec": {"containers": [{"name": "app", "image": "lab.invalid/gone:1"}]}}),
-    );
+    release("5m", "lab.invalid/Not An Image");
     running.finish().expect(&["FAILED - ROLLED BACK ImagePullBackOff"]);
     assert_eq!(space.cpu("deploy/web"), "10m");
 }

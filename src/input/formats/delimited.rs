@@ -23,7 +23,12 @@ pub fn read(text: &str) -> Result<Book, InputError> {
         let raw = with_blank_lines.trim_start_matches('\n');
         index += (with_blank_lines.len() - raw.len()) as u32;
         offset = end;
-        let width = *header_width.get_or_insert(record.len());
+        let (width, needed) = *header_width.get_or_insert_with(|| {
+            let columns = Columns::named_by(&Line::of(0, &record));
+            let last_used =
+                columns.iter().map(|(_, column)| column.index as usize + 1).max().filter(|_| columns.is_complete());
+            (record.len(), last_used.unwrap_or(record.len()))
+        });
         let swallowed_rows = |field: &str| {
             field.contains('\n') && field.bytes().filter(|byte| *byte == separator).count() + 1 >= width.max(2)
         };
@@ -38,14 +43,14 @@ pub fn read(text: &str) -> Result<Book, InputError> {
         let defect = if record.iter().skip(width).any(|field| !field.trim().is_empty()) {
             let fix = format!("quote any value that contains {:?}", char::from(separator));
             Some(format!("has {} fields where the header has {width}; {fix}", record.len()))
-        } else if record.len() < width && record.len() > 1 && !raw.ends_with('\n') {
+        } else if record.len() < needed && record.len() > 1 && !raw.ends_with('\n') {
             Some(format!("ends the file after {} of {width} fields, so it may be cut short", record.len()))
         } else {
             None
         };
         let line = match defect {
             Some(_) => Line { defect, ..Line::of(index, [raw.trim_end()]) },
-            None => Line::of(index, &record),
+            None => Line::of(index, record.iter().map(unquoted)),
         };
         if !line.cells.is_empty() {
             budget.spend(1, line.cells.len())?;
@@ -54,6 +59,11 @@ pub fn read(text: &str) -> Result<Book, InputError> {
         index += 1;
     }
     Ok(Book { semicolons: separator == b';', ..Book::of(lines) })
+}
+
+/// After `, ` a quote is not seen as one.
+fn unquoted(field: &str) -> &str {
+    field.strip_prefix(' ').and_then(|rest| rest.trim().strip_prefix('"')?.strip_suffix('"')).unwrap_or(field)
 }
 
 fn reader(text: &str, separator: u8) -> csv::Reader<&[u8]> {

@@ -8,14 +8,18 @@ use crate::input::InputError;
 use crate::input::grid::{Book, Budget};
 use crate::input::layout::Entry;
 use crate::model::{Decimal, Field, Quantity, Resource};
+use crate::objects::TargetRef;
 
 /// `None` when the text is neither JSON nor YAML objects.
 pub fn read(text: &str) -> Option<Result<Book, InputError>> {
     let documents = match json_start(text) {
-        // Only the first value is read: log lines may follow it.
-        Some(json) => Document::deserialize(&mut serde_json::Deserializer::from_str(json))
-            .map(|document| vec![document])
-            .map_err(InputError::damaged),
+        Some(json) => match json_values(json) {
+            // Log lines in JSON above a table.
+            Ok((documents, rest)) if !rest.is_empty() && documents.iter().all(|document| document.0.is_empty()) => {
+                return None;
+            }
+            parsed => parsed.map(|(documents, _)| documents),
+        },
         None if text.lines().take(200).any(|line| line.trim_start_matches("- ").starts_with("apiVersion:")) => {
             // The file size is already bounded, and the default budget stops at a few thousand objects.
             let options = serde_saphyr::options! { budget: None, with_snippet: false };
@@ -32,6 +36,17 @@ pub fn read(text: &str) -> Option<Result<Book, InputError>> {
         }
         Ok(Entry::book(&entries))
     }))
+}
+
+/// One value or several in a row, and the log lines after them.
+fn json_values(mut text: &str) -> Result<(Vec<Document>, &str), InputError> {
+    let mut documents = Vec::new();
+    while let Some(json) = json_start(text) {
+        let mut values = serde_json::Deserializer::from_str(json).into_iter();
+        documents.extend(values.next().transpose().map_err(InputError::damaged)?);
+        text = json[values.byte_offset()..].trim_start();
+    }
+    Ok((documents, text))
 }
 
 /// Skips the banner and log lines that a redirected recommender prints first. Those may open with `[12:00:01]`.
@@ -63,10 +78,10 @@ struct Object {
     // Kubecost
     #[serde(rename = "clusterID")]
     cluster_id: Option<String>,
-    namespace: String,
-    controller_kind: String,
-    controller_name: String,
-    container_name: String,
+    namespace: Option<String>,
+    controller_kind: Option<String>,
+    controller_name: Option<String>,
+    container_name: Option<String>,
     recommended_request: Value,
     latest_known_request: Value,
     // VerticalPodAutoscaler
@@ -125,7 +140,7 @@ impl Object {
     fn entries(self) -> Vec<Entry> {
         if let Some(object) = self.object {
             vec![krr(*object, &self.recommended)]
-        } else if !self.recommended_request.is_null() || !self.container_name.is_empty() {
+        } else if !self.recommended_request.is_null() || self.container_name.is_some() {
             vec![kubecost(self)]
         } else if self.kind == "VerticalPodAutoscaler" {
             vpa(&self)
@@ -181,20 +196,18 @@ fn kubecost(item: Object) -> Entry {
     Entry {
         current: requests_only(&item.latest_known_request, ""),
         recommended: requests_only(&item.recommended_request, "keep"),
-        identity: [
-            item.cluster_id.unwrap_or_default(),
-            item.namespace,
-            item.controller_kind,
-            item.controller_name,
-            item.container_name,
-        ],
+        identity: [item.cluster_id, item.namespace, item.controller_kind, item.controller_name, item.container_name]
+            .map(Option::unwrap_or_default),
         ..Entry::default()
     }
 }
 
 fn vpa(object: &Object) -> Vec<Entry> {
     let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
-    let (kind, name) = (text(&object.spec["targetRef"]["kind"]), text(&object.spec["targetRef"]["name"]));
+    let (kind, name) = (
+        TargetRef::deserialize(&object.spec["targetRef"]).unwrap_or_default().qualified_kind(),
+        text(&object.spec["targetRef"]["name"]),
+    );
     let containers = object.status["recommendation"]["containerRecommendations"].as_array();
     if containers.is_none_or(Vec::is_empty) {
         tracing::warn!(

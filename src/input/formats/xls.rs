@@ -8,7 +8,6 @@ use calamine::{Data, DataRef, Reader, SheetType, SheetVisible, Xls, XlsError, Xl
 use super::Converter;
 use crate::input::InputError;
 use crate::input::grid::{Book, Budget, Cell, Merge, Sheet};
-use crate::input::limits::MAX_CELLS;
 
 const BEGIN: u16 = 0x0809;
 const SHEET_ENTRY: u16 = 0x0085;
@@ -26,7 +25,8 @@ pub fn read(bytes: &[u8]) -> Result<Book, InputError> {
     file.open_stream(name).and_then(|mut part| part.read_to_end(&mut stream)).map_err(InputError::damaged)?;
 
     let mut options = XlsOptions::default();
-    options.max_cells = MAX_CELLS;
+    // The whole of this format's grid. calamine lays it out densely, so one far cell costs memory here.
+    options.max_cells = 65_536 * 256;
     let mut workbook = Xls::new_with_options(Cursor::new(bytes), options).map_err(|error| match error {
         XlsError::Password => InputError::Encrypted,
         other => InputError::damaged(other),

@@ -83,6 +83,19 @@ impl Shift<'_> {
             return Err(format!("{manager} manages it, so use --emit-patches with --retarget-hpa"));
         }
         let (before, after) = self.before.zip(self.after).ok_or("set its target by hand")?;
+        let trigger = i128::from(self.target.percent) * before / 100;
+        let counted = case
+            .after
+            .lasting_containers()
+            .filter(|one| self.target.container.as_ref().is_none_or(|name| *name == one.name));
+        let ceiling: Option<i128> =
+            counted.map(|one| one.resources[self.target.resource.limit()].map(Quantity::milli)).sum();
+        if let Some(ceiling) = ceiling.filter(|ceiling| trigger >= *ceiling) {
+            return Err(format!(
+                "a pod limited to {} could never reach the old trigger, so set its target by hand",
+                self.target.resource.show(ceiling)
+            ));
+        }
         let percent = i32::try_from((i128::from(self.target.percent) * before + after / 2) / after)
             .map_err(|_| "set its target by hand")?;
         case.settings

@@ -4,8 +4,11 @@ use super::{Case, Finding, Findings};
 use crate::model::{Field, MI, Quantity, Resource, Skip};
 use crate::objects::Container;
 
+/// Images often carry options for build tools and clients that the container does not run.
+const FOR_OTHER_PROGRAMS: [&str; 5] = ["GRADLE", "MAVEN", "SBT", "CLI_", "CLIENT"];
+
 /// Sizes are in bytes.
-#[derive(Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default)]
 struct Heap {
     most: Option<(&'static str, i128)>,
     initial: Option<i128>,
@@ -13,18 +16,46 @@ struct Heap {
 }
 
 impl Heap {
-    /// The last setting wins, and the command line comes after the environment, as in the runtimes.
+    /// Within one list of options the last setting wins. Which variable reaches the runtime is not visible, so of
+    /// several lists the largest counts, unless the command line overrides a variable that runtimes read by themselves.
     fn of(container: &Container) -> Self {
+        let expand = |text: &String| {
+            container.env.iter().fold(text.clone(), |text, variable| {
+                text.replace(&format!("$({})", variable.name), &variable.value)
+                    .replace(&format!("${{{}}}", variable.name), &variable.value)
+            })
+        };
+        let has_options = |text: &&String| text.contains("-X") || text.contains("--max");
+        let words: Vec<&String> = container.command.iter().chain(&container.args).collect();
+        let line = if words.iter().any(has_options) {
+            words.into_iter().map(expand).collect::<Vec<_>>().join(" ")
+        } else {
+            String::new()
+        };
+        let own = Self::parse(&line);
+        let variables =
+            container.env.iter().filter(|variable| !FOR_OTHER_PROGRAMS.iter().any(|part| variable.name.contains(part)));
+        let others = variables.filter_map(|variable| match variable.name.as_str() {
+            "JAVA_TOOL_OPTIONS" | "JDK_JAVA_OPTIONS" | "NODE_OPTIONS" if own.most.is_some() => {
+                Some(Self { most: None, ..Self::parse(&variable.value) })
+            }
+            "GOMEMLIMIT" => Some(Self {
+                most: Some(("GOMEMLIMIT", Quantity::parse(variable.value.trim_end_matches('B'))?.whole())),
+                ..Self::default()
+            }),
+            _ => has_options(&&variable.value).then(|| Self::parse(&expand(&variable.value))),
+        });
+        others.fold(own, |one, other| Self {
+            most: std::cmp::max_by_key(one.most, other.most, |most| most.map(|(_, size)| size)),
+            initial: one.initial.max(other.initial),
+            percent_of_limit: one.percent_of_limit.or(other.percent_of_limit),
+        })
+    }
+
+    fn parse(options: &str) -> Self {
         let mut heap = Self::default();
-        let go_limit = container.env.iter().rfind(|variable| variable.name == "GOMEMLIMIT");
-        heap.most = go_limit
-            .and_then(|variable| Some(("GOMEMLIMIT", Quantity::parse(variable.value.trim_end_matches('B'))?.whole())));
-        let texts =
-            container.env.iter().map(|variable| &variable.value).chain(&container.command).chain(&container.args);
-        let tokens: Vec<&str> = texts
-            .flat_map(|text| text.split([' ', '\t', '\n', '"', '\'', '=', ';']))
-            .filter(|token| !token.is_empty())
-            .collect();
+        let tokens: Vec<&str> =
+            options.split([' ', '\t', '\n', '"', '\'', '=', ';']).filter(|token| !token.is_empty()).collect();
         for (index, token) in tokens.iter().enumerate() {
             let next = tokens.get(index + 1).copied().unwrap_or_default();
             let most = match *token {
@@ -58,8 +89,9 @@ pub fn heap(case: &Case) -> Findings {
         let Some(heap) = case.workload.spec().container(&changed.name).map(Heap::of) else { continue };
         let (request, limit) = (changed.lowered(Field::MemoryRequest), changed.lowered(Field::MemoryLimit));
         let mut add = |finding: Finding| found.push(finding.about(&changed.name));
-        if let Some((limit, (option, most))) =
-            limit.zip(heap.most).filter(|(limit, (_, most))| limit.whole() * 10 < most * 11)
+        if let Some((limit, (option, most))) = limit
+            .zip(heap.most.or(heap.initial.map(|initial| ("-Xms", initial))))
+            .filter(|(limit, (_, most))| limit.whole() * 10 < most * 11)
         {
             let clause = format!(
                 "the memory limit of {limit} leaves under 10% above its {option} of {}; lower that first",

@@ -41,12 +41,20 @@ pub fn critical(case: &Case) -> Findings {
 }
 
 pub fn operator(case: &Case) -> Findings {
-    one(case.workload.metadata.controller().map(|owner| {
+    let meta = &case.workload.metadata;
+    // Some operators leave out the controller flag, but so do owners that only group objects.
+    let maybe = || {
+        meta.owner_references
+            .first()
+            .map(|owner| Finding::note(format!("{} {} owns it, and may set its values again", owner.kind, owner.name)))
+    };
+    let surely = meta.controller().map(|owner| {
         Finding::skip(
             Skip::Operator,
             format!("{} {} controls it and would undo the change; set the values there", owner.kind, owner.name),
         )
-    }))
+    });
+    one(surely.or_else(maybe))
 }
 
 pub fn gitops(case: &Case) -> Findings {

@@ -72,7 +72,7 @@ fn set_widths(out: &mut Worksheet, sheet: &Sheet, header: Option<u32>, replaced:
             let text = cell.value.text();
             // A header wraps, and shares its cell with the filter's button.
             let width = if header == Some(line.index) {
-                text.split(' ').map(str::len).max().unwrap_or(0) + 3
+                text.split(' ').map(str::len).max().unwrap_or(0).max(text.len() / 2) + 3
             } else {
                 text.chars().count()
             };
@@ -84,7 +84,9 @@ fn set_widths(out: &mut Worksheet, sheet: &Sheet, header: Option<u32>, replaced:
         let layout = sheet.columns.iter().find(|layout| (layout.first..=layout.last).contains(&column));
         out.set_column_width(
             column as u16,
-            layout.map_or(width.clamp(8, 40) as f64 + 2.0, |layout| layout.width.clamp(0.0, 255.0)),
+            layout
+                .filter(|_| header.is_none())
+                .map_or(width.clamp(8, 40) as f64 + 2.0, |layout| layout.width.clamp(0.0, 255.0)),
         )?;
         if layout.is_some_and(|layout| layout.hidden) {
             out.set_column_hidden(column as u16)?;

@@ -12,18 +12,19 @@ pub use self::destination::Destination;
 use self::styles::Styles;
 use super::Report;
 use crate::input::Source;
-use crate::input::grid::Sheet;
+use crate::input::grid::{SEMICOLON_SHEET, Sheet};
 
 /// With no report, the sheets alone.
 pub fn build(source: &Source, report: Option<&Report>) -> Result<Vec<u8>, XlsxError> {
     let (mut workbook, mut names) = (Workbook::new(), Vec::new());
+    let unnamed = if source.book.semicolons { SEMICOLON_SHEET } else { "Recommendations" };
     let styles = Styles::new(&source.book.styles);
     for (index, sheet) in source.book.sheets.iter().enumerate() {
         // An earlier run's summary is replaced, so that a result workbook can be applied again and again.
         if index != source.sheet && summary::is_summary(sheet) {
             continue;
         }
-        let mut worksheet = named(if sheet.name.is_empty() { "Recommendations" } else { &sheet.name }, &mut names)?;
+        let mut worksheet = named(if sheet.name.is_empty() { unnamed } else { &sheet.name }, &mut names)?;
         if index == source.sheet {
             results::write(&mut worksheet, sheet, source.header_line, report, &styles)?;
             worksheet.set_active(true);

@@ -10,7 +10,8 @@ use crate::input::layout::RESULT_HEADERS;
 use crate::model::{Resource, Resources, Row, words};
 use crate::report::Report;
 
-const WIDTHS: [u8; RESULT_HEADERS.len()] = [31, 19, 80, 27, 27, 10, 10, 11, 60];
+const WIDTHS: [u8; RESULT_HEADERS.len()] = [33, 19, 70, 31, 31, 10, 10, 11, 45];
+const LINE_POINTS: u32 = 15;
 const ADDED: u32 = RESULT_HEADERS.len() as u32;
 
 pub fn write(
@@ -42,6 +43,9 @@ pub fn write(
     // Freezing a header that is far down would fill the window with what is above it.
     if header.index < 15 {
         out.set_freeze_panes(header.index + 1, 0)?;
+    }
+    if !header.hidden {
+        out.set_row_height(header.index, 2 * LINE_POINTS + 2)?;
     }
     out.set_landscape().set_print_fit_to_pages(1, 0);
     let Some(report) = report else { return Ok(()) };
@@ -76,6 +80,14 @@ fn write_row(out: &mut Worksheet, row: &Row, first: u16, styles: &Styles) -> Res
         (6, outcome.method.map(|method| method.to_string()), &styles.plain),
         (8, Some(row.all_notes().collect::<Vec<_>>().join("\n")), &styles.wrapped),
     ];
+    // Not every spreadsheet fits a row to its wrapped text by itself.
+    let lines = |(offset, text, _): &(u16, Option<String>, _)| {
+        let width = usize::from(WIDTHS[usize::from(*offset)]);
+        text.iter().flat_map(|text| text.lines()).map(|line| (line.len() * 11).div_ceil(width * 10)).sum::<usize>()
+    };
+    if let Some(lines @ 2..) = texts.iter().map(lines).max().filter(|_| !row.hidden) {
+        out.set_row_height(at, lines.min(25) as u32 * LINE_POINTS)?;
+    }
     for (offset, text, format) in texts {
         if let Some(text) = text.filter(|text| !text.is_empty()) {
             out.write_string_with_format(at, first + offset, fit(&text, MOST_CELL_UNITS), format)?;

@@ -20,7 +20,7 @@ pub struct Styles {
 
 impl Styles {
     pub fn new(users: &[calamine::Style]) -> Self {
-        let plain = Format::new().set_align(FormatAlign::Top);
+        let plain = Format::new().set_align(FormatAlign::Top).set_align(FormatAlign::Left);
         let toned = |(text, fill): (u32, u32)| plain.clone().set_bold().set_font_color(text).set_background_color(fill);
         Self {
             users: users.iter().map(carry_over).collect(),

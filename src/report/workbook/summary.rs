@@ -57,7 +57,7 @@ pub fn write(out: &mut Worksheet, report: &Report, styles: &Styles) -> Result<()
     let summary = &report.summary;
     out.write_string_with_format(0, 0, TITLE, &styles.title)?
         .set_column_width(0, 32)?
-        .set_column_range_width(1, 4, 16)?;
+        .set_column_range_width(1, 4, 19)?;
     out.set_screen_gridlines(false).set_landscape().set_print_fit_to_pages(1, 0);
     let name = out.name();
     let mut pen = Pen { out, styles, row: 0 };
@@ -122,7 +122,8 @@ pub fn write(out: &mut Worksheet, report: &Report, styles: &Styles) -> Result<()
                 .text(4, &skip.release_flag().unwrap_or_default())?;
         }
     }
-    pen.heading(&["Run", report.run])?;
+    pen.heading(&["Run", ""])?;
+    pen.line("ID", &styles.bold)?.text(1, report.run)?;
     let restarts = [("Pod restarts", summary.restarts.to_string()), ("Time taken", format!("{:.1} s", report.seconds))];
     let notes = report.notes.iter().map(|note| ("Note", note.clone()));
     for (label, value) in report.about.iter().cloned().chain(restarts).chain(notes) {

@@ -4,7 +4,7 @@ mod blockage;
 #[cfg(test)]
 mod tests;
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -18,8 +18,18 @@ use crate::diagnosis;
 use crate::model::{Cause, Change, Diagnosis, words};
 use crate::objects::Pod;
 
+/// A pod that loses its readiness this often in a soak has failed.
+const MOST_RELAPSES: u32 = 3;
+/// Among hundreds of pods one is always wavering, and a soak must end.
+const MOST_SOAK_RESTARTS: u32 = 5;
+
 #[derive(Clone, Debug, Default)]
 pub struct Terms {
+    /// The values that the pods are to leave behind.
+    pub leaving: Change,
+    /// As they were before the change.
+    pub replicas: u32,
+    pub images: Vec<String>,
     /// For an in-place resize, what every pod must come to run with.
     pub on_pods: Option<Change>,
     pub since: Timestamp,
@@ -47,12 +57,14 @@ pub struct Vigil {
     progress_at: Instant,
     /// New pods that have been ready at some point.
     proven: HashSet<String>,
-    first_replicas: u32,
+    /// For pods that were ready: how often they have stopped being so, and whether they are unready now.
+    relapses: HashMap<String, (u32, bool)>,
     first_pods: HashSet<String>,
     first_shape: Option<u64>,
     blockage: Option<Blockage>,
     soak_ends: Option<Instant>,
     ready: u32,
+    pub has_rolled_out: bool,
     /// Someone scaled it up, or took pods away.
     pub is_disturbed: bool,
     /// Someone changed the template in other ways, so a failure may be theirs.
@@ -65,7 +77,8 @@ impl Vigil {
             terms,
             progress_at: now,
             proven: HashSet::new(),
-            first_replicas: view.workload.replicas(),
+            relapses: HashMap::new(),
+            has_rolled_out: false,
             first_pods: view.pods.iter().filter(|pod| pod.is_active()).map(|pod| pod.metadata.uid.clone()).collect(),
             first_shape: None,
             blockage: None,
@@ -109,16 +122,20 @@ impl Vigil {
     pub fn judge(&mut self, view: &View, now: Instant, others_make_room: bool) -> Judgement {
         let pods: Vec<&Arc<Pod>> = view.new_pods().collect();
         self.take_note(view, &pods, now);
-        let failure = pods.iter().find_map(|pod| {
-            diagnosis::failure(pod, &view.events, self.terms.since)
-                .or_else(|| diagnosis::repeated_liveness_failure(pod, &view.events))
-        });
+        let wavering = self.note_relapses(view, &pods);
+        let failure = pods
+            .iter()
+            .find_map(|pod| {
+                diagnosis::failure(pod, &view.events, self.terms.since)
+                    .or_else(|| diagnosis::repeated_liveness_failure(pod, &view.events))
+            })
+            .or(wavering);
         let obstruction = blockage::find(view, &pods, self.terms.on_pods.as_ref());
         if let Some(failure) = failure.clone().filter(|_| !self.terms.is_rollback) {
             return Judgement::Failed(failure);
         }
         if self.is_healthy(view, &pods, obstruction.is_some()) {
-            (self.progress_at, self.blockage) = (now, None);
+            (self.progress_at, self.blockage, self.has_rolled_out) = (now, None, true);
             let ends = *self.soak_ends.get_or_insert(now + self.terms.soak);
             return if now >= ends { Judgement::Healthy } else { Judgement::Wait(ends) };
         }
@@ -153,7 +170,7 @@ impl Vigil {
         let good: Vec<&String> = pods.iter().filter(|pod| self.is_good(pod)).map(|pod| &pod.metadata.uid).collect();
         self.ready = good.len() as u32;
         // Bounded, so that pods that keep being replaced do not pass for progress for ever.
-        let most = 3 * self.wanted(view).max(self.first_replicas) as usize;
+        let most = 3 * self.wanted(view).max(self.terms.replicas) as usize;
         for uid in good {
             if self.proven.len() < most && self.proven.insert(uid.clone()) {
                 self.progress_at = now;
@@ -162,21 +179,52 @@ impl Vigil {
         let active: HashSet<&String> =
             view.pods.iter().filter(|pod| pod.is_active()).map(|pod| &pod.metadata.uid).collect();
         let was_evicted = |pod: &Arc<Pod>| diagnosis::is_disrupted(pod) && self.first_pods.contains(&pod.metadata.uid);
-        self.is_disturbed |= view.workload.replicas() > self.first_replicas
+        self.is_disturbed |= view.workload.replicas() > self.terms.replicas
             || self.proven.iter().any(|uid| !active.contains(uid))
             || view.pods.iter().any(was_evicted);
+        self.has_foreign_template |= view.workload.spec().images() != self.terms.images;
         if let Some(revision) = view.current_revision() {
             self.has_foreign_template |= *self.first_shape.get_or_insert(revision.shape) != revision.shape;
         }
     }
 
+    /// A soak counts only while the pods stay ready. A lost node makes a pod unready too, but not its containers.
+    fn note_relapses(&mut self, view: &View, pods: &[&Arc<Pod>]) -> Option<Diagnosis> {
+        let mut failure = None;
+        for pod in
+            pods.iter().filter(|pod| self.has_rolled_out && pod.is_active() && self.proven.contains(&pod.metadata.uid))
+        {
+            let is_unready =
+                pod.status.container_statuses.iter().any(|status| !status.ready) && !diagnosis::is_disrupted(pod);
+            let may_restart = self.relapses.values().map(|(count, _)| count).sum::<u32>() < MOST_SOAK_RESTARTS;
+            let (count, was_unready) = self.relapses.entry(pod.metadata.uid.clone()).or_default();
+            if !std::mem::replace(was_unready, is_unready) && is_unready {
+                *count += 1;
+                self.soak_ends = self.soak_ends.filter(|_| !may_restart);
+            }
+            if *count >= MOST_RELAPSES {
+                let now = diagnosis::explain(pod, &view.events).message;
+                failure = Some(diagnosis::about(
+                    pod,
+                    Cause::Timeout,
+                    format!("a pod lost its readiness {count} times in the soak: {now}"),
+                ));
+            }
+        }
+        failure
+    }
+
     fn is_healthy(&self, view: &View, pods: &[&Arc<Pod>], is_obstructed: bool) -> bool {
         let workload = &view.workload;
+        // Behind a pause or a partition the counts look complete while pods still run the bad values.
+        if self.terms.is_rollback && view.pods.iter().any(|pod| view.is_left_behind(pod, &self.terms.leaving)) {
+            return false;
+        }
         // Pods that a scale-up added and that have nowhere to run say nothing against the size.
         let only_extras_wait = self.is_disturbed
             && is_obstructed
             && !workload.is_mid_rollout()
-            && self.ready >= self.first_replicas.max(1)
+            && self.ready >= self.terms.replicas.max(1)
             && pods.iter().all(|pod| !pod.is_active() || pod.spec.node_name.is_empty() || self.is_good(pod));
         let all_resized = self.terms.on_pods.is_none() || pods.iter().all(|pod| !pod.is_active() || self.is_good(pod));
         workload.is_rolled_out() && self.ready >= self.wanted(view) && all_resized || only_extras_wait

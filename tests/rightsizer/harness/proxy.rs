@@ -126,7 +126,9 @@ async fn serve(mut stream: BufReader<TcpStream>, shared: Arc<Shared>) -> Option<
     let fault = if shared.is_frozen.load(SeqCst) {
         Fault::Freeze { lands: false }
     } else {
-        shared.choose.lock().unwrap()(&request)
+        // Off the runtime, since a test's choice may itself call the cluster.
+        let (shared, request) = (shared.clone(), request.clone());
+        tokio::task::spawn_blocking(move || shared.choose.lock().unwrap()(&request)).await.ok()?
     };
 
     let opening = |code: u16| {

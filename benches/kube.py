@@ -1,0 +1,72 @@
+"""The little of the API that the benchmarks need, over the throwaway cluster's own kubeconfig."""
+
+import http.client
+import json
+import os
+import re
+import ssl
+import threading
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+Json = dict[str, Any]
+
+_KUBECONFIG: Path = Path(os.environ["RIGHTSIZER_LAB"]) / "kubeconfig"
+_PORT, _TOKEN = re.findall(r"127.0.0.1:(\d+).*token: (\w+)", _KUBECONFIG.read_text(), re.S)[0]
+_TLS: ssl.SSLContext = ssl.create_default_context(cafile=_KUBECONFIG.with_name("ca.crt"))
+_local: threading.local = threading.local()
+
+
+def send(method: str, path: str, body: Json | None = None) -> http.client.HTTPResponse:
+    if not hasattr(_local, "connection"):
+        _local.connection = http.client.HTTPSConnection("127.0.0.1", int(_PORT), context=_TLS)
+    kind = "application/merge-patch+json" if method == "PATCH" else "application/json"
+    headers = {"Authorization": f"Bearer {_TOKEN}", "Content-Type": kind}
+    try:
+        _local.connection.request(method, path, body and json.dumps(body), headers)
+        return _local.connection.getresponse()
+    except (OSError, http.client.HTTPException):
+        # The server closes a connection that has been idle.
+        _local.connection.close()
+        _local.connection.request(method, path, body and json.dumps(body), headers)
+        return _local.connection.getresponse()
+
+
+def call(method: str, path: str, body: Json | None = None) -> Json:
+    response = send(method, path, body)
+    answer: Json = json.load(response)
+    if response.status >= 400:
+        raise RuntimeError(f"{method} {path}: {answer['message']}")
+    return answer
+
+
+def until(holds: Callable[[], bool], pause: float = 0.5) -> None:
+    deadline = time.monotonic() + 1200
+    while not holds():
+        if time.monotonic() > deadline:
+            raise TimeoutError("the cluster did not settle")
+        time.sleep(pause)
+
+
+def namespace(name: str) -> None:
+    call("POST", "/api/v1/namespaces", {"metadata": {"name": name}})
+    until(lambda: bool(call("GET", f"/api/v1/namespaces/{name}/serviceaccounts")["items"]), 0.02)
+
+
+def container(name: str, **more: Any) -> Json:
+    resources = {"requests": {"cpu": "10m", "memory": "16Mi"}, "limits": {"memory": "128Mi"}}
+    return {"name": name, "image": "lab.invalid/busybox:1", "resources": resources, **more}
+
+
+def deploy(space: str, name: str, replicas: int, pod: Json) -> None:
+    labels = {"app": name}
+    template = {"metadata": {"labels": labels}, "spec": pod}
+    spec = {"replicas": replicas, "selector": {"matchLabels": labels}, "template": template}
+    call("POST", f"/apis/apps/v1/namespaces/{space}/deployments", {"metadata": {"name": name}, "spec": spec})
+
+
+def is_available(space: str) -> bool:
+    deployments = call("GET", f"/apis/apps/v1/namespaces/{space}/deployments")["items"]
+    return all(one["status"].get("availableReplicas") == one["spec"]["replicas"] for one in deployments)

@@ -1,0 +1,112 @@
+"""`apply` on the real node beside `kubectl set resources` and `rollout status` under `xargs -P4`."""
+
+import json
+import statistics
+import sys
+import threading
+import time
+from collections.abc import Callable
+
+import kube
+from measure import OUTPUT, RIGHTSIZER, Cost, compare, measure, sheet
+
+SERVE: str = "trap exit TERM; sleep {}; httpd -f -p 8080 & wait"
+
+
+def pods(space: str) -> list[kube.Json]:
+    return kube.call("GET", f"/api/v1/namespaces/{space}/pods")["items"]
+
+
+def settle(space: str) -> None:
+    kube.until(lambda: kube.is_available(space) and not any("deletionTimestamp" in pod["metadata"] for pod in pods(space)))
+
+
+def fleet(space: str, shapes: list[tuple[int, str]]) -> list[str]:
+    """Each shape is a number of replicas and a script."""
+    kube.namespace(space)
+    for index, (replicas, script) in enumerate(shapes):
+        probe = {"tcpSocket": {"port": 8080}, "periodSeconds": 1}
+        app = kube.container("app", command=["sh", "-c", script], readinessProbe=probe)
+        kube.deploy(space, f"w{index}", replicas, {"containers": [app]})
+    settle(space)
+    return [f"w{index}" for index in range(len(shapes))]
+
+
+def remove(space: str) -> None:
+    kube.call("DELETE", f"/apis/apps/v1/namespaces/{space}/deployments")
+    kube.until(lambda: not pods(space))
+
+
+def by_script(space: str, names: list[str], cpu: str, soak: int = 0) -> Cost:
+    one = f"kubectl -n {space} set resources deploy/@ --requests=cpu={cpu} && kubectl -n {space} rollout status deploy/@"
+    cost = measure(f"printf '%s\\n' {' '.join(names)} | xargs -P4 -I@ sh -c '{one} && sleep {soak}'")
+    settle(space)
+    return cost
+
+
+def by_tool(space: str, names: list[str], cpu: str, flags: str = "", soak: int = 0) -> tuple[Cost, str]:
+    before = {pod["metadata"]["uid"] for pod in pods(space)}
+    file = sheet([f"{space},Deployment,{name},app,{cpu},keep" for name in names])
+    cost = measure(f"{RIGHTSIZER} apply {file} -o json --workers 4 --post-rollout-check-sec {soak} {flags}")
+    summary = json.loads(OUTPUT.read_text())["summary"]
+    assert summary["statuses"] == {"APPLIED": len(names)}, summary
+    settle(space)
+    replaced = len(before - {pod["metadata"]["uid"] for pod in pods(space)})
+    return cost, f"({replaced} pods replaced, {summary['apiRequests'] / len(names):.0f} API requests a workload)"
+
+
+def note_first(path: str, holds: Callable[[str], bool], times: list[float], watching: threading.Barrier) -> None:
+    events = kube.send("GET", f"{path}?watch=true")
+    watching.wait()
+    next(line for line in events if holds(line.decode()))
+    times.append(time.perf_counter())
+
+
+def reaction() -> None:
+    """Both moments are read from watches of the benchmark's own."""
+    names = fleet("oom", [(1, "dd if=/dev/zero of=/dev/null bs=40M count=1 || exit $?; " + SERVE.format(0))])
+    delays: list[float] = []
+    for limit in range(20, 30):
+        killed: list[float] = []
+        restored: list[float] = []
+        watching = threading.Barrier(3)
+        watches = [
+            ("/api/v1/namespaces/oom/pods", lambda line: "OOMKilled" in line, killed),
+            ("/apis/apps/v1/namespaces/oom/deployments", lambda line: "rolling-back" in line, restored),
+        ]
+        threads = [threading.Thread(target=note_first, args=(*watch, watching)) for watch in watches]
+        for thread in threads:
+            thread.start()
+        watching.wait()
+        header = "Namespace,Kind,Name,Container,CPU Request New,Mem Request New,CPU Limit New,Mem Limit New"
+        row = f"oom,deploy,{names[0]},app,keep,keep,keep,{limit}Mi"
+        measure(f"printf '{header}\\n{row}\\n' | {RIGHTSIZER} apply - --use-limits", code=1)
+        for thread in threads:
+            thread.join()
+        delays.append((restored[0] - killed[0]) * 1000)
+        settle("oom")
+    print(f"OOM kill to restored template: median {statistics.median(delays):.0f} ms, worst {max(delays):.0f} ms of 10", flush=True)
+
+
+def rollouts() -> None:
+    names = fleet("even", [(3, SERVE.format(5))] * 12)
+    script = by_script("even", names, "11m")
+    for work, cpu, flags in [("as rollouts", "12m", ""), ("with --mode auto", "13m", "--mode auto")]:
+        ours, remark = by_tool("even", names, cpu, flags)
+        compare(f"12 workloads of 3 pods {work}", ours, script, remark)
+    remove("even")
+    names = fleet("uneven", [(1, SERVE.format(5))] * 11 + [(3, SERVE.format(5))])
+    script = by_script("uneven", names, "11m")
+    ours, remark = by_tool("uneven", names, "12m")
+    compare("11 short rollouts and a long one", ours, script, remark)
+    remove("uneven")
+    reaction()
+
+
+def soak() -> None:
+    names = fleet("soak", [(1, SERVE.format(5))] * 40)
+    ours, remark = by_tool("soak", names, "11m", soak=30)
+    compare("40 rollouts with a 30 s soak", ours, by_script("soak", names, "12m", soak=30), remark)
+
+
+{"rollouts": rollouts, "soak": soak}[sys.argv[1]]()

@@ -1,0 +1,90 @@
+"""Planning, cleaning up and reading on a real control plane with simulated nodes."""
+
+import os
+import re
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+
+import kube
+from measure import OUTPUT, RIGHTSIZER, Cost, compare, measure, sheet
+
+NODES: int = 100
+PER_NAMESPACE: int = 50
+
+
+def space_of(index: int) -> str:
+    return f"team-{index // PER_NAMESPACE}"
+
+
+def grow(start: int, end: int) -> None:
+    def deploy(index: int) -> None:
+        env = [{"name": f"SETTING_{number}", "value": f"value-{index}"} for number in range(5)]
+        containers = [kube.container("app", env=env), kube.container("logs")]
+        kube.deploy(space_of(index), f"w{index}", 3, {"containers": containers, "nodeName": f"simulated-{index % NODES}"})
+
+    for index in range(start, end):
+        if index % PER_NAMESPACE == 0:
+            kube.namespace(space_of(index))
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(deploy, range(start, end)))
+    for space in dict.fromkeys(map(space_of, range(start, end))):
+        kube.until(lambda: kube.is_available(space), 2)
+
+
+def plan(workloads: int, containers: list[str], times: int) -> tuple[Cost, str]:
+    rows = [f"{space_of(index)},Deployment,w{index},{name},5m,20Mi" for index in range(workloads) for name in containers]
+    cost = measure(f"{RIGHTSIZER} apply {sheet(rows)} --dry-run -o json --report plan.xlsx", times)
+    with OUTPUT.open("rb") as output:
+        output.seek(max(0, OUTPUT.stat().st_size - 50_000))
+        summary = output.read().decode(errors="ignore")
+    assert f'"WOULD APPLY": {len(rows)}' in summary, summary[-2000:]
+    return cost, "({} API requests)".format(*re.findall(r'"apiRequests": (\d+)', summary))
+
+
+def fail_pods(count: int) -> None:
+    owner = kube.call("GET", "/api/v1/namespaces/failed/serviceaccounts/default")["metadata"]
+    owners = [{"apiVersion": "v1", "kind": "ServiceAccount", "name": "default", "uid": owner["uid"]}]
+
+    def fail(index: int) -> None:
+        pods = "/api/v1/namespaces/failed/pods"
+        spec = {"containers": [kube.container("app")], "schedulerName": "none"}
+        kube.call("POST", pods, {"metadata": {"name": f"p{index}", "ownerReferences": owners}, "spec": spec})
+        kube.call("PATCH", f"{pods}/p{index}/status", {"status": {"phase": "Failed", "reason": "OutOfcpu"}})
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(fail, range(count)))
+
+
+def clean_up(count: int) -> None:
+    costs: list[Cost] = []
+    for command in [f"{RIGHTSIZER} remediate failed-pods --failed-for 0s", "kubectl delete pods --field-selector status.phase=Failed"]:
+        fail_pods(count)
+        costs.append(measure(f"{command} -n failed"))
+        assert not kube.call("GET", "/api/v1/namespaces/failed/pods")["items"]
+    compare(f"remediate {count} failed pods", costs[0], costs[1])
+
+
+def main() -> None:
+    kube.until(lambda: len(kube.call("GET", "/api/v1/nodes")["items"]) == NODES)
+    kube.namespace("failed")
+    for count in (200, 2000):
+        clean_up(count)
+    grow(0, 5)
+    on_empty, _ = plan(5, ["app"], times=9)
+    for start, end in [(5, 500), (500, 5000)]:
+        grow(start, end)
+        ours, remark = plan(end, ["app", "logs"], times=3)
+        theirs = measure("kubectl get deploy,sts,rs,pods,pdb,hpa -A -o json", times=3 if end < 5000 else 1)
+        compare(f"dry run of {2 * end} rows", ours, theirs, f"{remark} at {ours.megabytes / theirs.megabytes:.2f} of the memory")
+        for command in ["export all.xlsx --yes", "history", "verify sheet.csv --report seen.xlsx", "explain deploy/w7 -n team-0"]:
+            cost = measure(f"{RIGHTSIZER} {command}", times=3, code=int(command.startswith("verify")))
+            print(f"{command.split()[0]} at {end} workloads: {cost}", flush=True)
+    on_full, remark = plan(5, ["app"], times=9)
+    print(f"dry run of 5 rows: {on_full.seconds * 1000:.0f} ms at 5000 workloads, {on_empty.seconds * 1000:.0f} ms at 5 {remark}")
+
+
+with subprocess.Popen([os.environ["SIMULATED_KUBELET"], str(NODES)]) as kubelet:
+    try:
+        main()
+    finally:
+        kubelet.kill()
