@@ -28,6 +28,11 @@ impl<'r> Seat<'r> {
         }
     }
 
+    /// Keeps its room, for a change that is made but has yet to take effect.
+    pub fn release_worker(&mut self) {
+        self.worker = None;
+    }
+
     /// For waiting and soaking, which change nothing.
     pub fn release(&mut self) {
         (self.reservation, self.worker) = (None, None);

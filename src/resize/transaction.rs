@@ -275,6 +275,10 @@ impl<'t, 'r> Transaction<'t, 'r> {
                 false => Setback::blameless(Cause::HpaRefused, error.to_string()),
             })?;
         }
+        if self.entry.method == Method::InPlace {
+            // Every pod has been told. The kubelet's confirmation is a second away, and waiting for it changes nothing.
+            self.seat.release_worker();
+        }
         let seen = self.watch(false).await;
         if self.entry.method == Method::InPlace { seen.map_err(Setback::refusal_as_fault) } else { seen }
     }

@@ -45,9 +45,11 @@ impl Request {
     }
 }
 
+type Choice = Box<dyn FnMut(&Request) -> Fault + Send>;
+
 struct Shared {
     upstream: kube::Client,
-    choose: Mutex<Box<dyn FnMut(&Request) -> Fault + Send>>,
+    choose: Mutex<Choice>,
     seen: Mutex<Vec<Request>>,
     is_frozen: AtomicBool,
 }
