@@ -56,7 +56,8 @@ def by_tool(space: str, names: list[str], cpu: str, flags: str = "", soak: int =
 
 
 def note_first(path: str, holds: Callable[[str], bool], times: list[float], watching: threading.Barrier) -> None:
-    events = kube.send("GET", f"{path}?watch=true&resourceVersion=0")
+    version = kube.call("GET", path)["metadata"]["resourceVersion"]
+    events = kube.send("GET", f"{path}?watch=true&resourceVersion={version}")
     watching.wait()
     next(line for line in events if holds(line.decode()))
     times.append(time.perf_counter())

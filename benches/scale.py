@@ -1,4 +1,4 @@
-"""Planning, cleaning up and reading on a real control plane with simulated nodes."""
+"""Planning, changing and reading on a real control plane with simulated nodes."""
 
 import os
 import re
@@ -41,34 +41,17 @@ def plan(workloads: int, containers: list[str], times: int) -> tuple[Cost, str]:
     return cost, "({} API requests)".format(*re.findall(r'"apiRequests": (\d+)', summary))
 
 
-def fail_pods(count: int) -> None:
-    owner = kube.call("GET", "/api/v1/namespaces/failed/serviceaccounts/default")["metadata"]
-    owners = [{"apiVersion": "v1", "kind": "ServiceAccount", "name": "default", "uid": owner["uid"]}]
-
-    def fail(index: int) -> None:
-        pods = "/api/v1/namespaces/failed/pods"
-        spec = {"containers": [kube.container("app")], "schedulerName": "none"}
-        kube.call("POST", pods, {"metadata": {"name": f"p{index}", "ownerReferences": owners}, "spec": spec})
-        kube.call("PATCH", f"{pods}/p{index}/status", {"status": {"phase": "Failed", "reason": "OutOfcpu"}})
-
-    with ThreadPoolExecutor(4) as pool:
-        list(pool.map(fail, range(count)))
-
-
-def clean_up(count: int) -> None:
-    costs: list[Cost] = []
-    for command in [f"{RIGHTSIZER} remediate failed-pods --failed-for 0s", "kubectl delete pods --field-selector status.phase=Failed"]:
-        fail_pods(count)
-        costs.append(measure(f"{command} -n failed"))
-        assert not kube.call("GET", "/api/v1/namespaces/failed/pods")["items"]
-    compare(f"remediate {count} failed pods", costs[0], costs[1])
+def change(workloads: int) -> None:
+    file = sheet([f"{space_of(index)},Deployment,w{index},app,8m,keep" for index in range(workloads)])
+    for name, arguments in [("apply --mode auto", f"apply {file} --mode auto"), ("undo", "undo --run {}")]:
+        run = re.findall(r'"run": "(.*)"', OUTPUT.read_text())[:1]
+        cost = measure(f"{RIGHTSIZER} {arguments.format(*run)} --post-rollout-check-sec 5 -o json")
+        requests = int(re.findall(r'"apiRequests": (\d+)', OUTPUT.read_text())[0])
+        print(f"{name} of {workloads} workloads: {cost} ({requests / workloads:.0f} API requests a workload)", flush=True)
 
 
 def main() -> None:
     kube.until(lambda: len(kube.call("GET", "/api/v1/nodes")["items"]) == NODES)
-    kube.namespace("failed")
-    for count in (200, 2000):
-        clean_up(count)
     grow(0, 5)
     on_empty, _ = plan(5, ["app"], times=9)
     for start, end in [(5, 500), (500, 5000)]:
@@ -80,7 +63,8 @@ def main() -> None:
             cost = measure(f"{RIGHTSIZER} {command}", times=3, code=int(command.startswith("verify")))
             print(f"{command.split()[0]} at {end} workloads: {cost}", flush=True)
     on_full, remark = plan(5, ["app"], times=9)
-    print(f"dry run of 5 rows: {on_full.seconds * 1000:.0f} ms at 5000 workloads, {on_empty.seconds * 1000:.0f} ms at 5 {remark}")
+    print(f"dry run of 5 rows: {on_full.seconds * 1000:.0f} ms at 5000 workloads, {on_empty.seconds * 1000:.0f} ms at 5 {remark}", flush=True)
+    change(200)
 
 
 with subprocess.Popen([os.environ["SIMULATED_KUBELET"], str(NODES)]) as kubelet:

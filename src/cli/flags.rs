@@ -39,6 +39,9 @@ pub struct Global {
     /// Only this namespace, or several separated by commas
     #[arg(short = 'n', long = "namespace", global = true, value_name = "NAME", value_delimiter = ',', value_parser = namespace)]
     pub namespaces: Vec<String>,
+    /// The default, accepted for the sake of kubectl habits
+    #[arg(short = 'A', long, global = true, hide = true, conflicts_with = "namespaces")]
+    all_namespaces: bool,
     /// The form of the results on standard output
     #[arg(short, long, global = true, default_value = "text", ignore_case = true)]
     pub output: Output,

@@ -1,5 +1,6 @@
 //! A recommendation file into rows.
 
+mod columns;
 mod formats;
 pub mod grid;
 pub mod header;
@@ -14,8 +15,9 @@ use std::fmt::Display;
 use std::fs::File;
 use std::path::Path;
 
+use self::columns::Dialect;
 use self::grid::{Book, Sheet};
-use self::header::{Dialect, Header};
+use self::header::Header;
 use self::layout::Entry;
 use crate::model::{Row, words};
 

@@ -3,8 +3,9 @@
 use std::borrow::Cow;
 use std::collections::HashMap;
 
+use super::columns::{Column, Columns, Dialect, IDENTITY, Role};
 use super::grid::{Line, Merge, Sheet, Value};
-use super::header::{Column, Columns, Dialect, Header, IDENTITY, Role};
+use super::header::Header;
 use super::units::{Conventions, Reading, Typed, Unit};
 use crate::model::{
     Field, GI, Kind, Outcome, Recommendation, Resource, Row, Skip, Status, is_label, is_subdomain, words,

@@ -87,6 +87,12 @@ impl Pod {
         self.is_active() && self.condition("Ready", true).is_some()
     }
 
+    /// The node controller marks the pods of a silent node unready, and leaves their containers as last reported.
+    pub fn has_lost_its_node(&self) -> bool {
+        self.condition("Ready", false).is_some_and(|ready| ready.reason != "ReadinessGatesNotReady")
+            && self.condition("ContainersReady", true).is_some()
+    }
+
     pub fn has_finished(&self) -> bool {
         matches!(self.status.phase.as_str(), "Succeeded" | "Failed")
     }

@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use futures::future::try_join_all;
+use futures::future::{join_all, try_join_all};
 use serde_json::json;
 use tokio::time::Instant;
 
@@ -38,6 +38,17 @@ impl Transaction<'_, '_> {
             }
             other => other,
         }
+    }
+
+    /// After being cut off mid-step, when a patch may have landed unseen or may not have been sent.
+    pub async fn finish_held_steps(&mut self) -> Result<(), Setback> {
+        if self.entry.method != Method::InPlace {
+            return Ok(());
+        }
+        self.tended.clear();
+        self.look(true).await?;
+        self.write(|_, _, _| {}).await?;
+        if self.entry.hold.is_some() { self.resize_in_place().await } else { Ok(()) }
     }
 
     async fn roll_instead(&mut self, change: &Change) -> Result<(), Setback> {
@@ -255,7 +266,8 @@ impl Transaction<'_, '_> {
             };
             cluster.update(&address, pod, relabel).await.map(drop)
         });
-        try_join_all(resizes).await.map(drop).map_err(Setback::Api)
+        // One refusal must not keep the other pods from being told.
+        join_all(resizes).await.into_iter().collect::<Result<(), _>>().map_err(Setback::Api)
     }
 
     async fn until(&mut self, holds: impl Fn(&View) -> bool) -> Result<View, Setback> {

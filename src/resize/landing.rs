@@ -126,9 +126,9 @@ impl Landing {
             return;
         };
         if seat.reservation.is_none() {
-            let admission = run
-                .room
-                .admit(run, Need::of(facts, step), || seat.line.say("waiting for room beside the other changes"));
+            let admission = run.room.admit(run, seat.need.insert(Need::of(facts, step)).clone(), || {
+                seat.line.say("waiting for room beside the other changes")
+            });
             let Some((reservation, waited)) = run.stop.draining.run_until_cancelled(admission).await else { return };
             seat.reservation = Some(reservation);
             if waited {

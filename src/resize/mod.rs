@@ -2,10 +2,12 @@
 
 mod apply;
 mod breaker;
+mod conclusion;
 mod hpa;
 mod in_place;
 mod landing;
 mod observer;
+mod opening;
 pub mod permissions;
 mod rollback;
 mod room;

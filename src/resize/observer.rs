@@ -46,6 +46,11 @@ impl View {
         self.revisions.iter().find(|revision| revision.made(pod))
     }
 
+    pub fn waits_only_for_lost_nodes(&self) -> bool {
+        let is_starting = |pod: &Arc<Pod>| pod.is_active() && !pod.is_ready() && !pod.has_lost_its_node();
+        self.pods.iter().any(|pod| pod.has_lost_its_node()) && !self.new_pods().any(is_starting)
+    }
+
     /// Whether the pod runs on from an older template that has some of these values.
     pub fn is_left_behind(&self, pod: &Pod, values: &Change) -> bool {
         let has_values = |own: &&Arc<Revision>| !values.still_held(|name| own.spec.resources_of(name)).is_empty();

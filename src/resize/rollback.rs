@@ -21,6 +21,9 @@ impl Transaction<'_, '_> {
             self.seat.note_failure();
         }
         self.stage = Stage::RollingBack(cause.clone());
+        if self.seat.reservation.is_none() {
+            self.seat.reservation = self.seat.need.take().map(|need| self.run.room.seize(need));
+        }
         self.seat.line.say(&format!("rolling back, because {}", cause.message));
         let failure = Failure {
             reason: cause.reason,
@@ -72,6 +75,7 @@ impl Transaction<'_, '_> {
         if self.entry.state == State::RollingBack && reverses_in_place(&self.workload, &self.entry) {
             self.move_template(&self.entry.change.reversed(), State::RollingBack).await?;
         }
+        self.tended.clear();
         self.give_fields_back().await;
         let hpas = self.retarget_hpas(true).await;
         let seen = self.watch(true).await;

@@ -162,12 +162,17 @@ impl Room {
             let has_room = {
                 let (held, spaces) = (self.held.borrow(), self.spaces.borrow());
                 let others: Vec<&Need> = held.values().map(|(other, _)| other).collect();
-                others.is_empty() || fits(&need, &others, spaces.as_deref().filter(|_| node_room_matters))
+                // A DaemonSet needs room on the nodes that were not measured too.
+                let is_unmeasured =
+                    spaces.as_ref().is_none_or(|spaces| spaces.is_empty() || spaces.len() >= MEASURED_NODES);
+                let spans_all_nodes =
+                    others.iter().copied().chain([&need]).any(|one| one.on_every_node && !one.pieces.is_empty());
+                others.is_empty()
+                    || !(node_room_matters && is_unmeasured && spans_all_nodes)
+                        && fits(&need, &others, spaces.as_deref().filter(|_| node_room_matters))
             };
             if has_room {
-                let id = self.next_id.replace(self.next_id.get() + 1);
-                self.held.borrow_mut().insert(id, (need, false));
-                return (Reservation { room: self, id }, waited);
+                return (self.seize(need), waited);
             }
             on_wait();
             released.await;
@@ -176,10 +181,22 @@ impl Room {
         }
     }
 
+    /// Takes the room whether or not it is there, as a rollback must.
+    pub fn seize(&self, need: Need) -> Reservation<'_> {
+        let id = self.next_id.replace(self.next_id.get() + 1);
+        self.held.borrow_mut().insert(id, (need, false));
+        Reservation { room: self, id }
+    }
+
+    /// Whether the old pods of a finished change may still count against a namespace's quota.
+    pub fn is_draining(&self, namespace: &str) -> bool {
+        self.draining_until.borrow().get(namespace).is_some_and(|until| *until > Instant::now())
+    }
+
     /// Whether our own changes may be what is filling a namespace's quota.
     pub fn is_loading_quota_of(&self, namespace: &str) -> bool {
         self.held.borrow().values().any(|(need, _)| need.namespace == namespace && !need.quotas.is_empty())
-            || self.draining_until.borrow().get(namespace).is_some_and(|until| *until > Instant::now())
+            || self.is_draining(namespace)
     }
 }
 

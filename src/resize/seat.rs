@@ -3,7 +3,7 @@
 use tokio::sync::SemaphorePermit;
 
 use super::Run;
-use super::room::Reservation;
+use super::room::{Need, Reservation};
 use crate::model::WorkloadRef;
 use crate::report::Line;
 
@@ -11,13 +11,15 @@ pub struct Seat<'r> {
     pub run: &'r Run<'r>,
     pub line: Line<'r>,
     pub reservation: Option<Reservation<'r>>,
+    /// What the reservation was for, since a rollback from the soak needs as much again.
+    pub need: Option<Need>,
     worker: Option<SemaphorePermit<'r>>,
     place: Option<usize>,
 }
 
 impl<'r> Seat<'r> {
     pub fn new(run: &'r Run<'r>, target: &WorkloadRef) -> Self {
-        Self { run, line: run.progress.line(target), reservation: None, worker: None, place: None }
+        Self { run, line: run.progress.line(target), reservation: None, need: None, worker: None, place: None }
     }
 
     /// Returns without one when the run is told to stop.

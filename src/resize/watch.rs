@@ -90,7 +90,8 @@ impl Transaction<'_, '_> {
                 .seat
                 .reservation
                 .as_ref()
-                .is_some_and(|reservation| reservation.can_expect_room(vigil.is_blocked()));
+                .is_some_and(|reservation| reservation.can_expect_room(vigil.is_blocked()))
+                || run.room.is_draining(&view.workload.metadata.namespace);
             match vigil.judge(&view, Instant::now(), others_make_room) {
                 Judgement::Failed(cause) => return Err(self.fault(cause, &view, &vigil).await),
                 Judgement::Wait(deadline) => {
@@ -105,7 +106,11 @@ impl Transaction<'_, '_> {
                     .await;
                 }
                 // These conclude from silence, which a dead watch gives too.
-                Judgement::Healthy if !view.is_fresh && !terms.soak.is_zero() => afresh = true,
+                Judgement::Healthy
+                    if !view.is_fresh && (!terms.soak.is_zero() || is_rollback && in_place.is_some()) =>
+                {
+                    afresh = true
+                }
                 Judgement::NoRoom(_) | Judgement::TimedOut(_) if !view.is_fresh => afresh = true,
                 Judgement::NoRoom(cause) => match view.pods.iter().find(|pod| Some(pod.name()) == cause.pod.as_deref())
                 {
@@ -119,6 +124,9 @@ impl Transaction<'_, '_> {
                         "it rolled out, but was then scaled or drained, and {}",
                         cause.message
                     )));
+                }
+                Judgement::TimedOut(cause) if !is_rollback && view.waits_only_for_lost_nodes() => {
+                    return Err(Setback::Inconclusive(format!("a node has stopped reporting, and {}", cause.message)));
                 }
                 Judgement::TimedOut(cause) => return Err(self.fault(cause, &view, &vigil).await),
                 Judgement::Healthy => return self.healthy(&view, &vigil, &terms),

@@ -8,10 +8,12 @@ use std::error::Error;
 use futures::{StreamExt, TryStreamExt};
 use k8s_openapi::api::core::v1::{Container, Node, Pod};
 use k8s_rightsizer::model::{MI, Quantity};
-use kube::api::{DeleteParams, Patch, PatchParams, WatchEvent, WatchParams};
+use kube::api::{DeleteParams, ListParams, Patch, PatchParams, WatchEvent, WatchParams};
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Api, Client, Config, ResourceExt};
 use serde_json::{Value, json};
+
+const BOUND: &str = "spec.nodeName!=";
 
 #[tokio::main]
 async fn main() -> Result<(), Box<dyn Error>> {
@@ -26,14 +28,17 @@ async fn main() -> Result<(), Box<dyn Error>> {
         });
         Api::<Node>::all(client.clone()).create(&Default::default(), &serde_json::from_value(node)?).await?;
     }
-    // Version 0 replays every pod, so nothing is missed between two watches.
+    let all = Api::<Pod>::all(client.clone());
     loop {
-        let events =
-            Api::<Pod>::all(client.clone()).watch(&WatchParams::default().fields("spec.nodeName!="), "0").await?;
-        let pods = events.into_stream().filter_map(async |event| match event {
+        let listed = all.list(&ListParams::default().fields(BOUND)).await?;
+        let events = all
+            .watch(&WatchParams::default().fields(BOUND), &listed.metadata.resource_version.unwrap_or_default())
+            .await?;
+        let changed = events.into_stream().filter_map(async |event| match event {
             Ok(WatchEvent::Added(pod) | WatchEvent::Modified(pod)) => Some(pod),
             _ => None,
         });
+        let pods = futures::stream::iter(listed.items).chain(changed);
         pods.for_each_concurrent(32, async |pod| {
             if let Err(error) = play(&client, &pod).await {
                 eprintln!("simulated-kubelet: {}: {error}", pod.name_any());

@@ -1,14 +1,19 @@
 //! CSV and TSV.
 
+use std::borrow::Cow;
+
 use crate::input::InputError;
+use crate::input::columns::Columns;
 use crate::input::grid::{Book, Budget, Line};
-use crate::input::header::{Columns, SEARCHED_ROWS};
+use crate::input::header::SEARCHED_ROWS;
 
 const SEPARATORS: [u8; 4] = [b',', b';', b'\t', b'|'];
 
 pub fn read(text: &str) -> Result<Book, InputError> {
     // "\r\r\n" is what a CSV writer leaves in a file opened as text on Windows.
-    let text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace('\r', "\n");
+    let text = ["\r\r\n", "\r\n", "\r"]
+        .iter()
+        .fold(Cow::from(text), |text, end| if text.contains(end) { text.replace(end, "\n").into() } else { text });
     let (header_offset, separator) = find_header(&text);
     // Lines above the header are kept whole: a stray quote in a log line must not swallow the table.
     let (banner, table) = text.split_at(header_offset);

@@ -7,6 +7,7 @@ use serde_json::Value;
 use crate::input::InputError;
 use crate::input::grid::{Book, Budget};
 use crate::input::layout::Entry;
+use crate::input::limits::MAX_ROWS;
 use crate::model::{Decimal, Field, Quantity, Resource};
 use crate::objects::TargetRef;
 
@@ -70,7 +71,7 @@ fn json_start(text: &str) -> Option<&str> {
 #[serde(default, rename_all = "camelCase")]
 struct Object {
     #[serde(alias = "Recommendations", alias = "recommendations", alias = "scans")]
-    items: Option<Vec<Document>>,
+    items: Option<Document>,
     data: Option<Box<Document>>,
     // Robusta KRR
     object: Option<Box<KrrObject>>,
@@ -113,7 +114,7 @@ struct Document(Vec<Entry>);
 
 impl<'de> Deserialize<'de> for Document {
     fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer};
+        use serde::de::value::MapAccessDeserializer;
         use serde::de::{MapAccess, SeqAccess, Visitor};
         struct ObjectOrList;
         impl<'de> Visitor<'de> for ObjectOrList {
@@ -127,9 +128,13 @@ impl<'de> Deserialize<'de> for Document {
                 Object::deserialize(MapAccessDeserializer::new(map)).map(|object| Document(object.entries()))
             }
 
-            fn visit_seq<A: SeqAccess<'de>>(self, list: A) -> Result<Document, A::Error> {
-                let documents = Vec::<Document>::deserialize(SeqAccessDeserializer::new(list))?;
-                Ok(Document(documents.into_iter().flat_map(|document| document.0).collect()))
+            fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Document, A::Error> {
+                let mut entries = Vec::new();
+                while let Some(Document(more)) = list.next_element()? {
+                    // One past the limit is enough to have the file refused.
+                    entries.extend(more.into_iter().take((MAX_ROWS + 1).saturating_sub(entries.len())));
+                }
+                Ok(Document(entries))
             }
         }
         deserializer.deserialize_any(ObjectOrList)
@@ -145,7 +150,7 @@ impl Object {
         } else if self.kind == "VerticalPodAutoscaler" {
             vpa(&self)
         } else {
-            let nested = self.items.into_iter().flatten().chain(self.data.map(|data| *data));
+            let nested = self.items.into_iter().chain(self.data.map(|data| *data));
             nested.flat_map(|document| document.0).collect()
         }
     }

@@ -111,6 +111,8 @@ fn not_created(view: &View, pods: &[&Arc<Pod>]) -> Option<Obstruction> {
         let is_cured = pods.iter().any(|pod| pod.metadata.creation_timestamp > event.last_seen());
         (is_short && !is_cured && !event.message.contains("already exists")).then_some(&event.message)?
     };
+    // The controller retries a conflict, a timeout or a webhook that is away, and the timeout covers those.
+    ["is forbidden", "denied", "is invalid"].iter().find(|refusal| message.contains(*refusal))?;
     let diagnosis =
         Diagnosis::new(Cause::FailedCreate, format!("a new pod could not be created ({})", words::excerpt(message)));
     let wants_room = message.contains("exceeded quota");

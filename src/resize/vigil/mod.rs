@@ -64,6 +64,7 @@ pub struct Vigil {
     blockage: Option<Blockage>,
     soak_ends: Option<Instant>,
     ready: u32,
+    was_healthy: bool,
     pub has_rolled_out: bool,
     /// Someone scaled it up, or took pods away.
     pub is_disturbed: bool,
@@ -78,6 +79,7 @@ impl Vigil {
             progress_at: now,
             proven: HashSet::new(),
             relapses: HashMap::new(),
+            was_healthy: false,
             has_rolled_out: false,
             first_pods: view.pods.iter().filter(|pod| pod.is_active()).map(|pod| pod.metadata.uid.clone()).collect(),
             first_shape: None,
@@ -120,6 +122,10 @@ impl Vigil {
 
     /// `others_make_room` says that another of our rollouts is about to give back what its surge holds.
     pub fn judge(&mut self, view: &View, now: Instant, others_make_room: bool) -> Judgement {
+        // It was healthy until this view, however long ago the last one came.
+        if std::mem::take(&mut self.was_healthy) {
+            self.progress_at = now;
+        }
         let pods: Vec<&Arc<Pod>> = view.new_pods().collect();
         self.take_note(view, &pods, now);
         let wavering = self.note_relapses(view, &pods);
@@ -135,7 +141,7 @@ impl Vigil {
             return Judgement::Failed(failure);
         }
         if self.is_healthy(view, &pods, obstruction.is_some()) {
-            (self.progress_at, self.blockage, self.has_rolled_out) = (now, None, true);
+            (self.was_healthy, self.blockage, self.has_rolled_out) = (true, None, true);
             let ends = *self.soak_ends.get_or_insert(now + self.terms.soak);
             return if now >= ends { Judgement::Healthy } else { Judgement::Wait(ends) };
         }

@@ -83,6 +83,7 @@ fn judges_a_rollout_from_its_views() {
             &[(0, good), (1, wavering), (2, good), (3, wavering), (4, good), (5, wavering)],
             "failed Timeout",
         ),
+        ("unready late in a soak", &[(0, good), (29, wavering)], "wait until 129"),
         ("unschedulable for a moment", &[(0, blocked)], "wait until 2"),
         ("unschedulable", &[(0, blocked), (2, blocked)], "no room"),
         ("its old pod is leaving", &[(0, making_room), (20, making_room)], "wait until 100"),

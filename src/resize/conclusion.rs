@@ -1,0 +1,120 @@
+//! The end of a transaction: its verdict, its entry closed, and its trail.
+
+use super::transaction::{Setback, Stage, Transaction};
+use super::verdict::Verdict;
+use crate::model::{Cause, Diagnosis};
+use crate::workload::record::{self, State};
+
+impl Transaction<'_, '_> {
+    pub async fn conclude(&mut self, result: Result<String, Setback>) -> Verdict {
+        let is_undo = self.entry.undoes.is_some();
+        let (state, verdict) = match result {
+            Ok(seen) if self.workload.spec().holds(&self.entry.change) => (State::Applied, Verdict::Applied(seen)),
+            Ok(_) => (
+                State::Applied,
+                Verdict::Superseded(format!(
+                    "someone else changed some of these values meanwhile, and theirs stand; the rest ({}) are healthy",
+                    self.workload.held(&self.entry.change).describe()
+                )),
+            ),
+            Err(Setback::Unwatchable(skip)) if is_undo || self.run.settings.allows(skip) => {
+                (State::Unverified, Verdict::unwatchable(skip, true))
+            }
+            // The entry stays open, so that a later run gives it a verdict.
+            Err(Setback::Unwatchable(skip)) => return Verdict::unwatchable(skip, false),
+            Err(Setback::Fault { cause, .. }) if is_undo => {
+                self.settle(State::Pending, State::Unverified).await;
+                return self.incomplete(cause, "the template keeps the old values, since an undo is never rolled back");
+            }
+            Err(Setback::Fault { cause, blamed }) => return self.roll_back(cause, blamed).await,
+
+            Err(Setback::Api(error)) if self.entry.hold.is_some() => {
+                return self.incomplete(
+                    Diagnosis::new(Cause::Interrupted, error.to_string()),
+                    "it is left paused or partitioned",
+                );
+            }
+            Err(Setback::Api(error)) => return Verdict::left_open(&error.to_string(), None),
+            Err(Setback::Inconclusive(why)) => return Verdict::left_open(&why, None),
+            Err(Setback::Overridden) => (
+                State::Superseded,
+                Verdict::Superseded("someone else changed these values meanwhile, and theirs stand".into()),
+            ),
+            Err(Setback::Gone) => (State::Superseded, self.gone()),
+        };
+        if state == State::Superseded
+            && let Err(error) = self.retarget_hpas(true).await
+        {
+            tracing::warn!("{error}");
+        }
+        self.settle(State::Pending, state).await;
+        verdict
+    }
+
+    pub fn gone(&mut self) -> Verdict {
+        self.is_gone = true;
+        Verdict::Superseded("someone deleted or recreated the workload meanwhile".into())
+    }
+
+    /// Marks the entry finished. If that fails the verdict still holds, and a rerun only watches it again.
+    pub async fn settle(&mut self, from: State, to: State) {
+        self.give_fields_back().await;
+        let result = self.write(|workload, entry, patch| {
+            if entry.state == from {
+                entry.state = to;
+                entry.hold.take().inspect(|hold| hold.release(workload, patch));
+            }
+        });
+        if let Err(Setback::Api(error)) = result.await {
+            tracing::warn!("{error}; the next run will look at this change again");
+        }
+        self.give_fields_back().await;
+    }
+
+    pub fn cut_short(&self) -> Verdict {
+        match &self.stage {
+            Stage::Decided(verdict) => verdict.clone(),
+            Stage::Untouched => Verdict::Stale,
+            Stage::RollingBack(cause) => {
+                self.incomplete(cause.clone(), "the run was stopped before the rollback was seen through")
+            }
+            Stage::Writing => Verdict::interrupted(
+                "the run was stopped before the cluster answered, so the patch may or may not have landed",
+            ),
+            _ if self.entry.hold.is_some() => self.incomplete(
+                Diagnosis::new(Cause::Interrupted, "the run was stopped"),
+                "it is left paused or partitioned",
+            ),
+            Stage::Changing | Stage::Soaking => {
+                Verdict::interrupted("the run was stopped before its verdict was recorded")
+            }
+        }
+    }
+
+    pub async fn leave_trail(&self, verdict: &Verdict) {
+        let (run, change) = (&self.entry.run, self.entry.change.describe());
+        let (is_warning, reason, message) = match (verdict, &self.entry.undoes) {
+            (Verdict::Applied(_), Some(undone)) => {
+                (false, "ResizeUndone", format!("run {run} undid run {undone}, setting {change}"))
+            }
+            (Verdict::Applied(_), None) => (false, "Resized", format!("run {run} set {change}")),
+            (Verdict::Unverified { why, .. }, _) => {
+                (false, "ResizeUnverified", format!("run {run} set {change}; {why}"))
+            }
+            (Verdict::RolledBack(cause) | Verdict::NotInPlace(cause), _) => {
+                (true, "ResizeRolledBack", format!("run {run} took back {change}, because {}", cause.message))
+            }
+            (Verdict::Incomplete { cause, .. }, _) => (
+                true,
+                "ResizeIncomplete",
+                format!(
+                    "run {run} needs a person, because {}; see the annotation {}",
+                    cause.message,
+                    record::ANNOTATION
+                ),
+            ),
+            _ => return,
+        };
+        self.run.cluster.leave_event(self.workload.as_event_subject(), is_warning, reason, &message).await;
+    }
+}

@@ -1,0 +1,104 @@
+//! The start of a transaction: the last precautions, and the first write.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use serde_json::json;
+
+use super::Run;
+use super::observer::Observer;
+use super::transaction::{Setback, Stage, Transaction};
+use super::verdict::Verdict;
+use crate::cluster::{ClusterError, Updated};
+use crate::model::{Cause, Kind, Method, Skip};
+use crate::workload::Workload;
+use crate::workload::record::{Record, State};
+
+impl Transaction<'_, '_> {
+    /// The watches start first, so that a change that we could not watch is never made.
+    pub async fn open(&mut self, since: Timestamp) -> Result<(), ClusterError> {
+        if self.workload.kind != Kind::CronJob {
+            let wide = self.run.crowded.borrow().contains(&self.workload.metadata.namespace);
+            self.observer = Some(Observer::open(&self.run.cluster, &self.workload, wide, since).await?);
+        }
+        Ok(())
+    }
+
+    /// The snapshot and the new values travel in one patch, guarded by the version that was checked.
+    pub async fn record_and_patch(&mut self, undone: &[String]) -> Result<Option<Setback>, Verdict> {
+        let (cluster, address, entry) = (&self.run.cluster, self.workload.address(), &mut self.entry);
+        let checked_record = Record::of(&self.workload).ok().filter(|record| record.unfinished().is_none());
+        let (generation, was_healthy, id) = (entry.generation, self.was_healthy, entry.id.clone());
+        let has_landed = |workload: &Workload| Record::of(workload).is_ok_and(|record| record.entry(&id).is_some());
+        if self.run.halted().is_some() {
+            return Err(Verdict::Stale);
+        }
+        self.stage = Stage::Writing;
+        let result = cluster.update(&address, self.workload.clone(), |workload| {
+            let mut record = Record::of(workload).ok().filter(|record| Some(record) == checked_record.as_ref())?;
+            // Only its status may have moved since the checks, and not for the worse.
+            let is_as_checked = workload.metadata.generation == generation
+                && (workload.is_fully_available() || !was_healthy || entry.undoes.is_some());
+            is_as_checked.then(|| {
+                let mut patch =
+                    if entry.method == Method::Rollout { workload.patch_for(&entry.change) } else { json!({}) };
+                entry.note_owners(workload);
+                record
+                    .0
+                    .iter_mut()
+                    .filter(|earlier| undone.contains(&earlier.id))
+                    .for_each(|earlier| earlier.state = State::Undone);
+                record.put(entry.clone());
+                record.write_into(&mut patch);
+                patch
+            })
+        });
+        let (written, is_as_written) = match result.await {
+            Ok(Updated::Written(workload)) => (workload, true),
+            Ok(Updated::Declined(workload)) if has_landed(&workload) => (workload, false),
+            Ok(_) => return Err(Verdict::Stale),
+            Err(error) if !error.is_transient() => return Err(Verdict::Refused(error.to_string())),
+            Err(error) => {
+                match cluster.with_patience(std::time::Duration::from_secs(5)).get::<Workload>(&address).await {
+                    Ok(Some(workload)) if has_landed(&workload) => (workload, false),
+                    Ok(_) => return Err(Verdict::Refused(error.to_string())),
+                    Err(_) => {
+                        return Err(Verdict::Unverified {
+                            why: format!("{error}, so it may or may not have landed; run the same command again"),
+                            reason: None,
+                        });
+                    }
+                }
+            }
+        };
+        (self.workload, self.stage) = (written, Stage::Changing);
+        if is_as_written && self.entry.method == Method::Rollout && !self.workload.spec().holds(&self.entry.change) {
+            // What a webhook stored in place of our values is still our doing, so it is ours to take back.
+            for container in &mut self.entry.change.containers {
+                let live = self.workload.spec().resources_of(&container.name).unwrap_or_default();
+                container.after = container.after.iter().map(|(field, _)| (field, live[field])).collect();
+            }
+            return Ok(Some(Setback::blameless(
+                Cause::ResizeRefused,
+                "an admission policy replaced the values in the patch",
+            )));
+        }
+        Ok(None)
+    }
+}
+
+/// An admission policy that is newer than the workload may accept our values and then refuse the old ones back.
+pub async fn prove_reversible(run: &Run<'_>, workload: Arc<Workload>, is_undo: bool) -> Result<(), String> {
+    if is_undo || run.settings.allows(Skip::Unverifiable) {
+        return Ok(());
+    }
+    let touch = json!({"metadata": {"annotations": {"k8s-rightsizer/rehearsal": run.id}}});
+    match run.cluster.rehearse(&workload.address(), &touch).await {
+        Err(error) if error.is_transient() => Err(error.to_string()),
+        Err(error) if !error.is_not_found() && !error.is_conflict() => Err(format!(
+            "the cluster refuses the workload as it is now, so it would refuse a rollback ({}); --allow unverifiable takes that risk",
+            error.message
+        )),
+        _ => Ok(()),
+    }
+}
