@@ -109,15 +109,23 @@ impl Report<'_> {
         let counts = summary.statuses.iter().map(|(status, count)| format!("{count} {status}")).collect::<Vec<_>>();
         let mut lines = vec![format!("{}: {}", words::count(self.rows.len(), "row"), counts.join(", "))];
         if !summary.by_namespace.is_empty() {
-            let (verb, restart) =
-                if summary.is_forecast() { ("Would free", "would restart") } else { ("Freed", "restarted") };
+            let restart = if summary.is_forecast() { "would restart" } else { "restarted" };
             let money = self
                 .prices
-                .map(|prices| format!(", worth {:.2} a month", prices.per_month(summary.freed)))
+                .map(|prices| format!(", saving {:.2} a month", prices.per_month(summary.freed)))
                 .unwrap_or_default();
+            let shift = |size: f64, unit: &str| {
+                let direction = match (summary.is_forecast(), size < 0.0) {
+                    (false, false) => "fell",
+                    (false, true) => "rose",
+                    (true, false) => "would fall",
+                    (true, true) => "would rise",
+                };
+                format!("{direction} by {:.3} {unit}", size.abs())
+            };
+            let (cpu, memory) = (shift(summary.freed.cores(), "cores"), shift(summary.freed.gib(), "GiB"));
             lines.push(format!(
-                "{verb} {} of requests{money}; {} {restart}",
-                amount(summary.freed),
+                "CPU requests {cpu} and memory {memory}{money}; {} {restart}",
                 words::count(summary.restarts, "pod")
             ));
         }

@@ -80,14 +80,15 @@ pub fn budget(case: &Case) -> Findings {
 
 pub fn downtime(case: &Case) -> Findings {
     let workload = case.workload;
-    let pods = words::count(workload.replicas(), "pod");
+    let pods =
+        if workload.replicas() == 1 { "its only pod".to_owned() } else { format!("all {} pods", workload.replicas()) };
     one((case.replaces_pods() && workload.goes_down_in_rollout()).then(|| match workload.recreates() {
         true => Finding::skip(
             Skip::Recreate,
-            format!("its Recreate strategy stops its {pods} before starting any, so it is briefly down"),
+            format!("its Recreate strategy stops {pods} before starting another, so it would be briefly down"),
         ),
         false => {
-            Finding::note(format!("it will be briefly down, since its rollout stops its {pods} before starting any"))
+            Finding::note(format!("it will be briefly down, since its rollout stops {pods} before starting another"))
         }
     }))
 }

@@ -49,7 +49,7 @@ impl Styles {
 /// Weight, colours, wrapping and the number format, which are what carry meaning in a sheet.
 fn carry_over(style: &calamine::Style) -> Format {
     let colour = |colour: calamine::Color| Color::RGB(colour.to_argb() & 0xFF_FFFF);
-    let mut format = Format::new().set_align(FormatAlign::Top);
+    let mut format = Format::new().set_align(FormatAlign::Top).set_align(FormatAlign::Left);
     let fill = style.fill.as_ref().filter(|fill| fill.is_visible()).and_then(calamine::Fill::get_color);
     if let Some(fill) = fill {
         format = format.set_background_color(colour(fill));
