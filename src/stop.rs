@@ -6,6 +6,8 @@ use std::time::Duration;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
+use crate::model::words;
+
 #[derive(Clone, Debug, Default)]
 pub struct Stop {
     /// Start nothing new.
@@ -39,7 +41,7 @@ impl Stop {
             }
             told.draining.cancel();
             told.aborting.cancel();
-            tracing::warn!("stopping, within {}", crate::model::words::duration(grace));
+            tracing::warn!("stopping, within {}", words::duration(grace));
             tokio::time::sleep(grace).await;
             told.out_of_time.cancel();
         });

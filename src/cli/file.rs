@@ -12,7 +12,7 @@ use super::{Refusal, Session};
 use crate::cluster::Cluster;
 use crate::input::select::{self, Selection};
 use crate::input::{self, Input, InputError, Options};
-use crate::model::{Row, Skip, words};
+use crate::model::{Row, Skip, Status, words};
 
 const FILE_POLL: Duration = Duration::from_millis(500);
 
@@ -108,7 +108,7 @@ impl FileArgs {
 
 /// A file in which no workload exists was most likely meant for another cluster.
 pub fn refuse_wrong_cluster(rows: &[Row], found_any: bool, cluster: &Cluster) -> Result<(), Refusal> {
-    let could_not_look = rows.iter().any(|row| row.result().status == crate::model::Status::Failed);
+    let could_not_look = rows.iter().any(|row| row.result().status == Status::Failed);
     match rows.iter().find(|row| row.result().skip() == Some(Skip::NotFound)) {
         Some(first) if !found_any && !could_not_look => Err(Refusal(format!(
             "no row names a workload that exists in {}. Row {}: {}",

@@ -14,6 +14,7 @@ use super::flags::{Global, LogLevel, Output, ReportFlags};
 use super::{Exit, Refusal};
 use crate::cluster::{Address, Api, Cluster, Connection, Permission};
 use crate::input::Source;
+use crate::model::words;
 use crate::objects::Named;
 use crate::report::workbook::{self, Destination};
 use crate::report::{Progress, Report};
@@ -127,7 +128,7 @@ impl Session {
         }
         self.progress.flush();
         let mut text = Vec::new();
-        let cluster = crate::model::words::printable(&cluster.identity().to_string()).into_owned();
+        let cluster = words::printable(&cluster.identity().to_string()).into_owned();
         let shown =
             plan(&mut text, &Term::stderr()).and_then(|()| write!(text, "\nCluster: {cluster}\n{question} [y/N] "));
         let answer = tokio::task::spawn_blocking(move || {

@@ -8,6 +8,7 @@ use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
 use kube::{Client, Config};
 
 use super::ClusterError;
+use crate::model::words;
 
 #[derive(Clone, Debug, Default)]
 pub struct Connection {
@@ -115,7 +116,7 @@ fn describe(error: &KubeconfigError) -> String {
 pub(super) fn describe_auth(error: &AuthError) -> String {
     match error {
         AuthError::AuthExecRun { cmd, out } => {
-            let said = crate::model::words::excerpt(&String::from_utf8_lossy(&out.stderr));
+            let said = words::excerpt(&String::from_utf8_lossy(&out.stderr));
             format!("the credential plugin {cmd} failed with {} {said}", out.status).trim_end().to_owned()
         }
         AuthError::AuthExecParse(_) => "the kubeconfig's credential plugin printed no ExecCredential".to_owned(),

@@ -17,7 +17,7 @@ use tokio::time::{Instant, sleep, timeout_at};
 use super::read::adopt;
 use super::transport::{Call, backoff};
 use super::{Address, Cluster, ClusterError};
-use crate::objects::Object;
+use crate::objects::{Named, Object};
 
 /// The server ends each watch after this long, so one that outlives it by [`OVERDUE`] is dead.
 const WATCH_SECONDS: u64 = 15;
@@ -200,10 +200,8 @@ impl Cluster {
                 match kind {
                     "ERROR" => return Err(ClusterError::refused(&call.action, 410, object.get().as_bytes())),
                     "BOOKMARK" => {
-                        *version = serde_json::from_str::<crate::objects::Named>(object.get())
-                            .map_err(garbled)?
-                            .metadata
-                            .resource_version;
+                        *version =
+                            serde_json::from_str::<Named>(object.get()).map_err(garbled)?.metadata.resource_version;
                     }
                     _ => {
                         let object = adopt(serde_json::from_str::<T>(object.get()).map_err(garbled)?);

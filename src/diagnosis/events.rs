@@ -5,6 +5,7 @@ use std::sync::Arc;
 use jiff::SignedDuration;
 
 use super::about;
+use crate::cluster::FIELD_MANAGER;
 use crate::model::{Cause, Diagnosis, words};
 use crate::objects::{Event, Pod, Termination};
 
@@ -94,7 +95,7 @@ pub fn of_vanished_pod(name: &str, events: &[Arc<Event>]) -> Option<Diagnosis> {
             .is_some_and(|started| started.last_seen() >= trouble.last_seen());
         !has_restarted || before_stop(trouble).is_none_or(|seconds| seconds < RECOVERY_SECONDS)
     };
-    let found = removed("Remediated", crate::cluster::FIELD_MANAGER)
+    let found = removed("Remediated", FIELD_MANAGER)
         .or_else(|| removed("Evicted", "TerminationByKubelet"))
         .or_else(|| removed("Preempted", "PreemptionByScheduler"))
         .or_else(|| {

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use super::InputError;
-use crate::model::{Outcome, Row, Skip, Status, words};
+use crate::model::{Outcome, Row, Skip, Status, is_label, words};
 
 #[derive(Clone, Debug, Default)]
 pub struct Selection {
@@ -45,7 +45,7 @@ pub fn select(rows: &mut [Row], selection: &Selection) -> Result<(), InputError>
                 format!("the row is for {named}, and this run is for {chosen}"),
             ));
         } else if !selection.namespaces.is_empty()
-            && crate::model::is_label(&row.namespace)
+            && is_label(&row.namespace)
             && !selection.namespaces.contains(&row.namespace)
         {
             let detail = format!("this run covers only {}", words::list(&selection.namespaces));

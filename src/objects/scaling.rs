@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::meta::plain_object;
 use super::{Meta, Object};
-use crate::model::{Quantity, Resource, WorkloadRef};
+use crate::model::{HpaTarget, Quantity, Resource, WorkloadRef};
 
 plain_object!(Vpa, PodMetrics);
 
@@ -109,11 +109,11 @@ impl Hpa {
     }
 
     /// Its metrics with every target moved that still holds its old value. `None` if none does.
-    pub fn retargeted(&self, moves: &[crate::model::HpaTarget]) -> Option<Vec<Value>> {
+    pub fn retargeted(&self, moves: &[HpaTarget]) -> Option<Vec<Value>> {
         let mut metrics = self.metrics();
         for metric in &mut metrics {
             let Some(now) = utilization(metric, "target") else { continue };
-            let is_ours = |one: &&crate::model::HpaTarget| {
+            let is_ours = |one: &&HpaTarget| {
                 (one.resource, &one.container, one.before) == (now.resource, &now.container, now.percent)
             };
             if let Some(one) = moves.iter().find(is_ours) {

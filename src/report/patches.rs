@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use serde_json::{Value, json};
 
 use crate::cluster::Api;
-use crate::model::{Change, ContainerChange, Edits, Row, Status};
+use crate::model::{Change, ContainerChange, Edits, HpaTarget, Row, Status, words};
 use crate::objects::{Container, Meta};
 use crate::plan::{Plan, Planned};
 use crate::workload::{Manager, Workload};
@@ -77,7 +77,7 @@ impl Patches {
                 planned.steps().flat_map(|step| &step.change.hpas).filter(|moved| moved.name == hpa.metadata.name);
             let targets: Vec<_> = moves.flat_map(|moved| moved.targets.clone()).collect();
             let Some(metrics) = hpa.retargeted(&targets) else { continue };
-            let describe = |target: &crate::model::HpaTarget| {
+            let describe = |target: &HpaTarget| {
                 format!(
                     "HorizontalPodAutoscaler {}: {} target {}% (the sheet gives no path for it)",
                     hpa.metadata.name,
@@ -124,8 +124,7 @@ impl Patches {
             files.push((file_name(key).into(), yaml(patch)?));
         }
         for ((namespace, release), values) in &self.helm {
-            let unplaced =
-                values.unplaced.iter().map(|line| format!("# Set by hand: {}\n", crate::model::words::printable(line)));
+            let unplaced = values.unplaced.iter().map(|line| format!("# Set by hand: {}\n", words::printable(line)));
             let (name, mut tree) = (PathBuf::from(format!("values/{namespace}_{release}.yaml")), values.tree());
             keep_earlier(&mut tree, earlier(&folder.join(&name)).unwrap_or_default());
             files.push((name, unplaced.collect::<String>() + &yaml(&tree)?));

@@ -1,10 +1,12 @@
 //! The order in which a plan is carried out.
 
 use std::cmp::Reverse;
+use std::sync::Arc;
 
 use super::Run;
 use super::landing::{Passing, land};
 use crate::model::{Amount, Method, Row, Skip, Status};
+use crate::objects::Pod;
 use crate::plan::{Job, Plan, Planned};
 use crate::settings::Settings;
 
@@ -26,7 +28,7 @@ pub fn has_work(planned: &Planned, settings: &Settings) -> bool {
 
 /// Seconds that its rollouts should take, going by how long its pods took to start.
 fn expected_seconds(planned: &Planned) -> i64 {
-    let start_up = |pod: &std::sync::Arc<crate::objects::Pod>| {
+    let start_up = |pod: &Arc<Pod>| {
         Some(
             pod.condition("Ready", true)?
                 .last_transition_time?

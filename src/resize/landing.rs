@@ -10,8 +10,8 @@ use super::transaction::Transaction;
 use super::verdict::{Ending, Verdict};
 use super::{Run, Seat};
 use crate::cluster::{Address, Api};
-use crate::model::{Outcome, Skip, Status, words};
-use crate::objects::{Hpa, Object, Quota};
+use crate::model::{Method, Outcome, Reason, Skip, Status, words};
+use crate::objects::{Hpa, Node, Object, Quota};
 use crate::plan::facts::{Fact, Facts};
 use crate::plan::{Decision, Job, Step, decide, survey};
 use crate::settings::Settings;
@@ -137,7 +137,7 @@ impl Landing {
         }
         seat.line.say(&format!(
             "{} {}",
-            if step.method == crate::model::Method::InPlace { "resizing in place" } else { "rolling out" },
+            if step.method == Method::InPlace { "resizing in place" } else { "rolling out" },
             step.change.describe()
         ));
         let ending = Transaction::new(seat, facts.workload.clone(), new_entry(run, facts, step)).begin(&[]).await;
@@ -169,8 +169,7 @@ impl Landing {
         let ending: Ending = Transaction::new(seat, facts.workload.clone(), entry.clone()).resume(None).await;
         let is_still_open = matches!(
             ending.verdict,
-            Verdict::Incomplete { .. }
-                | Verdict::Unverified { reason: None | Some(crate::model::Reason::Failure(_)), .. }
+            Verdict::Incomplete { .. } | Verdict::Unverified { reason: None | Some(Reason::Failure(_)), .. }
         );
         let is_blameless = match &ending.verdict {
             Verdict::NotInPlace(cause) => self.refusal.replace(cause.message.clone()).is_none(),
@@ -211,7 +210,7 @@ impl Landing {
         let news = async {
             match passing {
                 Passing::Rollout => settled(run, workload).await,
-                Passing::Nodes => next_change::<crate::objects::Node>(run, &Api::NODES.everywhere()).await,
+                Passing::Nodes => next_change::<Node>(run, &Api::NODES.everywhere()).await,
                 Passing::Quota => next_change::<Quota>(run, &Api::QUOTAS.within(namespace)).await,
             }
         };

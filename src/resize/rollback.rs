@@ -3,6 +3,7 @@
 use super::transaction::{Setback, Stage, Transaction};
 use super::verdict::Verdict;
 use crate::model::{Cause, Change, Diagnosis, Method};
+use crate::settings::Mode;
 use crate::workload::Workload;
 use crate::workload::record::{Entry, Failure, State};
 
@@ -47,9 +48,7 @@ impl Transaction<'_, '_> {
                 "{}; someone else had changed some of these values, so theirs stand and the rest are restored",
                 cause.message
             )),
-            _ if only_tried_one_pod || is_refusal && self.run.settings.mode == crate::settings::Mode::Auto => {
-                Verdict::NotInPlace(cause)
-            }
+            _ if only_tried_one_pod || is_refusal && self.run.settings.mode == Mode::Auto => Verdict::NotInPlace(cause),
             _ => Verdict::RolledBack(cause),
         };
         // Even if it is unhealthy there is no more that a rerun could do, and an open entry would block a cure.

@@ -14,7 +14,7 @@ use super::observer::Observer;
 use super::opening::prove_reversible;
 use super::verdict::{Ending, Verdict};
 use super::{Run, Seat};
-use crate::cluster::ClusterError;
+use crate::cluster::{ClusterError, FIELD_MANAGER};
 use crate::model::{Cause, Diagnosis, Method, Skip};
 use crate::workload::Workload;
 use crate::workload::record::{Entry, Record, State};
@@ -251,10 +251,7 @@ impl<'t, 'r> Transaction<'t, 'r> {
             .await
         {
             Ok(updated) => self.workload = updated.object().unwrap_or_else(|| self.workload.clone()),
-            Err(error) => tracing::warn!(
-                "{error}; a server-side apply may report a conflict with {}",
-                crate::cluster::FIELD_MANAGER
-            ),
+            Err(error) => tracing::warn!("{error}; a server-side apply may report a conflict with {}", FIELD_MANAGER),
         }
     }
 }

@@ -6,6 +6,7 @@ use super::landing::new_entry;
 use super::transaction::{Setback, Transaction};
 use super::verdict::Verdict;
 use super::{Run, Seat};
+use crate::cluster::{Address, Cluster};
 use crate::model::{Cause, Change, ContainerChange, Method, Outcome, Row, Skip, Status, WorkloadRef, words};
 use crate::plan::facts::{Fact, Facts, Features};
 use crate::plan::{Job, Step, frees, in_place, survey};
@@ -89,11 +90,7 @@ impl Undo {
         self.change().containers.iter().map(row).collect()
     }
 
-    pub async fn facts(
-        cluster: &crate::cluster::Cluster,
-        workloads: Vec<Arc<Workload>>,
-        features: &Arc<Features>,
-    ) -> Vec<Facts> {
+    pub async fn facts(cluster: &Cluster, workloads: Vec<Arc<Workload>>, features: &Arc<Features>) -> Vec<Facts> {
         let jobs: Vec<_> = workloads
             .into_iter()
             .map(|workload| (Job { target: workload.reference(), wishes: Vec::new() }, workload))
@@ -186,7 +183,7 @@ impl Undo {
     }
 
     async fn survey(&self, run: &Run<'_>) -> Fact<Option<Facts>> {
-        let workload = run.cluster.get::<Workload>(&crate::cluster::Address::of(&self.target)).await?;
+        let workload = run.cluster.get::<Workload>(&Address::of(&self.target)).await?;
         let workload = workload.filter(|workload| self.entries.iter().all(|entry| entry.uid == workload.metadata.uid));
         Ok(Self::facts(&run.cluster, workload.into_iter().collect(), &run.features).await.pop())
     }

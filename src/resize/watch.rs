@@ -1,5 +1,6 @@
 //! Feeds views of the workload to its [`Vigil`] until there is a judgement, and tends the pods that need a hand.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::try_join_all;
@@ -12,9 +13,10 @@ use super::vigil::{Judgement, Terms, Vigil};
 use crate::cluster::Api;
 use crate::diagnosis;
 use crate::model::{Cause, Change, Diagnosis, Kind, Method, Skip, words};
-use crate::objects::{Event, Pod};
+use crate::objects::{Event, Pod, PodSpec};
 use crate::plan::in_place::for_pods;
 use crate::workload::Workload;
+use crate::workload::record::Record;
 
 /// A read that takes this long has sat out an outage.
 const OUTAGE: Duration = Duration::from_secs(2);
@@ -137,10 +139,8 @@ impl Transaction<'_, '_> {
     fn check_still_ours(&self, view: &View, vigil: &Vigil) -> Result<(), Setback> {
         let workload = &view.workload;
         // The hold of another run that is making the same change in place is no reason to give up.
-        let is_our_hold = || {
-            crate::workload::record::Record::of(workload)
-                .is_ok_and(|record| record.unfinished().is_some_and(|entry| entry.hold.is_some()))
-        };
+        let is_our_hold =
+            || Record::of(workload).is_ok_and(|record| record.unfinished().is_some_and(|entry| entry.hold.is_some()));
         let has_nothing_to_watch = workload.replicas() == 0
             || self.entry.method == Method::Rollout && workload.pods_to_roll() == 0 && !vigil.has_rolled_out;
         match self.taken_back() {
@@ -187,7 +187,7 @@ impl Transaction<'_, '_> {
 
     /// A pod is stored without its tolerations and affinity, so the template stands in for those.
     async fn is_room_being_made(&self, pod: &Pod) -> Result<bool, Setback> {
-        let placed = crate::objects::PodSpec {
+        let placed = PodSpec {
             containers: pod.spec.containers.clone(),
             init_containers: pod.spec.init_containers.clone(),
             ..self.workload.spec().clone()
@@ -201,7 +201,7 @@ impl Transaction<'_, '_> {
     /// Names the failure as well as it can be named while the pod still exists, and decides whose it is.
     async fn fault(&self, mut cause: Diagnosis, view: &View, vigil: &Vigil) -> Setback {
         let pod = view.pods.iter().find(|pod| Some(pod.name()) == cause.pod.as_deref());
-        let is_probed = |pod: &&std::sync::Arc<Pod>| {
+        let is_probed = |pod: &&Arc<Pod>| {
             cause
                 .container
                 .as_ref()

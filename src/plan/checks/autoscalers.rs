@@ -1,5 +1,7 @@
 //! Autoscalers that would fight the change, or be misled by it.
 
+use std::sync::Arc;
+
 use super::{Case, Finding, Findings, known};
 use crate::model::{HpaChange, HpaTarget, Quantity, Resource, Skip, words};
 use crate::objects::{Hpa, PodSpec, Utilization};
@@ -44,9 +46,9 @@ fn base(spec: &PodSpec, target: &Utilization) -> Option<i128> {
         .filter(|total| *total > 0)
 }
 
-fn shifts<'a>(case: &Case, hpas: &'a [std::sync::Arc<Hpa>]) -> Vec<Shift<'a>> {
+fn shifts<'a>(case: &Case, hpas: &'a [Arc<Hpa>]) -> Vec<Shift<'a>> {
     let reference = case.workload.reference();
-    let scales = |hpa: &&std::sync::Arc<Hpa>| {
+    let scales = |hpa: &&Arc<Hpa>| {
         hpa.spec.scale_target_ref.is(&reference) && hpa.spec.min_replicas.unwrap_or(1) < hpa.spec.max_replicas
     };
     // Injected containers count towards a pod's utilization too.
@@ -58,7 +60,7 @@ fn shifts<'a>(case: &Case, hpas: &'a [std::sync::Arc<Hpa>]) -> Vec<Shift<'a>> {
             .filter(|container| spec.container(&container.name).is_none());
         PodSpec { containers: spec.containers.iter().chain(injected).cloned().collect(), ..spec.clone() }
     };
-    let of_hpa = |hpa: &'a std::sync::Arc<Hpa>| {
+    let of_hpa = |hpa: &'a Arc<Hpa>| {
         let (before, after) = (with_injected(&case.before), with_injected(&case.after));
         hpa.targets().into_iter().map(move |target| Shift {
             hpa,

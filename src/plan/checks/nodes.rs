@@ -2,6 +2,7 @@
 
 use super::{Case, Finding, Findings, known, one};
 use crate::model::{Kind, Skip, words};
+use crate::objects::Node;
 
 pub fn nodes(case: &Case) -> Findings {
     if case.workload.replicas() == 0 {
@@ -46,7 +47,7 @@ fn room_on_every_node(case: &Case) -> Findings {
     let (nodes, usage) = (known(&case.facts.nodes)?, known(&case.facts.node_usage)?);
     let extra = if case.workload.surge() > 0 { after } else { after - before };
     let homes: std::collections::HashSet<&str> = case.active_pods()?.map(|pod| pod.spec.node_name.as_str()).collect();
-    let free = |node: &crate::objects::Node| {
+    let free = |node: &Node| {
         let used = usage.get(&node.metadata.name).copied().unwrap_or_default();
         (node.allocatable() - used.requests + used.leaving_requests).max(Default::default())
     };

@@ -2,6 +2,7 @@
 
 use super::{Policy, Ruling};
 use crate::diagnosis::is_crash_looping;
+use crate::model::words;
 use crate::objects::Pod;
 
 pub fn judge(pod: &Pod, policy: &Policy) -> Option<Ruling> {
@@ -20,7 +21,7 @@ pub fn judge(pod: &Pod, policy: &Policy) -> Option<Ruling> {
         Ruling::Remove(format!(
             "container {} is crash-looping, with {}{cure}",
             looping.name,
-            crate::model::words::count(looping.restart_count, "restart")
+            words::count(looping.restart_count, "restart")
         ))
     })
 }

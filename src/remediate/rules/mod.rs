@@ -12,6 +12,7 @@ use jiff::Timestamp;
 
 pub use self::old_pods::OLD_POD_LABEL;
 use super::{Policy, Rule};
+use crate::model::words;
 use crate::objects::Pod;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -46,5 +47,5 @@ pub fn judge(rule: Rule, pod: &Pod, policy: &Policy, now: Timestamp) -> Option<R
 /// The age at `now`, if it is at least `least`. Otherwise, when it will be.
 fn aged(since: Timestamp, least: Duration, now: Timestamp) -> Result<String, Timestamp> {
     let due = since.checked_add(least).unwrap_or(Timestamp::MAX);
-    if now >= due { Ok(crate::model::words::duration(now.duration_since(since).unsigned_abs())) } else { Err(due) }
+    if now >= due { Ok(words::duration(now.duration_since(since).unsigned_abs())) } else { Err(due) }
 }
