@@ -111,7 +111,7 @@ fn quota_predictions_agree_with_the_server() {
             );
             tally[usize::from(admitted)] += 1;
         }
-        space.delete("resourcequota/ceiling");
+        space.delete("resourcequota");
     }
     assert!(tally.iter().all(|count| *count >= 10), "the cases must fall on both sides: {tally:?}");
 }

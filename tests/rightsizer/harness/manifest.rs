@@ -72,7 +72,7 @@ pub fn budget(app: &str, min_available: u32) -> Manifest {
 }
 
 pub fn quota(hard: Value) -> Manifest {
-    object("v1", "ResourceQuota", "ceiling", json!({"hard": hard}))
+    object("v1", "ResourceQuota", &format!("ceiling-{}", fastrand::u32(..)), json!({"hard": hard}))
 }
 
 pub fn limit_range(rule: Value) -> Manifest {

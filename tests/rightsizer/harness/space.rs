@@ -113,7 +113,7 @@ impl Space {
             match text(&object["kind"]) {
                 "Deployment" | "StatefulSet" | "DaemonSet" | "ReplicaSet" => self.settled(&short),
                 "Pod" => until(&short, || is_ready(&self.get(&short))),
-                "ResourceQuota" => until(&short, || self.get(&short)["status"]["used"].is_object()),
+                "ResourceQuota" => until(&short, || self.enforces_quota(name_of(&object))),
                 "PodDisruptionBudget" => until(&short, || {
                     self.get(&short)["status"]["currentHealthy"]
                         == self.pods(text(&object["spec"]["selector"]["matchLabels"]["app"])).len()
@@ -121,6 +121,18 @@ impl Space {
                 _ => {}
             }
         }
+    }
+
+    /// Admission learns of a quota a moment after its status can be read.
+    fn enforces_quota(&self, name: &str) -> bool {
+        [Value::Null, json!(60)].into_iter().any(|deadline| {
+            let huge = pod("huge")
+                .app(json!({"resources": {"requests": {"cpu": "900"}}}))
+                .pod(json!({"activeDeadlineSeconds": deadline}));
+            let refusal =
+                try_call("POST", &format!("{}?dryRun=All", self.path("pod")), &huge.0).err().unwrap_or_default();
+            ["exceeded", "failed"].iter().any(|verb| refusal.contains(&format!("{verb} quota: {name}")))
+        })
     }
 
     #[track_caller]
