@@ -126,12 +126,8 @@ impl Landing {
             return;
         };
         if seat.reservation.is_none() {
-            let admission = run.room.admit(run, seat.need.insert(Need::of(facts, step)).clone(), || {
-                seat.line.say("waiting for room beside the other changes")
-            });
-            let Some((reservation, waited)) = run.stop.draining.run_until_cancelled(admission).await else { return };
-            seat.reservation = Some(reservation);
-            if waited {
+            let has_waited = run.stop.draining.run_until_cancelled(seat.take_room(Need::of(facts, step))).await;
+            if has_waited != Some(false) {
                 return;
             }
         }

@@ -23,7 +23,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use futures::{StreamExt, stream};
-use tokio::sync::{OnceCell, Semaphore};
+use tokio::sync::{OnceCell, RwLock, Semaphore};
 
 pub use self::apply::{apply, has_work};
 use self::breaker::Breaker;
@@ -50,6 +50,7 @@ pub struct Run<'a> {
     features: Arc<Features>,
     workers: Semaphore,
     room: Room,
+    unplaced: RwLock<()>,
     breaker: RefCell<Breaker>,
     crowded: RefCell<HashSet<String>>,
     nodes: OnceCell<Feed<Node>>,
@@ -73,6 +74,7 @@ impl<'a> Run<'a> {
             features,
             workers: Semaphore::new(settings.workers),
             room: Room::default(),
+            unplaced: RwLock::default(),
             breaker: RefCell::new(Breaker::new(settings.max_failures)),
             crowded: RefCell::default(),
             nodes: OnceCell::new(),

@@ -34,7 +34,7 @@ pub struct Need {
     quotas: Vec<Demand>,
     /// Nodes that run its pods now, which are the likeliest to take the new ones.
     homes: HashSet<String>,
-    grows: bool,
+    pub grows: bool,
     termination_grace: Duration,
 }
 
@@ -146,9 +146,8 @@ pub struct Reservation<'a> {
 impl Room {
     /// Waits until the need fits, and says whether it had to. One workload may always go.
     pub async fn admit<'a>(&'a self, run: &Run<'_>, need: Need, on_wait: impl Fn()) -> (Reservation<'a>, bool) {
-        let arrived = Instant::now();
         let _turn = self.queue.lock().await;
-        let mut waited = arrived.elapsed() > Duration::from_millis(500);
+        let mut waited = false;
         loop {
             let released = self.released.notified();
             let competes =

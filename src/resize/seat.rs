@@ -1,11 +1,17 @@
 //! One workload's place in a run: its worker, its room on the cluster and its line on the screen.
 
-use tokio::sync::SemaphorePermit;
+use std::time::Duration;
+
+use tokio::sync::{RwLockReadGuard, SemaphorePermit};
+use tokio::time::Instant;
 
 use super::Run;
 use super::room::{Need, Reservation};
 use crate::model::WorkloadRef;
 use crate::report::Line;
+
+/// How long the facts of a precheck are taken to hold.
+const FRESH: Duration = Duration::from_millis(500);
 
 pub struct Seat<'r> {
     pub run: &'r Run<'r>,
@@ -14,12 +20,22 @@ pub struct Seat<'r> {
     /// What the reservation was for, since a rollback from the soak needs as much again.
     pub need: Option<Need>,
     worker: Option<SemaphorePermit<'r>>,
+    /// Held until it has been given room, or no longer asks for any.
+    unplaced: Option<RwLockReadGuard<'r, ()>>,
     place: Option<usize>,
 }
 
 impl<'r> Seat<'r> {
     pub fn new(run: &'r Run<'r>, target: &WorkloadRef) -> Self {
-        Self { run, line: run.progress.line(target), reservation: None, need: None, worker: None, place: None }
+        Self {
+            run,
+            line: run.progress.line(target),
+            reservation: None,
+            need: None,
+            worker: None,
+            unplaced: run.unplaced.try_read().ok(),
+            place: None,
+        }
     }
 
     /// Returns without one when the run is told to stop.
@@ -30,6 +46,20 @@ impl<'r> Seat<'r> {
         }
     }
 
+    /// Waits for room, and says whether that took long enough for its checks to be stale. Workers finish their checks
+    /// in any order, so one that grows first lets those that were started with it take their room.
+    pub async fn take_room(&mut self, need: Need) -> bool {
+        let asked = Instant::now();
+        if need.grows {
+            self.unplaced = None;
+            drop(self.run.unplaced.write().await);
+        }
+        let on_wait = || self.line.say("waiting for room beside the other changes");
+        let (reservation, waited) = self.run.room.admit(self.run, need.clone(), on_wait).await;
+        (self.reservation, self.need, self.unplaced) = (Some(reservation), Some(need), None);
+        waited || asked.elapsed() > FRESH
+    }
+
     /// Keeps its room, for a change that is made but has yet to take effect.
     pub fn release_worker(&mut self) {
         self.worker = None;
@@ -37,7 +67,7 @@ impl<'r> Seat<'r> {
 
     /// For waiting and soaking, which change nothing.
     pub fn release(&mut self) {
-        (self.reservation, self.worker) = (None, None);
+        (self.reservation, self.worker, self.unplaced) = (None, None, None);
     }
 
     pub fn note_start(&mut self) -> usize {

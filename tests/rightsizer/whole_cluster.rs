@@ -32,7 +32,7 @@ fn our_surges_take_turns_on_a_nearly_full_node_and_shrinking_goes_first() {
         .map(|(name, milli)| format!("deploy/{name} app {milli}m keep"));
     let log = space.apply(&rows, "").expect(&["APPLIED"; 3]).stderr;
     mentions(&log, &["waiting for room beside"]);
-    assert!(log.rfind("/grows: rolling out") > log.find("/a: rolling out").min(log.find("/b: rolling out")), "{log}");
+    assert!(log.rfind("/grows: rolling out") > log.find("/a: rolling out").max(log.find("/b: rolling out")), "{log}");
 }
 
 #[test]
