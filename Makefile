@@ -49,7 +49,7 @@ chaos: ## Run SEEDS rounds of the chaos test
 	CHAOS_SEEDS=$(SEEDS) tests/lab/with-cluster cargo test --locked --test rightsizer -- --include-ignored --nocapture chaos
 
 fuzz: ## Run the parsers' property tests on a million cases each
-	FUZZ_CASES=1000000 cargo test --locked --release --lib panics
+	FUZZ_CASES=1000000 cargo test --locked --lib panics
 
 bench: ## Measure against kubectl; ONLY=NAME picks one group
 	cargo build --release --locked --bins --examples
