@@ -33,7 +33,7 @@ impl<'r> Seat<'r> {
             reservation: None,
             need: None,
             worker: None,
-            unplaced: run.unplaced.try_read().ok(),
+            unplaced: None,
             place: None,
         }
     }
@@ -43,6 +43,8 @@ impl<'r> Seat<'r> {
         if self.worker.is_none() {
             self.worker =
                 self.run.stop.draining.run_until_cancelled(self.run.workers.acquire()).await.and_then(Result::ok);
+            // Only with a worker: those that wait for this hold workers, and must not wait for one that needs theirs.
+            self.unplaced = self.worker.as_ref().and_then(|_| self.run.unplaced.try_read().ok());
         }
     }
 

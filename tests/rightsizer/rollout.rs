@@ -191,3 +191,16 @@ fn environments_must_be_chosen_together_with_their_cluster() {
     ]);
     assert_eq!(space.cpu("deploy/web"), "7m");
 }
+
+#[test]
+#[ignore = "needs a cluster"]
+fn more_growing_workloads_than_workers_all_get_their_turn() {
+    let space = Space::new();
+    space.start(["a", "b", "c"].map(deployment));
+    for (cpu, workers) in [("11m", 1), ("12m", 2)] {
+        let rows = ["a", "b", "c"].map(|name| format!("deploy/{name} app {cpu} keep"));
+        let mut running = space.applying(&rows, &format!("--workers {workers}")).spawn();
+        until("the run to end", || running.has_ended());
+        running.finish().expect(&["APPLIED"; 3]);
+    }
+}
