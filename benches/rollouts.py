@@ -65,7 +65,9 @@ def note_first(path: str, holds: Callable[[str], bool], times: list[float], watc
 
 def reaction() -> None:
     """Both moments are read from watches of the benchmark's own."""
-    names = fleet("oom", [(1, "dd if=/dev/zero of=/dev/null bs=40M count=1 || exit $?; " + SERVE.format(0))])
+    # The pauses give the runtime time to record the kill as an OOM kill.
+    fill = "sleep 0.5; dd if=/dev/zero of=/dev/null bs=40M count=1 || { sleep 0.5; exit 137; }; "
+    names = fleet("oom", [(1, fill + SERVE.format(0))])
     delays: list[float] = []
     for limit in range(20, 30):
         killed: list[float] = []

@@ -10,7 +10,7 @@ fn each_death_is_named() {
     let space = Space::new();
     let once = |name, script| pod(name).runs(script).pod(json!({"restartPolicy": "Never"}));
     let probe = json!({"livenessProbe": {"tcpSocket": {"port": 8080}, "periodSeconds": 1, "failureThreshold": 1}});
-    space.create(deployment("oom").runs("exec dd if=/dev/zero of=/dev/null bs=200M count=1"));
+    space.create(deployment("oom").runs(&allocate(200)));
     for manifest in [
         once("exited", "exit 7"),
         once("exited-137", "exit 137"),

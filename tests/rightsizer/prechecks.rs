@@ -24,10 +24,10 @@ fn each_state_is_skipped_with_its_reason_and_left_untouched() {
     space.create(deployment("unready").serving().first("sleep 86400"));
     space.create(deployment("crashing").runs("exit 1"));
     space.create(deployment("no-image").app(json!({"image": "lab.invalid/gone:1", "imagePullPolicy": "Never"})));
-    let once = "if [ ! -e /once/done ]; then touch /once/done; exec dd if=/dev/zero of=/dev/null bs=200M count=1; fi";
+    let once = format!("if [ ! -e /once/done ]; then touch /once/done; {}; fi", allocate(200));
     space.create(
         deployment("recovered")
-            .first(once)
+            .first(&once)
             .app(json!({"volumeMounts": [{"name": "once", "mountPath": "/once"}]}))
             .pod(json!({"volumes": [{"name": "once", "emptyDir": {}}]})),
     );

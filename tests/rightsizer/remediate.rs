@@ -2,10 +2,10 @@ use crate::harness::*;
 
 const LOOPING: &str = "crash-loop --failure-threshold 1";
 
-/// After two restarts the kubelet backs off for twenty seconds, so the pod holds still.
+/// After three restarts the kubelet backs off for forty seconds, so the pod holds still.
 fn looping(space: &Space, app: &str) -> String {
     let is_looping =
-        |status: &Value| status["restartCount"].as_u64() >= Some(2) && status["state"]["running"].is_null();
+        |status: &Value| status["restartCount"].as_u64() >= Some(3) && status["state"]["running"].is_null();
     let pod = space.pod_where(app, |pod| {
         ["containerStatuses", "initContainerStatuses"].iter().any(|list| is_looping(&pod["status"][list][0]))
     });
@@ -24,7 +24,7 @@ fn crash_loops_are_rescheduled_and_their_look_alikes_spared() {
     setup["command"] = json!(["false"]);
     let counting = "echo >>/state/runs; [ `wc -l </state/runs` -gt 2 ] || exit 1";
     for manifest in [
-        deployment("a-oom").runs("exec dd if=/dev/zero of=/dev/null bs=200M count=1"),
+        deployment("a-oom").runs(&allocate(200)),
         deployment("b-init").pod(json!({"initContainers": [setup]})),
         deployment("c-annotated").runs("exit 1").spec(
             json!({"template": {"metadata": {"annotations": {"kube-remediator/CrashLoopBackOffRemediator": "false"}}}}),

@@ -64,7 +64,7 @@ fn a_crash_is_rolled_back_for_a_daemon_set_and_a_recreate_deployment() {
 fn a_failing_init_container_is_rolled_back() {
     let space = Space::new();
     let mut setup = container("setup");
-    setup["command"] = json!(["dd", "if=/dev/zero", "of=/dev/null", "bs=40M", "count=1"]);
+    setup["command"] = json!(["sh", "-c", allocate(40)]);
     space.start([deployment("web").pod(json!({"initContainers": [setup]}))]);
     rolls_back(&space, "deploy/web setup keep keep keep 20Mi", "", "OOMKilled").row_says(0, &["ontainer setup"]);
 }

@@ -5,6 +5,15 @@ use super::{IMAGE, Value, json};
 const IDLE: &str = "trap exit TERM; sleep 86400 & wait";
 const SERVE: &str = "trap exit TERM; httpd -f -p 8080 & wait";
 
+/// A step that runs out of memory under a limit of about this many MiB.
+///
+/// containerd reports a few kills in a hundred as a plain exit 137: those that come before it has begun to watch the
+/// container, or together with its exit. So the step starts late, is killed twice, and outlives the kill.
+pub fn allocate(mib: u32) -> String {
+    let fill = format!("dd if=/dev/zero of=/dev/null bs={mib}M count=1");
+    format!("sleep 0.5; {fill} || {{ sleep 1; {fill}; sleep 0.5; exit 137; }}")
+}
+
 #[derive(Clone)]
 pub struct Manifest(pub Value);
 
@@ -177,7 +186,7 @@ impl Manifest {
 
     /// Runs out of memory under a limit of about 40Mi.
     pub fn hungry(self) -> Self {
-        self.first("dd if=/dev/zero of=/dev/null bs=40M count=1 || exit $?")
+        self.first(&allocate(40))
     }
 
     /// Runs a step first when its CPU request is 5m.
