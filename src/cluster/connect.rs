@@ -55,8 +55,6 @@ impl Connection {
                 (Config::incluster().map_err(|_| ClusterError::new("find a cluster", hint))?, None)
             }
         };
-        // The built-in retry would stall for minutes on an eviction that a budget refuses.
-        config.default_retry = false;
         let agent = concat!("k8s-rightsizer/", env!("CARGO_PKG_VERSION"));
         config.headers.push((http::header::USER_AGENT, http::HeaderValue::from_static(agent)));
         let url = &config.cluster_url;
@@ -64,8 +62,7 @@ impl Connection {
         let host = url.authority().and_then(|authority| authority.as_str().rsplit('@').next()).unwrap_or_default();
         let server = format!("{}://{host}{}", url.scheme_str().unwrap_or("https"), url.path().trim_end_matches('/'));
         let identity = Identity { context, server, default_namespace: config.default_namespace.clone() };
-        // Building the client runs any exec plugin, which blocks.
-        let built = tokio::task::spawn_blocking(|| Client::try_from(config)).await;
+        let built = tokio::task::spawn_blocking(|| super::client::build(config)).await;
         let client = built.map_err(|error| ClusterError::unanswered("sign in", &error))?;
         Ok((client.map_err(|error| ClusterError::from_transport("sign in", &error))?, identity))
     }

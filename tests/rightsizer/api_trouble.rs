@@ -101,14 +101,14 @@ fn expired_credentials_are_fetched_again_from_the_exec_plugin() {
     let (good, expired) = (credential(&config["users"][0]["user"]["token"]), credential(&json!("expired")));
     let plugin = space.write(
         "plugin",
-        format!("#!/bin/sh\nif [ -e asked ]; then echo '{good}'; else touch asked; echo '{expired}'; fi\n"),
+        format!("#!/bin/sh\nif [ -e asked ]; then echo '{good}'; else echo '{expired}'; fi; echo >>asked\n"),
     );
     config["users"][0]["user"] = json!({"exec": {"apiVersion": "client.authentication.k8s.io/v1", "command": "sh", "args": [plugin], "interactiveMode": "Never"}});
-    space
-        .applying(&["deploy/web app 5m keep"], "")
-        .env("KUBECONFIG", space.write("exec.json", config.to_string()))
-        .run()
-        .expect(&["APPLIED"]);
+    let kubeconfig = space.write("exec.json", config.to_string());
+    space.applying(&["deploy/web app 5m keep"], "").env("KUBECONFIG", &kubeconfig).run().expect(&["APPLIED"]);
+    let asked = space.write("asked", "");
+    space.applying(&["deploy/web app 6m keep"], "--dry-run").env("KUBECONFIG", kubeconfig).run().exits(0);
+    assert_eq!(std::fs::read(asked).unwrap(), b"\n", "a cloud's plugin is slow, so it runs once");
 }
 
 #[test]
