@@ -1,18 +1,22 @@
 //! Excel 97-2003 workbooks.
 
 use std::collections::HashMap;
-use std::io::{Cursor, Read};
+use std::io::{Cursor, Read, Write};
 
 use calamine::{Data, DataRef, Reader, SheetType, SheetVisible, Xls, XlsError, XlsOptions};
 
 use super::Converter;
 use crate::input::InputError;
 use crate::input::grid::{Book, Budget, Cell, Merge, Sheet};
+use crate::input::limits::MAX_CELLS;
 
 const BEGIN: u16 = 0x0809;
 const SHEET_ENTRY: u16 = 0x0085;
 const ROW: u16 = 0x0208;
 const ROW_IS_HIDDEN: u8 = 0x20;
+/// The records that hold values, each of which starts with its row: Formula, MulRk, RString, LabelSst, Number, Label,
+/// BoolErr and Rk.
+const CELLS: [u16; 8] = [0x0006, 0x00bd, 0x00d6, 0x00fd, 0x0203, 0x0204, 0x0205, 0x027e];
 
 pub fn read(bytes: &[u8]) -> Result<Book, InputError> {
     let mut file = cfb::CompoundFile::open(Cursor::new(bytes)).map_err(InputError::damaged)?;
@@ -24,15 +28,18 @@ pub fn read(bytes: &[u8]) -> Result<Book, InputError> {
     let name = if file.exists("/Workbook") { "/Workbook" } else { "/Book" };
     file.open_stream(name).and_then(|mut part| part.read_to_end(&mut stream)).map_err(InputError::damaged)?;
 
+    let rows_by_sheet = close_gaps(&mut stream);
+    let renumbered = packed(name, &stream).map_err(InputError::damaged)?;
+
     let mut options = XlsOptions::default();
-    // The whole of this format's grid. calamine lays it out densely, so one far cell costs memory here.
-    options.max_cells = 65_536 * 256;
-    let mut workbook = Xls::new_with_options(Cursor::new(bytes), options).map_err(|error| match error {
+    options.max_cells = MAX_CELLS;
+    let mut workbook = Xls::new_with_options(renumbered, options).map_err(|error| match error {
         XlsError::Password => InputError::Encrypted,
+        XlsError::CellLimitExceeded { .. } => InputError::TooLarge(format!("{MAX_CELLS} cells")),
         other => InputError::damaged(other),
     })?;
     let (mut book, mut budget) = (Book::default(), Budget::default());
-    for (about, hidden_rows) in workbook.sheets_metadata().to_vec().iter().zip(hidden_rows(&stream)) {
+    for (about, rows) in workbook.sheets_metadata().to_vec().iter().zip(rows_by_sheet) {
         if about.typ != SheetType::WorkSheet {
             continue;
         }
@@ -42,14 +49,23 @@ pub fn read(bytes: &[u8]) -> Result<Book, InputError> {
         let mut converter = Converter::default();
         for (row, column, data) in range.used_cells() {
             if let Some(value) = converter.value(&borrowed(data)) {
-                sheet.put(top + row as u32, Cell { column: left + column as u32, style: 0, value }, &mut budget)?;
+                let row =
+                    rows.numbers.get(top as usize + row).ok_or_else(|| InputError::damaged("a row is missing"))?;
+                sheet.put((*row).into(), Cell { column: left + column as u32, style: 0, value }, &mut budget)?;
             }
         }
-        hidden_rows.into_iter().for_each(|row| sheet.hide(row));
+        rows.hidden.into_iter().for_each(|row| sheet.hide(row));
         let merges = workbook.merge_cells_by_sheet_name(&about.name).map_err(InputError::damaged)?;
         book.sheets.push(Sheet { merges: merges.into_iter().map(Merge::from).collect(), ..sheet });
     }
     Ok(book)
+}
+
+fn packed(name: &str, stream: &[u8]) -> std::io::Result<Cursor<Vec<u8>>> {
+    let mut file = cfb::CompoundFile::create(Cursor::new(Vec::new()))?;
+    let mut part = file.create_stream(name)?;
+    part.write_all(stream).and_then(|()| part.flush())?;
+    Ok(Cursor::new(file.into_inner().into_inner()))
 }
 
 fn borrowed(data: &Data) -> DataRef<'_> {
@@ -65,18 +81,37 @@ fn borrowed(data: &Data) -> DataRef<'_> {
     }
 }
 
-/// The hidden rows of each sheet, in the order of the workbook's sheet list.
-fn hidden_rows(stream: &[u8]) -> Vec<Vec<u32>> {
+/// What a sheet's records say about its rows.
+#[derive(Default)]
+struct Rows {
+    hidden: Vec<u32>,
+    /// The true number of each row in use, by the number that it was given.
+    numbers: Vec<u16>,
+    given: HashMap<u16, u16>,
+}
+
+/// Renumbers each sheet's rows to close the gaps between them, since calamine lays a sheet out densely and one far
+/// cell would cost 500 MB. The result is in the order of the workbook's sheet list.
+fn close_gaps(stream: &mut [u8]) -> Vec<Rows> {
     let mut sheet_offsets = Vec::new();
-    let mut rows_by_offset: HashMap<usize, Vec<u32>> = HashMap::new();
+    let mut rows_by_offset: HashMap<usize, Rows> = HashMap::new();
     let (mut offset, mut current_sheet) = (0, 0);
     while let Some(&[kind_low, kind_high, size_low, size_high]) = stream.get(offset..offset + 4) {
         let end = offset + 4 + usize::from(u16::from_le_bytes([size_low, size_high]));
-        match (u16::from_le_bytes([kind_low, kind_high]), stream.get(offset + 4..end).unwrap_or_default()) {
-            (SHEET_ENTRY, &[a, b, c, d, ..]) => sheet_offsets.push(u32::from_le_bytes([a, b, c, d]) as usize),
+        let rows = rows_by_offset.entry(current_sheet).or_default();
+        match (u16::from_le_bytes([kind_low, kind_high]), stream.get_mut(offset + 4..end).unwrap_or_default()) {
+            (SHEET_ENTRY, &mut [a, b, c, d, ..]) => sheet_offsets.push(u32::from_le_bytes([a, b, c, d]) as usize),
             (BEGIN, _) if sheet_offsets.contains(&offset) => current_sheet = offset,
-            (ROW, body @ &[low, high, ..]) if body.get(12).is_some_and(|flags| flags & ROW_IS_HIDDEN != 0) => {
-                rows_by_offset.entry(current_sheet).or_default().push(u16::from_le_bytes([low, high]).into());
+            (ROW, body @ &mut [low, high, ..]) if body.get(12).is_some_and(|flags| flags & ROW_IS_HIDDEN != 0) => {
+                rows.hidden.push(u16::from_le_bytes([low, high]).into());
+            }
+            (kind, [low, high, ..]) if CELLS.contains(&kind) => {
+                let number = u16::from_le_bytes([*low, *high]);
+                let given = rows.given.entry(number).or_insert_with(|| {
+                    rows.numbers.push(number);
+                    (rows.numbers.len() - 1) as u16
+                });
+                [*low, *high] = given.to_le_bytes();
             }
             _ => {}
         }
