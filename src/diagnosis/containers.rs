@@ -10,6 +10,10 @@ use crate::objects::{ContainerStatus, Event, Pod, Termination};
 
 /// After running this long, a container starts its back-off afresh.
 const BACKOFF_RESET: SignedDuration = SignedDuration::from_mins(10);
+/// How much later than the last time a crash may come and be reported.
+const CRASH_JITTER: SignedDuration = SignedDuration::from_secs(15);
+/// The exit code of a process that was sent SIGKILL.
+const KILLED: i32 = 137;
 /// One container's OOM kill often brings another down.
 const KNOCK_ON: SignedDuration = SignedDuration::from_secs(10);
 
@@ -22,6 +26,17 @@ pub fn is_crash_looping(pod: &Pod, status: &ContainerStatus) -> bool {
     let has_just_crashed = status.restart_count > 0
         && status.state.terminated.as_ref().is_some_and(|ended| is_crash(pod, status, ended) && was_brief(ended));
     pod.is_active() && (status.is_waiting_for("CrashLoopBackOff") || has_just_crashed)
+}
+
+/// Running again after repeated crashes, but not yet for longer than it lasted the last time.
+pub fn is_between_crashes(pod: &Pod, status: &ContainerStatus, now: Timestamp) -> bool {
+    let outlasts = || {
+        let ended = status.last_state.terminated.as_ref().filter(|ended| is_crash(pod, status, ended))?;
+        let last_run = ended.finished_at?.duration_since(ended.started_at?);
+        let this_run = now.duration_since(status.state.running.as_ref()?.started_at?);
+        Some(last_run >= BACKOFF_RESET || this_run > last_run + CRASH_JITTER)
+    };
+    status.restart_count >= 2 && outlasts() == Some(false)
 }
 
 /// Exiting cleanly is a crash too for a container that is meant to stay.
@@ -109,7 +124,11 @@ pub fn death(pod: &Pod, events: &[Arc<Event>], since: Timestamp) -> Option<Diagn
     } else if ended.reason == "StartError" {
         (Cause::ContainerExited, format!("could not be started (exit code {code}, {})", words::excerpt(&ended.message)))
     } else {
-        (Cause::ContainerExited, format!("exited with code {code}{restarts}"))
+        // containerd misses the kills that come just as a container starts.
+        let suspicion = memory_limit(pod, name).filter(|_| code == KILLED).map(|limit| {
+            format!(" (a SIGKILL, which may be an OOM kill at its limit of {limit} that the runtime did not record)")
+        });
+        (Cause::ContainerExited, format!("exited with code {code}{}{restarts}", suspicion.unwrap_or_default()))
     };
     Some(Diagnosis { exit_code: Some(code), ..about_container(pod, name, reason, what) })
 }
@@ -139,7 +158,7 @@ pub fn cannot_start(pod: &Pod, events: &[Arc<Event>]) -> Option<Diagnosis> {
         let smallest = pod
             .spec
             .all_containers()
-            .min_by_key(|container| container.resources[Field::MemoryLimit].map_or(i128::MAX, Quantity::milli))?;
+            .min_by_key(|container| container.resources.sizes[Field::MemoryLimit].map_or(i128::MAX, Quantity::milli))?;
         (starved && pod.status.phase == "Pending").then(|| out_of_memory(pod, &smallest.name, None))
     };
     from_status.or_else(sandbox).filter(|_| pod.is_active())

@@ -63,7 +63,8 @@ pub fn failure(pod: &Pod, events: &[Arc<Event>], since: Timestamp) -> Option<Dia
 
 /// A crash loop, an image that cannot be pulled, or a recent OOM kill.
 pub fn critical_error(pod: &Pod, now: Timestamp) -> Option<Diagnosis> {
-    let is_stuck = pod.statuses().any(|status| is_crash_looping(pod, status));
+    let is_stuck =
+        pod.statuses().any(|status| is_crash_looping(pod, status) || containers::is_between_crashes(pod, status, now));
     let since = if is_stuck { Timestamp::MIN } else { now.checked_sub(RECENT).ok()? };
     let death = containers::death(pod, &[], since).filter(|death| is_stuck || death.reason == Cause::OomKilled);
     death.or_else(|| containers::cannot_start(pod, &[])).filter(|_| pod.is_active())

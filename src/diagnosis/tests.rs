@@ -101,3 +101,21 @@ fn an_oom_kill_is_critical_for_ten_minutes_and_a_recovered_crash_never() {
         assert_eq!(critical_error(&pod, at(0)).is_some(), is_critical, "{last}");
     }
 }
+
+#[test]
+fn a_crash_loop_is_critical_until_the_container_outlasts_its_last_run() {
+    for (restarts, lasted, running_for, is_critical) in [
+        (2, 60, 30, true),
+        (2, 60, 70, true),
+        (2, 60, 90, false),
+        (2, 0, 5, true),
+        (1, 60, 30, false),
+        (9, 3600, 30, false),
+    ] {
+        let mut last = ended("Error", 1, -running_for);
+        last["terminated"]["startedAt"] = json!(at(-running_for - lasted));
+        let state = json!({"running": {"startedAt": at(-running_for)}});
+        let pod = pod(with_container(json!({"restartCount": restarts, "state": state, "lastState": last})));
+        assert_eq!(critical_error(&pod, at(0)).is_some(), is_critical, "{restarts} {lasted} {running_for}");
+    }
+}

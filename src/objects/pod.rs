@@ -40,7 +40,14 @@ pub struct ContainerStatus {
 #[derive(Clone, Debug, Default, Deserialize)]
 pub struct ContainerState {
     pub waiting: Option<Box<Waiting>>,
+    pub running: Option<Running>,
     pub terminated: Option<Box<Termination>>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Running {
+    pub started_at: Option<Timestamp>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]

@@ -31,6 +31,7 @@ fn each_death_is_named() {
         let found = explain(&space, &format!("{name} --wait 60s"));
         assert_eq!([&found["reason"], &found["exitCode"]], [&json!(reason), &json!(code)], "{found}");
     }
+    mentions(&explain(&space, "exited-137")["message"], &["may be an OOM kill at its limit of 128Mi"]);
     assert_eq!(explain(&space, "pod/healthy --wait 0s")["reason"], "Running");
     let sentence = space.tool(&format!("explain exited -n {}", space.name)).run().stdout;
     assert_eq!(sentence, "ContainerExited: Container app of pod exited exited with code 7.\n");
