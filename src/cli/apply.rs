@@ -94,7 +94,7 @@ pub async fn run(args: Args, session: &Session) -> Exit {
         refuse_wrong_cluster(&input.rows, !plan.workloads.is_empty(), &cluster)?;
         cluster.require(outbox.permissions(&cluster).into_iter().chain(needed(&plan, &settings))).await?;
         if settings.dry_run == DryRun::Server {
-            plan.rehearse(&cluster).await;
+            plan.rehearse(&cluster, &settings).await;
         }
         plan.settle(&mut input.rows);
         if !settings.is_dry_run() {

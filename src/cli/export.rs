@@ -90,7 +90,7 @@ fn entry(environment: &str, workload: &Workload, container: &Container, vpas: &[
     Entry {
         identity: [environment, &meta.namespace, workload.kind.name(), &meta.name, &container.name].map(str::to_owned),
         replicas: (workload.kind != Kind::CronJob).then(|| workload.replicas()),
-        current: Field::ALL.map(|field| Entry::spell(container.resources[field], field.resource())),
+        current: Field::ALL.map(|field| Entry::spell(container.resources.sizes[field], field.resource())),
         recommended: Field::ALL.map(recommended),
         comment: String::new(),
     }

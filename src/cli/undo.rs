@@ -52,7 +52,7 @@ pub async fn run(args: Args, session: &Session) -> Exit {
             let intent = undo.intent(&facts, &settings);
             let refusal = match &intent.step {
                 Some(step) if settings.dry_run == DryRun::Server => {
-                    cluster.rehearse(&facts.workload.address(), &facts.workload.patch_for(&step.change)).await.err()
+                    step.rehearse(&cluster, &facts.workload).await.err()
                 }
                 _ => None,
             };

@@ -5,6 +5,7 @@ mod meta;
 mod node;
 mod pod;
 mod policy;
+mod requirements;
 mod scaling;
 mod template;
 

@@ -3,6 +3,7 @@
 use k8s_openapi::api::core::v1::{NodeAffinity, Toleration};
 use serde::Deserialize;
 
+use super::requirements::Requirements;
 use super::{Labels, Meta};
 use crate::model::{Amount, Change, Field, Quantity, Resource, Resources};
 
@@ -74,7 +75,7 @@ pub struct ClaimSource {
 pub struct Container {
     pub name: String,
     pub image: String,
-    pub resources: Resources,
+    pub resources: Requirements,
     pub restart_policy: Option<String>,
     pub resize_policy: Vec<ResizePolicy>,
     pub command: Vec<String>,
@@ -171,7 +172,7 @@ impl PodSpec {
     }
 
     pub fn resources_of(&self, name: &str) -> Option<Resources> {
-        self.container(name).map(|container| container.resources)
+        self.container(name).map(|container| container.resources.sizes)
     }
 
     pub fn images(&self) -> Vec<String> {
@@ -192,31 +193,57 @@ impl PodSpec {
 
     pub fn has_sizes_of(&self, other: &Self) -> bool {
         self.all_containers()
-            .map(|container| container.resources)
-            .eq(other.all_containers().map(|container| container.resources))
+            .map(|container| container.resources.sizes)
+            .eq(other.all_containers().map(|container| container.resources.sizes))
     }
 
     pub fn with(&self, change: &Change) -> Self {
         let mut changed = self.clone();
         for container in changed.all_containers_mut() {
             if let Some(wanted) = change.container(&container.name) {
-                container.resources = container.resources.with(&wanted.after);
+                container.resources.sizes = container.resources.sizes.with(&wanted.after);
             }
         }
         changed
     }
 
     /// The larger of what runs together and what each init container needs beside the sidecars before it.
-    pub fn containers_total(&self, amount: impl Fn(&Resources) -> Amount) -> Amount {
-        let (mut sidecars, mut peak) = (Amount::default(), Amount::default());
+    pub fn peak(&self, size: impl Fn(&Container) -> i128) -> i128 {
+        let (mut sidecars, mut peak) = (0, 0);
         for container in &self.init_containers {
-            let running = sidecars + amount(&container.resources);
+            let running = sidecars + size(container);
             peak = peak.max(running);
             if container.is_sidecar() {
                 sidecars = running;
             }
         }
-        peak.max(sidecars + self.containers.iter().map(|container| amount(&container.resources)).sum())
+        peak.max(sidecars + self.containers.iter().map(size).sum::<i128>())
+    }
+
+    pub fn containers_total(&self, amount: impl Fn(&Resources) -> Amount) -> Amount {
+        let of = |resource| self.peak(|container| amount(&container.resources.sizes).of(resource));
+        Amount { cpu: of(Resource::Cpu), memory: of(Resource::Memory) }
+    }
+
+    /// With what admission added to a pod of this template: injected containers, a runtime's overhead, and defaults
+    /// for the resources that we never change.
+    pub fn with_additions_of(mut self, pod: &Self) -> Self {
+        for container in self.all_containers_mut() {
+            if let Some(running) = pod.container(&container.name) {
+                let sizes = std::mem::replace(&mut container.resources, running.resources.clone()).sizes;
+                container.resources.sizes = sizes;
+            }
+        }
+        for (own, running) in
+            [(&mut self.init_containers, &pod.init_containers), (&mut self.containers, &pod.containers)]
+        {
+            for (place, container) in running.iter().enumerate() {
+                if own.iter().all(|known| known.name != container.name) {
+                    own.insert(place.min(own.len()), container.clone());
+                }
+            }
+        }
+        Self { overhead: pod.overhead.clone(), ..self }
     }
 
     pub fn pod_level(&self, field: Field) -> Option<Quantity> {
@@ -243,7 +270,7 @@ impl PodSpec {
     pub fn qos(&self) -> Qos {
         let sizes: Vec<Resources> = match &self.resources {
             Some(pod_level) if **pod_level != Resources::default() => vec![pod_level.defaulted()],
-            _ => self.all_containers().map(|container| container.resources.defaulted()).collect(),
+            _ => self.all_containers().map(|container| container.resources.sizes.defaulted()).collect(),
         };
         let is_pinned = |size: &Resources| {
             Resource::ALL

@@ -119,12 +119,8 @@ fn resumed(wish: &Wish, entry: &Entry, facts: &Facts) -> Option<Outcome> {
     };
     Some(Outcome {
         before: before.resources_of(&wish.container),
-        frees: frees(
-            &facts.namespace.admitted(before),
-            &facts.namespace.admitted(after),
-            &entry.change,
-            &wish.container,
-        ) * workload.replicas(),
+        frees: frees(&facts.admitted(before), &facts.admitted(after), &entry.change, &wish.container)
+            * workload.replicas(),
         method: Some(entry.method),
         ..outcome
     })
@@ -140,7 +136,9 @@ pub fn frees(before: &PodSpec, after: &PodSpec, change: &Change, container: &str
     for changed in &change.containers {
         let earlier = spec.requests();
         let resources = after.resources_of(&changed.name).unwrap_or_default();
-        spec.all_containers_mut().filter(|one| one.name == changed.name).for_each(|one| one.resources = resources);
+        spec.all_containers_mut()
+            .filter(|one| one.name == changed.name)
+            .for_each(|one| one.resources.sizes = resources);
         if changed.name == container {
             return earlier - spec.requests();
         }

@@ -41,14 +41,18 @@ pub struct NamespaceFacts {
     pub quotas: Listed<Quota>,
 }
 
-impl NamespaceFacts {
-    /// A template as its pods come out of admission.
+impl Facts {
+    /// A template as its pods come out of admission, going by the namespace's defaults and by a running pod.
     pub fn admitted(&self, mut spec: PodSpec) -> PodSpec {
-        let defaults =
-            self.limit_ranges.iter().flatten().fold(Resources::default(), |all, range| all.or(&range.defaults()));
+        let ranges = self.namespace.limit_ranges.iter().flatten();
+        let defaults = ranges.fold(Resources::default(), |all, range| all.or(&range.defaults()));
         spec.all_containers_mut()
-            .for_each(|container| container.resources = container.resources.defaulted().or(&defaults));
-        spec
+            .for_each(|container| container.resources.sizes = container.resources.sizes.defaulted().or(&defaults));
+        let active = self.pods.iter().flatten().filter(|pod| pod.is_active());
+        match active.max_by_key(|pod| pod.metadata.creation_timestamp) {
+            Some(newest) => spec.with_additions_of(&newest.spec),
+            None => spec,
+        }
     }
 }
 

@@ -5,6 +5,7 @@ mod decide;
 pub mod facts;
 mod gather;
 pub mod in_place;
+mod rehearsal;
 mod resolve;
 pub mod survey;
 #[cfg(test)]
@@ -17,6 +18,7 @@ use futures::future::join_all;
 
 pub use self::decide::{Decision, Step, decide, frees, missing_container};
 use self::facts::{Facts, Features};
+pub use self::rehearsal::prove_reversible;
 pub use self::resolve::resolve;
 use crate::cluster::{Api, Cluster, ClusterError};
 use crate::model::{Amount, Outcome, Recommendation, Row, Status, WorkloadRef};
@@ -97,21 +99,20 @@ impl Plan {
     }
 
     /// Puts each patch to admission control, and fails the rows that it refuses.
-    pub async fn rehearse(&mut self, cluster: &Cluster) {
+    pub async fn rehearse(&mut self, cluster: &Cluster, settings: &Settings) {
         let decisions = self.workloads.iter_mut().flat_map(|planned| {
             let workload = &planned.facts.workload;
             planned.decisions.iter_mut().map(move |decision| (workload, decision))
         });
         join_all(decisions.map(async |(workload, decision)| {
             let Some(step) = &decision.step else { return };
-            if let Err(error) = cluster.rehearse(&workload.address(), &workload.patch_for(&step.change)).await {
+            let (forth, back) =
+                tokio::join!(step.rehearse(cluster, workload), prove_reversible(cluster, workload, settings));
+            if let Err(why) = forth.map_err(|error| error.to_string()).and(back) {
                 decision.step = None;
                 for outcome in decision.outcomes.iter_mut().filter(|outcome| outcome.status == Status::WouldApply) {
-                    *outcome = Outcome {
-                        before: outcome.before,
-                        after: outcome.before,
-                        ..Outcome::new(Status::Failed, error.to_string())
-                    };
+                    *outcome =
+                        Outcome { before: outcome.before, after: outcome.before, ..Outcome::new(Status::Failed, &why) };
                 }
             }
         }))

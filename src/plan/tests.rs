@@ -8,6 +8,7 @@ use crate::testing::{at, build, deployment, pod};
 #[derive(Default)]
 struct Scene {
     workload: Option<Value>,
+    pod: Option<Value>,
     node: Option<Value>,
     budget: Option<Value>,
     quota: Option<Value>,
@@ -30,7 +31,7 @@ fn decided(scene: Scene) -> String {
     };
     let facts = Facts {
         workload: deployment(scene.workload.unwrap_or(json!({}))),
-        pods: Ok(vec![pod(json!({}))]),
+        pods: Ok(vec![pod(scene.pod.unwrap_or(json!({})))]),
         metrics: listed(None),
         namespace: namespace.into(),
         features: Arc::default(),
@@ -121,6 +122,24 @@ fn a_quota_must_hold_the_surge_even_of_a_shrinking_workload() {
             expected,
             "{replicas} {surge} {free}"
         );
+    }
+}
+
+#[test]
+fn a_surge_pod_is_as_large_as_admission_makes_it() {
+    let asking = |name: &str, requests: Value| json!({"name": name, "resources": {"requests": requests}});
+    let mesh = json!({"containers": [asking("app", json!({})), asking("mesh", json!({"cpu": "100m"}))]});
+    let gpu = json!({"containers": [asking("app", json!({"nvidia.com/gpu": "2"}))]});
+    for (spec, key, too_little, enough) in [
+        (mesh, "cpu", "149m", "150m"),
+        (json!({"initContainers": [asking("mesh-init", json!({"cpu": "80m"}))]}), "cpu", "79m", "80m"),
+        (json!({"overhead": {"cpu": "20m"}}), "cpu", "69m", "70m"),
+        (gpu, "requests.nvidia.com/gpu", "1", "2"),
+    ] {
+        for (free, expected) in [(too_little, "quota"), (enough, GO)] {
+            let (pod, quota) = (Some(json!({"spec": spec})), Some(json!({"status": {"hard": {key: free}}})));
+            assert_eq!(decided(Scene { pod, quota, ..Scene::default() }), expected, "{spec} {free}");
+        }
     }
 }
 

@@ -52,7 +52,7 @@ fn verify_pods(wish: &Wish, facts: &Facts, pods: &[Arc<Pod>], events: &[Arc<Even
         );
     }
     // A value that the row removes may come back as a default.
-    let admitted = facts.namespace.admitted(workload.spec().clone()).resources_of(name).unwrap_or_default();
+    let admitted = facts.admitted(workload.spec().clone()).resources_of(name).unwrap_or_default();
     let has_values = |pod: &&Arc<Pod>| {
         let applied = pod.applied_resources(name).unwrap_or_default();
         wish.recommendation

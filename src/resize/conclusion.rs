@@ -2,7 +2,7 @@
 
 use super::transaction::{Setback, Stage, Transaction};
 use super::verdict::Verdict;
-use crate::model::{Cause, Diagnosis};
+use crate::model::{Cause, Diagnosis, Reason, Skip};
 use crate::workload::record::{self, State};
 
 impl Transaction<'_, '_> {
@@ -17,11 +17,12 @@ impl Transaction<'_, '_> {
                     self.workload.held(&self.entry.change).describe()
                 )),
             ),
-            Err(Setback::Unwatchable(skip)) if is_undo || self.run.settings.allows(skip) => {
-                (State::Unverified, Verdict::unwatchable(skip, true))
-            }
+            Err(Setback::Unwatchable(skip)) if is_undo || self.run.settings.allows(skip) => (
+                State::Unverified,
+                Verdict::Unverified { why: unwatchable(skip).into(), reason: Some(Reason::Skip(skip)) },
+            ),
             // The entry stays open, so that a later run gives it a verdict.
-            Err(Setback::Unwatchable(skip)) => return Verdict::unwatchable(skip, false),
+            Err(Setback::Unwatchable(skip)) => return Verdict::left_open(unwatchable(skip), None),
             Err(Setback::Fault { cause, .. }) if is_undo => {
                 self.settle(State::Pending, State::Unverified).await;
                 return self.incomplete(cause, "the template keeps the old values, since an undo is never rolled back");
@@ -116,5 +117,15 @@ impl Transaction<'_, '_> {
             _ => return,
         };
         self.run.cluster.leave_event(self.workload.as_event_subject(), is_warning, reason, &message).await;
+    }
+}
+
+fn unwatchable(skip: Skip) -> &'static str {
+    match skip {
+        Skip::Paused => {
+            "the template is changed, but it is paused or partitioned, so not every pod has tried the new values"
+        }
+        Skip::OnDelete => "the template is changed, and its pods take the new values only as someone deletes them",
+        _ => "the template is changed, but no pod is running to prove the new values",
     }
 }

@@ -19,7 +19,7 @@ use crate::workload::Workload;
 use crate::workload::record::{Entry, State};
 
 /// How often a workload is checked again because it changed under us.
-const MOST_ATTEMPTS: usize = 10;
+pub const MOST_ATTEMPTS: usize = 10;
 
 /// An objection that may pass by itself, when it is the only one.
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -1,16 +1,13 @@
 //! The start of a transaction: the last precautions, and the first write.
 
-use std::sync::Arc;
-
 use jiff::Timestamp;
 use serde_json::json;
 
-use super::Run;
 use super::observer::Observer;
 use super::transaction::{Setback, Stage, Transaction};
 use super::verdict::Verdict;
 use crate::cluster::{ClusterError, Updated};
-use crate::model::{Cause, Kind, Method, Skip};
+use crate::model::{Cause, Kind, Method};
 use crate::workload::Workload;
 use crate::workload::record::{Record, State};
 
@@ -84,21 +81,5 @@ impl Transaction<'_, '_> {
             )));
         }
         Ok(None)
-    }
-}
-
-/// An admission policy that is newer than the workload may accept our values and then refuse the old ones back.
-pub async fn prove_reversible(run: &Run<'_>, workload: Arc<Workload>, is_undo: bool) -> Result<(), String> {
-    if is_undo || run.settings.allows(Skip::Unverifiable) {
-        return Ok(());
-    }
-    let touch = json!({"metadata": {"annotations": {"k8s-rightsizer/rehearsal": run.id}}});
-    match run.cluster.rehearse(&workload.address(), &touch).await {
-        Err(error) if error.is_transient() => Err(error.to_string()),
-        Err(error) if !error.is_not_found() && !error.is_conflict() => Err(format!(
-            "the cluster refuses the workload as it is now, so it would refuse a rollback ({}); --allow unverifiable takes that risk",
-            error.message
-        )),
-        _ => Ok(()),
     }
 }

@@ -41,10 +41,8 @@ pub struct Need {
 impl Need {
     pub fn of(facts: &Facts, step: &Step) -> Self {
         let workload = &facts.workload;
-        let (before, pod) = (
-            facts.namespace.admitted(workload.spec().clone()),
-            facts.namespace.admitted(workload.spec().with(&step.change)),
-        );
+        let (before, pod) =
+            (facts.admitted(workload.spec().clone()), facts.admitted(workload.spec().with(&step.change)));
         let on_every_node = workload.kind == Kind::DaemonSet;
         let growth = (pod.requests() - before.requests()).max(Amount::default());
         let grows = growth != Amount::default();

@@ -11,11 +11,12 @@ use serde_json::{Value, json};
 use tokio::time::Instant;
 
 use super::observer::Observer;
-use super::opening::prove_reversible;
+
 use super::verdict::{Ending, Verdict};
 use super::{Run, Seat};
 use crate::cluster::{ClusterError, FIELD_MANAGER};
 use crate::model::{Cause, Diagnosis, Method, Skip};
+use crate::plan::prove_reversible;
 use crate::workload::Workload;
 use crate::workload::record::{Entry, Record, State};
 
@@ -105,7 +106,9 @@ impl<'t, 'r> Transaction<'t, 'r> {
     /// Makes a new change. `undone` are the entries that it reverses.
     pub async fn begin(self, undone: &[String]) -> Ending {
         self.conduct(async |this| {
-            let reversible = prove_reversible(this.run, this.workload.clone(), this.entry.undoes.is_some());
+            let (run, workload, is_undo) = (this.run, this.workload.clone(), this.entry.undoes.is_some());
+            let reversible =
+                async { if is_undo { Ok(()) } else { prove_reversible(&run.cluster, &workload, run.settings).await } };
             tokio::try_join!(async { this.open(Timestamp::MAX).await.map_err(|error| error.to_string()) }, reversible)
                 .map_err(Verdict::Refused)?;
             if let Ok(view) = this.look(false).await {

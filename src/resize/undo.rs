@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::landing::new_entry;
+use super::landing::{MOST_ATTEMPTS, new_entry};
 use super::transaction::{Setback, Transaction};
 use super::verdict::Verdict;
 use super::{Run, Seat};
@@ -13,8 +13,6 @@ use crate::plan::{Job, Step, frees, in_place, survey};
 use crate::settings::Settings;
 use crate::workload::Workload;
 use crate::workload::record::{Entry, Record, State};
-
-const MOST_ATTEMPTS: usize = 10;
 
 /// The recorded changes of one workload that an undo is about, oldest first.
 #[derive(Clone, Debug)]
@@ -118,7 +116,7 @@ impl Undo {
             && facts.pods.is_ok()
             && in_place::obstacles(facts, &back, true).is_empty();
         let method = if in_place { Method::InPlace } else { Method::Rollout };
-        let (before, after) = (facts.namespace.admitted(spec.clone()), facts.namespace.admitted(spec.with(&back)));
+        let (before, after) = (facts.admitted(spec.clone()), facts.admitted(spec.with(&back)));
         let outcome = |(index, changed): (usize, &ContainerChange)| {
             let (name, live) = (&changed.name, spec.resources_of(&changed.name));
             let restored = back

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::model::{Cause, Diagnosis, Outcome, Reason, Skip, Status};
+use crate::model::{Cause, Diagnosis, Outcome, Reason, Status};
 use crate::workload::Workload;
 
 #[derive(Clone, Debug)]
@@ -30,21 +30,6 @@ pub enum Verdict {
 }
 
 impl Verdict {
-    pub fn unwatchable(skip: Skip, is_allowed: bool) -> Self {
-        let why = match skip {
-            Skip::Paused => {
-                "the template is changed, but it is paused or partitioned, so not every pod has tried the new values"
-            }
-            Skip::OnDelete => "the template is changed, and its pods take the new values only as someone deletes them",
-            _ => "the template is changed, but no pod is running to prove the new values",
-        };
-        if is_allowed {
-            Self::Unverified { why: why.to_owned(), reason: Some(Reason::Skip(skip)) }
-        } else {
-            Self::left_open(why, None)
-        }
-    }
-
     pub fn interrupted(why: &str) -> Self {
         Self::left_open(why, Some(Reason::Failure(Cause::Interrupted)))
     }

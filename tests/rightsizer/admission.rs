@@ -118,6 +118,27 @@ fn quota_predictions_agree_with_the_server() {
 
 #[test]
 #[ignore = "needs a cluster"]
+fn a_surge_needs_quota_for_what_we_do_not_change_too() {
+    let space = Space::new();
+    let storage = json!({"ephemeral-storage": "100Mi"});
+    space.start([limit_range(json!({"type": "Container", "default": storage})), deployment("web")]);
+    for (key, too_little, enough) in [
+        ("ephemeral-storage", "199Mi", "200Mi"),
+        ("limits.ephemeral-storage", "199Mi", "200Mi"),
+        ("count/replicasets.apps", "1", "2"),
+    ] {
+        for (most, expected) in [(too_little, "SKIPPED quota"), (enough, "WOULD APPLY")] {
+            let short = format!("resourcequota/{}", name_of(&space.create(quota(json!({key: most, "services": "0"})))));
+            until("its use to be counted", || space.get(&short)["status"]["used"][key].is_string());
+            space.check("--dry-run", &[&format!("deploy/web app 5m keep => {expected}")]);
+            space.check("--dry-run --mode in-place", &["deploy/web app 5m keep => WOULD APPLY"]);
+            space.delete(&short);
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs a cluster"]
 fn our_surges_take_turns_under_a_quota_that_fits_one() {
     let space = Space::new();
     space.start(["a", "b", "c"].map(deployment));
@@ -162,8 +183,8 @@ fn a_server_dry_run_catches_what_an_admission_policy_refuses() {
     space.check("--dry-run=server", &["deploy/web app 6m keep => WOULD APPLY"]);
     for flags in ["--dry-run=server", ""] {
         space.check(flags, &["deploy/web app 5m keep => FAILED"]).row_says(0, &["too little CPU"]);
+        space.check(flags, &["deploy/older app 6m keep => FAILED"]).row_says(0, &["would refuse a rollback"]);
     }
-    space.check("", &["deploy/older app 6m keep => FAILED"]).row_says(0, &["would refuse a rollback"]);
     assert_eq!((space.cpu("deploy/web"), space.states("deploy/web").len()), ("10m".into(), 0));
 }
 

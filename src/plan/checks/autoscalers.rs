@@ -42,7 +42,7 @@ fn base(spec: &PodSpec, target: &Utilization) -> Option<i128> {
         .filter(|container| target.container.as_ref().is_none_or(|name| *name == container.name));
     let pod_level = spec.pod_level(field).filter(|_| target.container.is_none()).map(Quantity::milli);
     pod_level
-        .or_else(|| counted.map(|container| container.resources[field].map(Quantity::milli)).sum())
+        .or_else(|| counted.map(|container| container.resources.sizes[field].map(Quantity::milli)).sum())
         .filter(|total| *total > 0)
 }
 
@@ -51,21 +51,11 @@ fn shifts<'a>(case: &Case, hpas: &'a [Arc<Hpa>]) -> Vec<Shift<'a>> {
     let scales = |hpa: &&Arc<Hpa>| {
         hpa.spec.scale_target_ref.is(&reference) && hpa.spec.min_replicas.unwrap_or(1) < hpa.spec.max_replicas
     };
-    // Injected containers count towards a pod's utilization too.
-    let with_injected = |spec: &PodSpec| {
-        let pod = case.facts.pods.iter().flatten().find(|pod| pod.is_ready());
-        let injected = pod
-            .into_iter()
-            .flat_map(|pod| pod.spec.lasting_containers())
-            .filter(|container| spec.container(&container.name).is_none());
-        PodSpec { containers: spec.containers.iter().chain(injected).cloned().collect(), ..spec.clone() }
-    };
     let of_hpa = |hpa: &'a Arc<Hpa>| {
-        let (before, after) = (with_injected(&case.before), with_injected(&case.after));
         hpa.targets().into_iter().map(move |target| Shift {
             hpa,
-            before: base(&before, &target),
-            after: base(&after, &target),
+            before: base(&case.before, &target),
+            after: base(&case.after, &target),
             target,
         })
     };
@@ -91,7 +81,7 @@ impl Shift<'_> {
             .lasting_containers()
             .filter(|one| self.target.container.as_ref().is_none_or(|name| *name == one.name));
         let ceiling: Option<i128> =
-            counted.map(|one| one.resources[self.target.resource.limit()].map(Quantity::milli)).sum();
+            counted.map(|one| one.resources.sizes[self.target.resource.limit()].map(Quantity::milli)).sum();
         if let Some(ceiling) = ceiling.filter(|ceiling| trigger >= *ceiling) {
             return Err(format!(
                 "a pod limited to {} could never reach the old trigger, so set its target by hand",

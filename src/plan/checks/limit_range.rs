@@ -15,7 +15,7 @@ pub fn limit_range(case: &Case) -> Findings {
             let stated = template.resources_of(&container.name).unwrap_or_default();
             let above_default = Resource::ALL.into_iter().find_map(|resource| {
                 let (request, limit) =
-                    (container.resources[resource.request()]?, container.resources[resource.limit()]?);
+                    (container.resources.sizes[resource.request()]?, container.resources.sizes[resource.limit()]?);
                 let is_its_default =
                     stated[resource.limit()].is_none() && range.defaults()[resource.limit()] == Some(limit);
                 (is_its_default && request > limit).then(|| {
@@ -23,7 +23,7 @@ pub fn limit_range(case: &Case) -> Findings {
                 })
             });
             if let Some(why) = above_default
-                .or_else(|| range.rules("Container").find_map(|rule| violation(rule, &container.resources)))
+                .or_else(|| range.rules("Container").find_map(|rule| violation(rule, &container.resources.sizes)))
             {
                 let finding = refuse(&format!("container {}", container.name), why);
                 // A container that we do not touch stops the new pod all the same.
@@ -52,9 +52,10 @@ fn pod_totals(spec: &PodSpec) -> Resources {
         for (field, total) in [(resource.request(), requests.of(resource)), (resource.limit(), limits.of(resource))] {
             let summed =
                 if resource == Resource::Cpu { Quantity::millicores(total) } else { Quantity::bytes(total / 1000) };
-            totals[field] = spec
-                .pod_level(field)
-                .or(spec.all_containers().any(|container| container.resources[field].is_some()).then_some(summed));
+            totals[field] = spec.pod_level(field).or(spec
+                .all_containers()
+                .any(|container| container.resources.sizes[field].is_some())
+                .then_some(summed));
         }
     }
     totals

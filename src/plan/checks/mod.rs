@@ -121,8 +121,8 @@ impl<'a> Case<'a> {
         obstacles.extend(refusal.map(|clause| Finding::skip(Skip::NeedsRestart, clause)));
         let is_in_place = wants_in_place && (obstacles.is_empty() || settings.mode == Mode::InPlace);
         Self {
-            before: facts.namespace.admitted(spec.clone()),
-            after: facts.namespace.admitted(spec.with(&change)),
+            before: facts.admitted(spec.clone()),
+            after: facts.admitted(spec.with(&change)),
             method: if is_in_place { Method::InPlace } else { Method::Rollout },
             wishes,
             workload,

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{Case, Finding, Findings, known};
-use crate::model::{Field, Method, Quantity, Skip, words};
+use crate::model::{Field, Kind, Method, Quantity, Resource, Skip, words};
 use crate::objects::{PodSpec, Quota};
 use crate::workload::Workload;
 
@@ -15,19 +15,50 @@ pub struct Demand {
     /// The peak above what is used now.
     pub extra: i128,
     pub free: i128,
-    /// `None` for a count of pods.
-    field: Option<Field>,
 }
 
-fn counted(key: &str) -> Option<Option<Field>> {
-    Some(match key {
-        "cpu" | "requests.cpu" => Some(Field::CpuRequest),
-        "memory" | "requests.memory" => Some(Field::MemoryRequest),
-        "limits.cpu" => Some(Field::CpuLimit),
-        "limits.memory" => Some(Field::MemoryLimit),
-        "pods" | "count/pods" => None,
-        _ => return None,
-    })
+/// What a line of a quota counts, among the things that a rollout makes more of.
+enum Counted {
+    Size(Field),
+    /// Such as `requests.nvidia.com/gpu`.
+    Other(String),
+    Pods,
+    ReplicaSets,
+}
+
+impl Counted {
+    fn by(key: &str) -> Self {
+        match key {
+            "cpu" | "requests.cpu" => Self::Size(Field::CpuRequest),
+            "memory" | "requests.memory" => Self::Size(Field::MemoryRequest),
+            "limits.cpu" => Self::Size(Field::CpuLimit),
+            "limits.memory" => Self::Size(Field::MemoryLimit),
+            "pods" | "count/pods" => Self::Pods,
+            "count/replicasets.apps" => Self::ReplicaSets,
+            // A quota counts the limit of no other resource.
+            _ if key == "limits.ephemeral-storage" || key.starts_with("requests.") => Self::Other(key.to_owned()),
+            _ => Self::Other(format!("requests.{key}")),
+        }
+    }
+
+    /// In thousandths.
+    fn in_pod(&self, spec: &PodSpec) -> i128 {
+        match self {
+            Self::Size(field) if field.is_limit() => spec.limits().of(field.resource()),
+            Self::Size(field) => spec.requests().of(field.resource()),
+            Self::Other(name) => spec.peak(|container| container.resources.other(name)),
+            Self::Pods => 1000,
+            Self::ReplicaSets => 0,
+        }
+    }
+
+    fn show(&self, milli: i128) -> String {
+        match self {
+            Self::Size(field) => field.resource().show(milli),
+            Self::Other(name) if !name.contains('/') => Resource::Memory.show(milli),
+            _ => (milli.max(0) / 1000).to_string(),
+        }
+    }
 }
 
 /// `before` and `after` are the pods as admission leaves them.
@@ -45,19 +76,18 @@ pub fn demands(
     };
     for quota in quotas.iter().filter(|quota| pods > 0 && quota.covers(after)) {
         for (key, hard) in &quota.status.hard {
-            let Some(field) = counted(key) else { continue };
-            let size = |spec: &PodSpec| {
-                field.map_or(1000, |field| {
-                    if field.is_limit() { spec.limits() } else { spec.requests() }.of(field.resource())
-                })
-            };
-            let (old, new) = (if quota.covers(before) { size(before) } else { 0 }, size(after));
+            let counted = Counted::by(key);
+            let (old, new) = (if quota.covers(before) { counted.in_pod(before) } else { 0 }, counted.in_pod(after));
             // With `made` new pods, all but the surge have replaced an old one. The peak is at either end.
             let with = |made: u32| i128::from(made) * new - i128::from(made.saturating_sub(surge)) * old;
-            let extra = if workload.recreates() { with(pods) } else { with(pods).max(with(surge.max(1))) };
-            if new > 0 && (method == Method::Rollout || extra > 0) {
+            let extra = match counted {
+                Counted::ReplicaSets if workload.kind == Kind::Deployment && method == Method::Rollout => 1000,
+                _ if workload.recreates() => with(pods),
+                _ => with(pods).max(with(surge.max(1))),
+            };
+            if extra > 0 || new > 0 && method == Method::Rollout {
                 let free = hard.milli() - quota.status.used.get(key).copied().map_or(0, Quantity::milli);
-                demands.push(Demand { quota: quota.metadata.name.clone(), key: key.clone(), extra, free, field });
+                demands.push(Demand { quota: quota.metadata.name.clone(), key: key.clone(), extra, free });
             }
         }
     }
@@ -73,16 +103,18 @@ pub fn quota(case: &Case) -> Findings {
     let exceeded = demands(quotas, case.workload, &case.before, &case.after, case.method)
         .into_iter()
         .find(|demand| demand.extra > demand.free);
-    let exceeded = exceeded.map(|Demand { quota, key, extra, free, field }| {
-        let [extra, free] = [extra, free]
-            .map(|milli| field.map_or_else(|| (milli.max(0) / 1000).to_string(), |field| field.resource().show(milli)));
+    let exceeded = exceeded.map(|Demand { quota, key, extra, free }| {
+        let [extra, free] = [extra, free].map(|milli| Counted::by(&key).show(milli));
         format!("the change{surge} needs {extra} more of {key}, and ResourceQuota {quota} has {free} left")
     });
     let unstated =
         quotas.iter().filter(|quota| case.after.resources.is_none() && quota.covers(&case.after)).find_map(|quota| {
-            let mut fields = quota.status.hard.keys().filter_map(|key| counted(key)?);
+            let mut fields = quota.status.hard.keys().filter_map(|key| match Counted::by(key) {
+                Counted::Size(field) => Some(field),
+                _ => None,
+            });
             let (field, container) = fields.find_map(|field| {
-                Some((field, case.after.all_containers().find(|container| container.resources[field].is_none())?))
+                Some((field, case.after.all_containers().find(|container| container.resources.sizes[field].is_none())?))
             })?;
             Some(format!(
                 "ResourceQuota {} refuses pods while container {} has no {}",
