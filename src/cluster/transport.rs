@@ -176,9 +176,10 @@ impl Cluster {
         let header = |name| headers.get(name).and_then(|value| value.to_str().ok());
         if response.status().is_success() {
             if let Some(date) = header(header::DATE).and_then(|date| jiff::fmt::rfc2822::parse(date).ok()) {
-                // The header is in whole seconds, so a small offset is only rounding.
+                // The header is in whole seconds and was written while we waited, so that much is no offset.
                 let offset = date.timestamp().duration_since(Timestamp::now()).as_secs();
-                self.shared.clock_offset_seconds.store(if offset.abs() > 2 { offset } else { 0 }, Relaxed);
+                let is_explained = (-2 - started.elapsed().as_secs().cast_signed()..=2).contains(&offset);
+                self.shared.clock_offset_seconds.store(if is_explained { 0 } else { offset }, Relaxed);
             }
             return Ok(response);
         }

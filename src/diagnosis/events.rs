@@ -11,6 +11,8 @@ use crate::objects::{Event, Pod, Termination};
 
 const LIVENESS_FAILURES: u32 = 3;
 const RECOVERY_SECONDS: i64 = 30;
+/// How long the kubelet may take to act on a failed probe.
+const KILL_LAG_SECONDS: i64 = 4;
 
 /// By UID, since a StatefulSet's pod names recur.
 pub fn of<'a>(pod: &'a Pod, events: &'a [Arc<Event>]) -> impl Iterator<Item = &'a Arc<Event>> {
@@ -105,7 +107,7 @@ pub fn of_vanished_pod(name: &str, events: &[Arc<Event>]) -> Option<Diagnosis> {
         .or_else(|| failed(Cause::LivenessFailed, &is_liveness_kill).filter(unrecovered))
         .or_else(|| {
             failed(Cause::LivenessFailed, &|event| {
-                is_liveness_failure(event) && matches!(before_stop(event), Some(0 | 1))
+                is_liveness_failure(event) && matches!(before_stop(event), Some(0..=KILL_LAG_SECONDS))
             })
         })
         .or_else(|| {

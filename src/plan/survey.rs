@@ -15,7 +15,7 @@ use crate::objects::{Named, Node, Object, Pod, PodMetrics};
 use crate::workload::Workload;
 
 /// An aggregated API that is down stays down for far longer than a run should wait.
-const METRICS_PATIENCE: Duration = Duration::from_secs(2);
+const METRICS_PATIENCE: Duration = Duration::from_secs(4);
 
 pub type Workloads = HashMap<WorkloadRef, Fact<Option<Arc<Workload>>>>;
 
@@ -149,14 +149,18 @@ async fn metrics(
     {
         by_namespace.entry(&job.target.namespace).or_default().push(workload);
     }
-    let cluster = &cluster.with_patience(METRICS_PATIENCE);
+    let read = async |address: &Address| match cluster.with_patience(METRICS_PATIENCE).list(address).await {
+        // Only a 503 says that it is down. Other trouble is the API server's own, and gets the usual patience.
+        Err(error) if error.is_transient() && error.code != Some(503) => cluster.list::<PodMetrics>(address).await,
+        other => other,
+    };
+    let read = &read;
     let reads = by_namespace.into_iter().map(|(namespace, workloads)| async move {
         let addresses = match workloads.len() {
             ..=8 => workloads.iter().map(|workload| workload.selected(Api::POD_METRICS)).collect(),
             _ => vec![Api::POD_METRICS.within(namespace)],
         };
-        let lists =
-            futures::future::try_join_all(addresses.iter().map(|address| cluster.list::<PodMetrics>(address))).await;
+        let lists = futures::future::try_join_all(addresses.iter().map(read)).await;
         (
             namespace.to_owned(),
             lists.map(|lists| lists.into_iter().flatten().map(|pod| (pod.metadata.name.clone(), pod)).collect()),

@@ -196,7 +196,9 @@ impl Landing {
         self.waiting_since = Some((passing, since));
         seat.reservation = None;
         let (deadline, namespace) = (since + longest, &workload.metadata.namespace);
-        if Instant::now() >= deadline || passing == Passing::Quota && !run.room.is_loading_quota_of(namespace) {
+        if Instant::now() >= deadline
+            || passing == Passing::Quota && !run.room.is_loading_quota_of(&run.cluster, namespace).await
+        {
             return false;
         }
         seat.release();

@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use tokio::time::{Instant, sleep_until};
 
 use crate::cluster::{Api, Cluster, Feed};
-use crate::model::{Change, Kind};
+use crate::model::{Change, Diagnosis, Kind};
 use crate::objects::{Event, Object, Pod};
 use crate::plan::facts::Fact;
 use crate::workload::{Revision, Workload};
@@ -40,6 +40,10 @@ impl View {
     pub fn new_pods(&self) -> impl Iterator<Item = &Arc<Pod>> {
         let current = self.current_revision();
         self.pods.iter().filter(move |pod| current.is_some_and(|revision| revision.made(pod)))
+    }
+
+    pub fn pod_of(&self, diagnosis: &Diagnosis) -> Option<&Arc<Pod>> {
+        self.pods.iter().find(|pod| Some(pod.name()) == diagnosis.pod.as_deref())
     }
 
     pub fn revision_of(&self, pod: &Pod) -> Option<&Arc<Revision>> {

@@ -11,7 +11,7 @@ use tokio::sync::{Mutex, Notify};
 use tokio::time::Instant;
 
 use super::Run;
-use crate::cluster::Api;
+use crate::cluster::{Api, Cluster};
 use crate::model::{Amount, Kind, Method};
 use crate::objects::{Node, Pod, PodSpec};
 use crate::plan::Step;
@@ -21,7 +21,7 @@ use crate::plan::facts::{Fact, Facts, NodeUsage};
 /// On a larger cluster only this many nodes are measured. The rest count as full, which only makes us more careful.
 const MEASURED_NODES: usize = 30;
 /// How long the quota controller may take to notice that a pod has gone.
-const QUOTA_LAG: Duration = Duration::from_secs(3);
+const QUOTA_LAG: Duration = Duration::from_secs(8);
 
 /// The most that one change holds beyond what its workload holds now.
 #[derive(Clone, Debug, Default)]
@@ -191,9 +191,23 @@ impl Room {
     }
 
     /// Whether our own changes may be what is filling a namespace's quota.
-    pub fn is_loading_quota_of(&self, namespace: &str) -> bool {
+    pub async fn is_loading_quota_of(&self, cluster: &Cluster, namespace: &str) -> bool {
+        let has_drained_here = self.draining_until.borrow().contains_key(namespace);
+        // A busy node takes longer over a pod than its grace period.
+        if has_drained_here && !self.is_draining(namespace) {
+            let pods = cluster.list_metadata(&Api::PODS.within(namespace)).await.unwrap_or_default();
+            if pods.iter().any(|pod| pod.metadata.is_terminating()) {
+                self.note_draining(namespace, Duration::ZERO);
+            }
+        }
         self.held.borrow().values().any(|(need, _)| need.namespace == namespace && !need.quotas.is_empty())
             || self.is_draining(namespace)
+    }
+
+    fn note_draining(&self, namespace: &str, termination_grace: Duration) {
+        let until = Instant::now() + termination_grace + QUOTA_LAG;
+        let mut known = self.draining_until.borrow_mut();
+        known.entry(namespace.to_owned()).and_modify(|known| *known = until.max(*known)).or_insert(until);
     }
 }
 
@@ -214,13 +228,7 @@ impl Drop for Reservation<'_> {
             self.room.spaces.replace(None);
         }
         if !need.quotas.is_empty() {
-            let until = Instant::now() + need.termination_grace + QUOTA_LAG;
-            self.room
-                .draining_until
-                .borrow_mut()
-                .entry(need.namespace)
-                .and_modify(|known| *known = until.max(*known))
-                .or_insert(until);
+            self.room.note_draining(&need.namespace, need.termination_grace);
         }
         self.room.released.notify_waiters();
     }
@@ -248,16 +256,33 @@ async fn measure(run: &Run<'_>, homes: &HashSet<String>) -> Fact<Vec<Space>> {
     Ok(nodes.iter().map(|node| Space::on(node, &usage)).collect())
 }
 
-/// Whether some node will hold the pod once the pods that are terminating there have gone.
-pub async fn is_being_made(run: &Run<'_>, pod: &PodSpec) -> Fact<bool> {
+/// Whether the CPU and memory that an unschedulable pod lacks are about to be there.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Outlook {
+    Full,
+    /// They are there now, so either the scheduler has yet to notice or it objects to something else.
+    Free,
+    /// Once the pods that are terminating on some node have gone.
+    Clearing,
+}
+
+pub async fn outlook(run: &Run<'_>, uid: &str, pod: &PodSpec) -> Fact<Outlook> {
     let mut nodes = run.nodes().await?;
     nodes.retain(|node| node.accepts(pod) && pod.requests().fits_in(node.allocatable()));
     if nodes.is_empty() {
-        return Ok(false);
+        return Ok(Outlook::Full);
     }
-    let usage = NodeUsage::by_node(&holders(run, NodeUsage::HOLDERS).await?);
-    Ok(nodes.iter().any(|node| {
-        let leaving = usage.get(&node.metadata.name).filter(|used| used.leaving_pods > 0);
-        leaving.is_some_and(|used| pod.requests().fits_in(node.allocatable() - used.requests + used.leaving_requests))
-    }))
+    let mut others = holders(run, NodeUsage::HOLDERS).await?;
+    // It may have been given a node this very moment.
+    others.retain(|other| other.metadata.uid != uid);
+    let usage = NodeUsage::by_node(&others);
+    let on_node = |node: &Arc<Node>| {
+        let used = usage.get(&node.metadata.name).copied().unwrap_or_default();
+        match pod.requests().fits_in(node.allocatable() - used.requests + used.leaving_requests) {
+            false => Outlook::Full,
+            true if used.leaving_pods > 0 => Outlook::Clearing,
+            true => Outlook::Free,
+        }
+    };
+    Ok(nodes.iter().map(on_node).max().unwrap_or(Outlook::Full))
 }

@@ -1,5 +1,6 @@
 //! Feeds views of the workload to its [`Vigil`] until there is a judgement, and tends the pods that need a hand.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -7,7 +8,7 @@ use futures::future::try_join_all;
 use tokio::time::Instant;
 
 use super::observer::View;
-use super::room;
+use super::room::{self, Outlook};
 use super::transaction::{Setback, Stage, Transaction};
 use super::vigil::{Judgement, Terms, Vigil};
 use crate::cluster::Api;
@@ -74,6 +75,7 @@ impl Transaction<'_, '_> {
         };
         let mut vigil = Vigil::new(terms.clone(), &self.look(false).await?, Instant::now());
         let (mut afresh, mut outages, mut in_place) = (false, 0, on_pods);
+        let mut second_chances = HashSet::new();
         loop {
             let asked = Instant::now();
             let view = self.look(std::mem::take(&mut afresh)).await?;
@@ -114,9 +116,9 @@ impl Transaction<'_, '_> {
                     afresh = true
                 }
                 Judgement::NoRoom(_) | Judgement::TimedOut(_) if !view.is_fresh => afresh = true,
-                Judgement::NoRoom(cause) => match view.pods.iter().find(|pod| Some(pod.name()) == cause.pod.as_deref())
-                {
-                    Some(pod) if self.is_room_being_made(pod).await? => vigil.expect_room(Instant::now()),
+                Judgement::NoRoom(cause) => match self.outlook(&view, &cause).await? {
+                    Outlook::Clearing => vigil.expect_room(Instant::now()),
+                    Outlook::Free if second_chances.insert(cause.pod.clone()) => vigil.expect_room(Instant::now()),
                     _ => return Err(self.fault(cause, &view, &vigil).await),
                 },
                 Judgement::TimedOut(cause)
@@ -186,21 +188,26 @@ impl Transaction<'_, '_> {
     }
 
     /// A pod is stored without its tolerations and affinity, so the template stands in for those.
-    async fn is_room_being_made(&self, pod: &Pod) -> Result<bool, Setback> {
+    async fn outlook(&self, view: &View, cause: &Diagnosis) -> Result<Outlook, Setback> {
+        let Some(pod) = view.pod_of(cause) else { return Ok(Outlook::Full) };
         let placed = PodSpec {
             containers: pod.spec.containers.clone(),
             init_containers: pod.spec.init_containers.clone(),
             ..self.workload.spec().clone()
         };
-        match room::is_being_made(self.run, &placed).await {
-            Err(error) if !error.is_transient() => Ok(false),
+        let lacks_room = ["Insufficient cpu", "Insufficient memory", "Too many pods"]
+            .iter()
+            .any(|lack| cause.message.contains(lack));
+        match room::outlook(self.run, &pod.metadata.uid, &placed).await {
+            Ok(Outlook::Free) if !lacks_room => Ok(Outlook::Full),
+            Err(error) if !error.is_transient() => Ok(Outlook::Full),
             other => Ok(other?),
         }
     }
 
     /// Names the failure as well as it can be named while the pod still exists, and decides whose it is.
     async fn fault(&self, mut cause: Diagnosis, view: &View, vigil: &Vigil) -> Setback {
-        let pod = view.pods.iter().find(|pod| Some(pod.name()) == cause.pod.as_deref());
+        let pod = view.pod_of(&cause);
         let is_probed = |pod: &&Arc<Pod>| {
             cause
                 .container
