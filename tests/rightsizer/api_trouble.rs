@@ -63,13 +63,14 @@ fn a_patch_that_times_out_but_lands_is_found_and_watched() {
 #[ignore = "needs a cluster"]
 fn a_watch_that_goes_silent_cannot_hide_a_failure_in_the_soak() {
     let space = Space::new();
-    space.start([deployment("web").hungry().at_5m("sleep 4")]);
+    space.start([deployment("web").hungry().gated("true")]);
     let deaf = Proxy::new(&space, "apply", |request| {
         if request.is_watch() && request.url.contains("/pods") { Fault::Silence } else { Fault::None }
     });
-    deaf.carry(space.applying(&["deploy/web app 5m keep keep 20Mi"], "--post-rollout-check-sec 15"))
-        .finish()
-        .expect(&["FAILED - ROLLED BACK OOMKilled"]);
+    let mut running = deaf.carry(space.applying(&["deploy/web app 5m keep keep 20Mi"], "--post-rollout-check-sec 15"));
+    space.pod_where("web", |pod| cpu_of(pod) == "5m" && is_ready(pod));
+    space.open_gate("web");
+    running.finish().expect(&["FAILED - ROLLED BACK OOMKilled"]);
 }
 
 #[test]

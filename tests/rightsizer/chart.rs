@@ -139,8 +139,8 @@ fn remediation_runs_alone_in_either_form_and_is_skipped_by_apply() {
     );
     let finished = |name| space.create(pod(name).runs("true").pod(json!({"restartPolicy": "Never"})));
     finished("first");
-    output_of(&mut install(&home, &format!("{values} -f config.json")));
     space.pod_where("first", |pod| pod["status"]["phase"] == "Succeeded");
+    output_of(&mut install(&home, &format!("{values} -f config.json")));
     output_of(kubectl().args(["create", "job", "now", "--from=cronjob/rightsizer-remediate", "-n", &home.name]));
     until("the CronJob's pass", || space.find("pod/first").is_none());
     output_of(&mut install(&home, &format!("{values},remediation.mode=watch")));

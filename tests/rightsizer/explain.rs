@@ -9,17 +9,26 @@ fn explain(space: &Space, arguments: &str) -> Value {
 fn each_death_is_named() {
     let space = Space::new();
     let once = |name, script| pod(name).runs(script).pod(json!({"restartPolicy": "Never"}));
-    let probe = json!({"livenessProbe": {"tcpSocket": {"port": 8080}, "periodSeconds": 1, "failureThreshold": 1}});
+    let probe = json!({"livenessProbe": {"tcpSocket": {"port": 8080}, "periodSeconds": 1, "failureThreshold": 3}});
     space.create(deployment("oom").runs(&allocate(200)));
     for manifest in [
         once("exited", "exit 7"),
         once("exited-137", "exit 137"),
-        once("probed", "trap 'exit 143' TERM; sleep 86400 & wait").app(probe),
+        once("probed", "trap 'exit 143' TERM; sleep 86400 & wait")
+            .app(probe.clone())
+            .pod(json!({"terminationGracePeriodSeconds": 60})),
+        pod("restarted").app(probe),
     ] {
         space.create(manifest);
     }
     space.start([pod("healthy")]);
-    space.pod_where("oom", |pod| pod["status"]["containerStatuses"][0]["restartCount"].as_u64() >= Some(1));
+    space.has_restarted("oom");
+    for name in ["probed", "restarted"] {
+        for reason in ["Unhealthy", "Killing"] {
+            until(reason, || space.events(reason).iter().any(|event| event["involvedObject"]["name"] == name));
+        }
+    }
+    space.delete("pod/restarted");
     let oom = explain(&space, "deployment/oom");
     assert_eq!(
         [&oom["reason"], &oom["container"], &oom["exitCode"], &oom["memoryLimitBytes"]],
@@ -36,9 +45,8 @@ fn each_death_is_named() {
     let sentence = space.tool(&format!("explain exited -n {}", space.name)).run().stdout;
     assert_eq!(sentence, "ContainerExited: Container app of pod exited exited with code 7.\n");
 
-    space.delete("pod/probed");
-    until("it to go", || space.find("pod/probed").is_none());
-    assert_eq!(explain(&space, "probed")["reason"], "LivenessFailed");
+    until("it to go", || space.find("pod/restarted").is_none());
+    assert_eq!(explain(&space, "restarted")["reason"], "LivenessFailed");
     assert_eq!(space.run("explain never-was").exits(1).json["pods"][0]["reason"], "Unknown");
 }
 

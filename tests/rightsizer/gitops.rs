@@ -105,7 +105,7 @@ fn verify_says_whether_each_row_is_live_and_healthy() {
     ]);
     space.patch("sts/behind", app_patch(json!({"resources": {"requests": {"cpu": "5m"}}})));
     space.patch("deploy/starved", app_patch(json!({"resources": {"limits": {"memory": "20Mi"}}})));
-    space.pod_where("starved", |pod| pod["status"]["containerStatuses"][0]["restartCount"] == 1);
+    space.has_restarted("starved");
     space.sheet(&[
         "deploy/live app 10m 16Mi",
         "deploy/unsynced app 5m keep",

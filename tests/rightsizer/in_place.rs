@@ -101,20 +101,6 @@ fn what_needs_a_new_pod_is_skipped_in_place_and_rolled_out_in_auto() {
 
 #[test]
 #[ignore = "needs a cluster"]
-fn a_node_that_refuses_leaves_the_pod_as_it_was() {
-    let space = Space::new();
-    space.start([deployment("web")]);
-    let before = space.lives("web");
-    space
-        .check("--mode in-place --allow nodes", &["deploy/web app 900cores keep => SKIPPED needs-restart"])
-        .row_says(0, &["did not resize"]);
-    space.check("--mode auto --allow nodes", &["deploy/web app 900cores keep => FAILED - ROLLED BACK Unschedulable"]);
-    runs_at(&space, "deploy/web", "10m");
-    assert_eq!((space.lives("web"), cpu_of(&space.pods("web")[0])), (before, "10m"));
-}
-
-#[test]
-#[ignore = "needs a cluster"]
 fn a_crash_after_a_resize_is_rolled_back_in_place() {
     let space = Space::new();
     space.start([deployment("web").replicas(2).fragile(), stateful_set("db").fragile()]);

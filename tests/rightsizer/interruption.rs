@@ -8,10 +8,12 @@ const SOAK: &str = "--post-rollout-check-sec 600";
 #[ignore = "needs a cluster"]
 fn the_first_ctrl_c_finishes_what_is_in_flight_and_starts_nothing() {
     let space = Space::new();
-    space.start([deployment("slow").serving().at_5m("sleep 5"), deployment("later")]);
+    space.start([deployment("slow").serving().gated("true"), deployment("later")]);
     let mut running = space.applying(&["deploy/slow app 5m keep", "deploy/later app 20m keep"], "--workers 1").spawn();
     space.pod_where("slow", |pod| cpu_of(pod) == "5m");
-    running.signal("INT").finish().expect(&["APPLIED", "NOT STARTED"]).exits(1);
+    running.signal("INT").says("starting nothing new");
+    space.open_gate("slow");
+    running.finish().expect(&["APPLIED", "NOT STARTED"]).exits(1);
     assert_eq!(space.cpu("deploy/later"), "10m");
 }
 
@@ -64,12 +66,13 @@ fn closed_output_never_interrupts_a_rollback() {
 #[ignore = "needs a cluster"]
 fn a_rerun_after_a_crash_rolls_back_to_the_true_original() {
     let space = Space::new();
-    space.start([stateful_set("db").serving().hungry().at_5m("sleep 3")]);
+    space.start([stateful_set("db").serving().hungry().gated("true")]);
     let original = space.template("sts/db");
     let mut running = space.applying(&["sts/db app 5m keep keep 20Mi"], "").spawn();
     until("the patch", || space.cpu("sts/db") == "5m");
     running.signal("KILL").finish();
-    space.pod_where("db", |pod| pod["status"]["containerStatuses"][0]["restartCount"] == 1);
+    space.open_gate("db");
+    space.has_restarted("db");
     space.check("--dry-run", &["sts/db app 5m keep keep 20Mi => WOULD APPLY"]).row_says(0, &["unfinished"]);
     let ran = space.check("", &["sts/db app 5m keep keep 20Mi => FAILED - ROLLED BACK OOMKilled"]);
     assert_eq!((&ran.row(0)["before"]["cpuRequest"], space.template("sts/db")), (&json!("10m"), original));
@@ -79,12 +82,19 @@ fn a_rerun_after_a_crash_rolls_back_to_the_true_original() {
 #[ignore = "needs a cluster"]
 fn two_runs_at_once_share_one_snapshot() {
     let space = Space::new();
-    space.start([deployment("good").serving().at_5m("sleep 2"), deployment("bad").serving().hungry().at_5m("sleep 4")]);
+    space.start([deployment("good").serving().gated("true"), deployment("bad").serving().hungry().gated("true")]);
     let original = space.template("deploy/bad");
     let tools = [(); 2].map(|()| {
         space.applying(&["deploy/good app 5m keep", "deploy/bad app 5m keep keep 20Mi"], "--post-rollout-check-sec 3")
     });
-    for mut running in tools.map(Tool::spawn) {
+    let mut runs = tools.map(Tool::spawn);
+    for app in ["good", "bad"] {
+        for running in &mut runs {
+            running.says(&format!("/{app}: r"));
+        }
+    }
+    ["good", "bad"].iter().for_each(|app| space.open_gate(app));
+    for mut running in runs {
         running.finish().expect(&["APPLIED", "FAILED - ROLLED BACK OOMKilled"]);
     }
     assert_eq!([space.states("deploy/good"), space.states("deploy/bad")], [["applied"], ["rolled-back"]]);
@@ -95,10 +105,11 @@ fn two_runs_at_once_share_one_snapshot() {
 #[ignore = "needs a cluster"]
 fn results_are_printed_when_the_workbook_cannot_be_written() {
     let space = Space::new();
-    space.start([deployment("web").serving().at_5m("sleep 3")]);
+    space.start([deployment("web").serving().gated("true")]);
     let folder = space.write("out/keep", "").parent().unwrap().to_owned();
     let mut running = space.applying(&["deploy/web app 5m keep"], "--report out/results.xlsx").spawn();
     running.says("rolling out");
     std::fs::remove_dir_all(folder).unwrap();
+    space.open_gate("web");
     mentions(running.finish().expect(&["APPLIED"]).exits(1).stderr, &["could not write the workbook"]);
 }

@@ -38,13 +38,18 @@ fn their_edit_or_deletion_stands() {
 #[ignore = "needs a cluster"]
 fn what_they_ship_meanwhile_survives_our_rollback() {
     let space = Space::new();
-    space.start([deployment("web").stuck_at_5m()]);
-    let mut running = mid_rollout(&space, &["deploy/web app 5m keep"], "--timeout 12s");
+    space.start([deployment("web").serving().gated("exit 1")]);
+    let mut running = mid_rollout(&space, &["deploy/web app 5m keep"], "");
     // The same image under another name, since the node has only one.
     let image = output_of(kubectl().args(["get", "pods", "-n", &space.name, "-o", "jsonpath={..imageID}"]));
     let image = image.split(' ').find(|id| !id.is_empty()).unwrap();
     space.patch("deploy/web", app_patch(json!({"image": image, "imagePullPolicy": "Never"})));
-    running.finish().expect(&["FAILED - ROLLED BACK Timeout"]).row_says(0, &["someone else also changed the template"]);
+    space.pod_where("web", |pod| pod["spec"]["containers"][0]["image"] == image);
+    space.open_gate("web");
+    running
+        .finish()
+        .expect(&["FAILED - ROLLED BACK ContainerExited"])
+        .row_says(0, &["someone else also changed the template"]);
     assert_eq!(
         (space.cpu("deploy/web"), &space.template("deploy/web")["spec"]["containers"][0]["image"]),
         ("10m".into(), &json!(image))
@@ -58,7 +63,7 @@ fn scaling_and_eviction_during_the_soak_are_not_our_failure() {
     let space = Space::new();
     // Exits with an error when it is stopped, as many programs do.
     space.start([deployment("web").replicas(2).runs("trap 'exit 143' TERM; sleep 86400 & wait")]);
-    let mut running = space.applying(&["deploy/web app 5m keep"], "--post-rollout-check-sec 8").spawn();
+    let mut running = space.applying(&["deploy/web app 5m keep"], "--post-rollout-check-sec 15").spawn();
     running.says("soaking");
     space.evict(name_of(&space.pods("web")[0]));
     space.patch("deploy/web", json!({"spec": {"replicas": 3}}));
@@ -117,10 +122,11 @@ fn their_broken_image_is_no_verdict_on_our_values() {
 #[ignore = "needs a cluster"]
 fn a_rollback_behind_their_pause_is_not_called_healthy() {
     let space = Space::new();
-    space.start([deployment("web").at_5m("sleep 8; exit 1")]);
-    let mut running = space.applying(&["deploy/web app 5m keep"], "--post-rollout-check-sec 600 --timeout 8s").spawn();
+    space.start([deployment("web").gated("exit 1")]);
+    let mut running = space.applying(&["deploy/web app 5m keep"], "--post-rollout-check-sec 600 --timeout 30s").spawn();
     running.says("soaking");
     space.patch("deploy/web", json!({"spec": {"paused": true}}));
+    space.open_gate("web");
     running.finish().expect(&["FAILED - ROLLBACK INCOMPLETE ContainerExited"]).row_says(0, &["rollout resume"]);
 }
 

@@ -2,18 +2,24 @@ use crate::harness::*;
 
 const LOOPING: &str = "crash-loop --failure-threshold 1";
 
-/// After three restarts the kubelet backs off for forty seconds, so the pod holds still.
-fn looping(space: &Space, app: &str) -> String {
-    let is_looping =
-        |status: &Value| status["restartCount"].as_u64() >= Some(3) && status["state"]["running"].is_null();
-    let pod = space.pod_where(app, |pod| {
-        ["containerStatuses", "initContainerStatuses"].iter().any(|list| is_looping(&pod["status"][list][0]))
-    });
-    name_of(&pod).to_owned()
-}
-
-fn is_gone(space: &Space, pod: &str) -> bool {
-    space.find(&format!("pod/{pod}")).is_none_or(|pod| !pod["metadata"]["deletionTimestamp"].is_null())
+/// Waits until the kubelet will leave every one of them down for a good while yet. Its back-off doubles from 10 s.
+fn holding_still<const N: usize>(space: &Space, apps: [&str; N]) -> [String; N] {
+    let rests = |status: &Value| {
+        let ended =
+            ["state", "lastState"].iter().find_map(|state| status[state]["terminated"]["finishedAt"].as_str())?;
+        let rested = jiff::Timestamp::now().duration_since(ended.parse().ok()?).as_secs();
+        let back_off = 5 << status["restartCount"].as_u64()?;
+        (status["state"]["running"].is_null() && back_off - rested >= 20).then_some(())
+    };
+    eventually("the crash loops to hold still", || {
+        let pods = space.list("pod");
+        let still = apps.iter().map(|app| {
+            let pod = pods.iter().find(|pod| pod["metadata"]["labels"]["app"] == *app)?;
+            ["containerStatuses", "initContainerStatuses"].iter().find_map(|list| rests(&pod["status"][list][0]))?;
+            Some(name_of(pod).to_owned())
+        });
+        still.collect::<Option<Vec<_>>>()?.try_into().ok()
+    })
 }
 
 #[test]
@@ -40,8 +46,8 @@ fn crash_loops_are_rescheduled_and_their_look_alikes_spared() {
     ] {
         space.create(manifest);
     }
-    let pods = ["a-oom", "b-init", "c-annotated", "d-bare", "e-budgeted", "f-static"].map(|app| looping(&space, app));
     space.pod_where("recovered", |pod| is_ready(pod) && pod["status"]["containerStatuses"][0]["restartCount"] == 2);
+    let pods = holding_still(&space, ["a-oom", "b-init", "c-annotated", "d-bare", "e-budgeted", "f-static"]);
     let expected = |statuses: [&str; 6]| {
         pods.iter().zip(statuses).map(|(pod, status)| format!("{pod} {status}")).collect::<Vec<_>>()
     };
@@ -62,7 +68,7 @@ fn crash_loops_are_rescheduled_and_their_look_alikes_spared() {
         .exits(0);
     let ran = ran.row_says(0, &["higher memory limit"]).row_says(4, &["PodDisruptionBudget"]).row_says(5, &["static"]);
     assert_eq!(ran.row(0)["diagnosis"]["reason"], "OOMKilled");
-    assert_eq!(pods.clone().map(|pod| is_gone(&space, &pod)), [true, true, false, false, false, false]);
+    assert_eq!(pods.clone().map(|pod| space.is_gone(&pod)), [true, true, false, false, false, false]);
     assert!(
         space.get(&format!("pod/{}", pods[4]))["metadata"]["annotations"].is_null(),
         "a refused removal leaves no mark"
@@ -131,49 +137,6 @@ fn old_pods_go_one_at_a_time_and_only_while_replacements_come() {
 
 #[test]
 #[ignore = "needs a cluster"]
-fn finished_pods_are_deleted_when_due_and_their_look_alikes_spared() {
-    let space = Space::new();
-    let node = name_of(&call("GET", "/api/v1/nodes", &Value::Null)["items"][0]).to_owned();
-    let too_large = |manifest: Manifest, resources| {
-        manifest.pod(json!({"nodeName": node})).app(json!({"resources": {"requests": resources, "limits": null}}))
-    };
-    let once = |name, script| pod(name).runs(script).pod(json!({"restartPolicy": "Never"}));
-    for manifest in [
-        too_large(pod("cpu").owned_by("Pool", "a"), json!({"cpu": "900"})),
-        too_large(job("job"), json!({"cpu": "900"})),
-        too_large(pod("memory").owned_by("Pool", "a"), json!({"memory": "9Ti"})),
-        too_large(pod("ownerless"), json!({"cpu": "900"})),
-        once("error", "exit 1").owned_by("Pool", "a"),
-        once("succeeded", "true"),
-    ] {
-        space.create(manifest);
-    }
-    let ended = ["cpu", "job", "memory", "ownerless", "error", "succeeded"].map(|app| {
-        space.pod_where(app, |pod| pod["status"]["phase"] == "Failed" || pod["status"]["phase"] == "Succeeded")
-    });
-    let of_job = format!("{} SKIPPED", name_of(&ended[1]));
-    space.run("remediate --older-than 0s").expect(&["cpu WAITING", &of_job, "memory WAITING", "ownerless SKIPPED"]);
-    space.run("remediate completed-pods").expect(&[""; 0]);
-    let denied = proxy::Proxy::new(&space, "remediate", |request| {
-        if request.method == "DELETE" { proxy::Fault::Status(403) } else { proxy::Fault::None }
-    });
-    denied
-        .carry(space.tool(&format!("remediate completed-pods --older-than 0s -o json -n {}", space.name)))
-        .finish()
-        .expect(&["succeeded FAILED"])
-        .exits(1);
-    let ran = space.run("remediate failed-pods completed-pods --failed-for 0s --older-than 0s --max-removals 1");
-    ran.expect(&["cpu REMOVED", &of_job, "memory REMOVED", "ownerless SKIPPED", "succeeded REMOVED"]).exits(0);
-    assert_eq!(ended.map(|pod| is_gone(&space, name_of(&pod))), [true, false, true, false, false, true]);
-
-    let mut watching = space.tool(&format!("remediate failed-pods --failed-for 4s --watch -n {}", space.name)).spawn();
-    watching.says("Watching");
-    space.create(too_large(pod("late").owned_by("Pool", "a"), json!({"cpu": "900"})));
-    watching.says("late  REMOVED");
-}
-
-#[test]
-#[ignore = "needs a cluster"]
 fn a_stateful_sets_replacement_is_never_hit() {
     let space = Space::new();
     space.start([stateful_set("db")
@@ -192,5 +155,5 @@ fn a_stateful_sets_replacement_is_never_hit() {
         .carry(space.tool(&format!("remediate old-pods --older-than 0s -o json -n {}", space.name)))
         .finish()
         .expect(&["db-0 SKIPPED"]);
-    assert!(!is_gone(&space, "db-0"));
+    assert!(!space.is_gone("db-0"));
 }

@@ -8,12 +8,7 @@ fn rolls_back(space: &Space, row: &str, flags: &str, reason: &str) -> Ran {
     let ran = space.apply(&[row], flags).expect(&[format!("FAILED - ROLLED BACK {reason}")]).exits(1);
     let after = space.get(short);
     assert_eq!(after["spec"]["template"], before);
-    assert!(
-        after["status"]["unavailableReplicas"].is_null() && after["status"]["numberUnavailable"].is_null(),
-        "{}",
-        after["status"]
-    );
-    space.settled(short);
+    assert!(is_settled(&after), "{}", after["status"]);
     ran
 }
 
@@ -42,9 +37,12 @@ fn an_oom_kill_is_rolled_back_and_the_limit_that_we_added_is_gone() {
 #[ignore = "needs a cluster"]
 fn the_soak_catches_a_pod_that_is_ready_before_it_runs_out_of_memory() {
     let space = Space::new();
-    space.start([deployment("web").hungry().at_5m("sleep 6")]);
-    let ran = rolls_back(&space, "deploy/web app 5m keep keep 20Mi", "--post-rollout-check-sec 60", "OOMKilled");
-    mentions(ran.stderr, &["soaking"]);
+    space.start([deployment("web").hungry().gated("true")]);
+    let mut running = space.applying(&["deploy/web app 5m keep keep 20Mi"], "--post-rollout-check-sec 600").spawn();
+    running.says("soaking");
+    space.open_gate("web");
+    running.finish().expect(&["FAILED - ROLLED BACK OOMKilled"]);
+    assert_eq!(space.cpu("deploy/web"), "10m");
 }
 
 #[test]
@@ -92,8 +90,9 @@ fn one_replica_whose_new_pod_never_becomes_ready_is_not_a_success() {
 fn liveness_failures_and_liveness_kills_are_rolled_back() {
     let space = Space::new();
     let probed = |name, threshold| {
-        let probe = json!({"livenessProbe": {"tcpSocket": {"port": 8080}, "periodSeconds": 1, "initialDelaySeconds": 3, "failureThreshold": threshold}});
-        deployment(name).stuck_at_5m().app(probe)
+        let check = json!({"command": ["sh", "-c", "[ $CPU != 5 ]"]});
+        let probe = json!({"exec": check, "periodSeconds": 2, "timeoutSeconds": 60, "failureThreshold": threshold});
+        deployment(name).stuck_at_5m().app(json!({"livenessProbe": probe}))
     };
     space.start([probed("failing", 1000), probed("killed", 1)]);
     rolls_back(&space, "deploy/failing app 5m keep", "", "LivenessFailed").row_says(0, &["failed its liveness probe"]);

@@ -121,10 +121,10 @@ fn the_soak_can_be_turned_off() {
 fn a_long_rollout_that_keeps_progressing_does_not_time_out() {
     let space = Space::new();
     let one_by_one = json!({"strategy": {"rollingUpdate": {"maxSurge": 1, "maxUnavailable": 0}}});
-    space.start([deployment("web").replicas(5).spec(one_by_one).serving().at_5m("sleep 3")]);
-    let ran = space.check("--timeout 14s", &["deploy/web app 5m keep => APPLIED"]);
+    space.start([deployment("web").replicas(5).spec(one_by_one).serving().at_5m("sleep 8")]);
+    let ran = space.check("--timeout 38s", &["deploy/web app 5m keep => APPLIED"]);
     assert!(
-        ran.row(0)["seconds"].as_f64().unwrap() > 15.0,
+        ran.row(0)["seconds"].as_f64().unwrap() > 39.0,
         "the whole must outlast the timeout for this to show anything"
     );
 }
@@ -138,7 +138,7 @@ fn a_neighbour_with_the_same_labels_is_never_blamed() {
     let same_labels =
         json!({"selector": {"matchLabels": {"app": "web"}}, "template": {"metadata": {"labels": {"app": "web"}}}});
     space.create(deployment("twin").spec(same_labels).runs("exit 1"));
-    space.pod_where("web", |pod| pod["status"]["containerStatuses"][0]["restartCount"] == 1);
+    space.has_restarted("web");
     space.check("--post-rollout-check-sec 3", &["sts/web app 5m keep => APPLIED"]);
 }
 

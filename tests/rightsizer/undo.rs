@@ -40,10 +40,11 @@ fn a_run_is_listed_and_undone_exactly() {
 #[ignore = "needs a cluster"]
 fn undo_rescues_a_crash_looping_workload_that_a_budget_covers() {
     let space = Space::new();
-    space.start([stateful_set("db").at_5m("sleep 6; exit 1")]);
+    space.start([stateful_set("db").gated("exit 1")]);
     space.check("", &["sts/db app 5m keep => APPLIED"]);
     space.create(budget("db", 1));
-    space.pod_where("db", |pod| pod["status"]["containerStatuses"][0]["restartCount"] == 1);
+    space.open_gate("db");
+    space.has_restarted("db");
     space.run("undo sts/db").expect(&["APPLIED"]).exits(0);
     assert!(is_ready(&space.pods("db")[0]) && cpu_of(&space.pods("db")[0]) == "10m");
 }

@@ -42,10 +42,14 @@ fn an_unschedulable_pod_waits_for_terminating_pods_that_will_make_room() {
     let half = node().1 * 2 / 3;
     space.start([
         deployment("web"),
-        requesting(pod("leaving"), half).runs("sleep 86400").pod(json!({"terminationGracePeriodSeconds": 8})),
+        requesting(pod("leaving"), half).runs("sleep 86400").pod(json!({"terminationGracePeriodSeconds": 600})),
     ]);
     space.delete("pod/leaving");
-    space.check("", &[&format!("deploy/web app {half}m keep => APPLIED")]);
+    let mut running = space.applying(&[format!("deploy/web app {half}m keep")], "--log-level debug").spawn();
+    // It lists the node's pods once the new one has had its time.
+    running.says("/api/v1/pods?");
+    call("DELETE", &space.path("pod/leaving"), &json!({"gracePeriodSeconds": 1}));
+    running.finish().expect(&["APPLIED"]);
     assert!(!space.events("FailedScheduling").is_empty());
 }
 
@@ -71,13 +75,13 @@ fn under_a_node_autoscaler_a_large_pod_is_tried_and_waits_longer_once_a_node_is_
     space.start([deployment("refused"), deployment("promised")]);
     space.create_in("kube-system", object("v1", "ConfigMap", "cluster-autoscaler-status", Value::Null));
     let mut running =
-        space.applying(&["deploy/promised app 900cores keep"], "--node-compatibility-check-window 4").spawn();
+        space.applying(&["deploy/promised app 900cores keep"], "--node-compatibility-check-window 8").spawn();
     space.post_event(&space.pod_where("promised", |pod| cpu_of(pod) == "900"), "TriggeredScaleUp");
     let refused = space.check(
-        "--node-compatibility-check-window 8",
+        "--node-compatibility-check-window 12",
         &["deploy/refused app 900cores keep => FAILED - ROLLED BACK Unschedulable"],
     );
-    assert!(refused.row(0)["seconds"].as_f64().unwrap() >= 8.0);
+    assert!(refused.row(0)["seconds"].as_f64().unwrap() >= 12.0);
     running.signal("TERM").finish().expect(&["FAILED - ROLLED BACK Interrupted"]);
 }
 
@@ -101,13 +105,14 @@ fn a_drain_during_the_soak_is_not_our_failure() {
     space.start([deployment("web")]);
     let path = format!("/api/v1/nodes/{}", node().0);
     let cordon = |on: bool| call("PATCH", &path, &json!({"spec": {"unschedulable": on}}));
-    let mut running = space.applying(&["deploy/web app 5m keep"], "--post-rollout-check-sec 5 --timeout 8s").spawn();
+    let mut running = space.applying(&["deploy/web app 5m keep"], "--post-rollout-check-sec 10 --timeout 20s").spawn();
     running.says("soaking");
     cordon(true);
     space.evict(name_of(&space.pods("web")[0]));
     let ran = running.finish();
     cordon(false);
     ran.expect(&["UNVERIFIED"]).row_says(0, &["drained"]);
+    space.settled("deploy/web");
     space.check("", &["deploy/web app 5m keep => APPLIED"]);
 }
 
@@ -115,12 +120,12 @@ fn a_drain_during_the_soak_is_not_our_failure() {
 #[ignore = "needs a cluster"]
 fn lab_only_a_run_and_a_remediation_watch_survive_an_api_server_restart() {
     let space = Space::alone();
-    space.start([deployment("good").serving().at_5m("sleep 4"), deployment("bad").serving().hungry().at_5m("sleep 4")]);
+    space.start([deployment("good").serving().gated("true"), deployment("bad").serving().hungry().gated("true")]);
     let mut watching =
         space.tool(&format!("remediate completed-pods --older-than 0s --watch -n {}", space.name)).spawn();
     watching.says("Watching");
     let mut running = space.applying(&["deploy/good app 5m keep", "deploy/bad app 5m keep keep 20Mi"], "").spawn();
-    ["good", "bad"].iter().for_each(|app| drop(space.pod_where(app, |pod| cpu_of(pod) == "5m")));
+    ["good", "bad"].iter().for_each(|app| space.open_gate(app));
     output_of(
         std::process::Command::new(format!("{ROOT}/tests/lab/cluster"))
             .args(["restart-api", &std::env::var("RIGHTSIZER_LAB").unwrap()]),
@@ -128,4 +133,67 @@ fn lab_only_a_run_and_a_remediation_watch_survive_an_api_server_restart() {
     running.finish().expect(&["APPLIED", "FAILED - ROLLED BACK OOMKilled"]);
     space.create(pod("done").runs("true").pod(json!({"restartPolicy": "Never"})));
     watching.says("done  REMOVED").signal("TERM").finish().exits(0);
+
+    // Each controller reconnects in its own time, and the tests that follow need them all.
+    let mark = json!({&space.name: "true"});
+    call("PATCH", &format!("/api/v1/nodes/{}", node().0), &json!({"metadata": {"labels": mark}}));
+    space
+        .start([deployment("a"), stateful_set("b"), daemon_set("c")].map(|one| one.pod(json!({"nodeSelector": mark}))));
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn finished_pods_are_deleted_when_due_and_their_look_alikes_spared() {
+    let space = Space::alone();
+    let node = node().0;
+    let too_large = |manifest: Manifest, resources| {
+        manifest.pod(json!({"nodeName": node})).app(json!({"resources": {"requests": resources, "limits": null}}))
+    };
+    let once = |name, script| pod(name).runs(script).pod(json!({"restartPolicy": "Never"}));
+    for manifest in [
+        too_large(pod("cpu").owned_by("Pool", "a"), json!({"cpu": "900"})),
+        too_large(job("job"), json!({"cpu": "900"})),
+        too_large(pod("memory").owned_by("Pool", "a"), json!({"memory": "9Ti"})),
+        too_large(pod("ownerless"), json!({"cpu": "900"})),
+        once("error", "exit 1").owned_by("Pool", "a"),
+        once("succeeded", "true"),
+    ] {
+        space.create(manifest);
+    }
+    let ended = ["cpu", "job", "memory", "ownerless", "error", "succeeded"].map(|app| {
+        space.pod_where(app, |pod| pod["status"]["phase"] == "Failed" || pod["status"]["phase"] == "Succeeded")
+    });
+    let of_job = format!("{} SKIPPED", name_of(&ended[1]));
+    space.run("remediate --older-than 0s").expect(&["cpu WAITING", &of_job, "memory WAITING", "ownerless SKIPPED"]);
+    space.run("remediate completed-pods").expect(&[""; 0]);
+    let denied = proxy::Proxy::new(&space, "remediate", |request| {
+        if request.method == "DELETE" { proxy::Fault::Status(403) } else { proxy::Fault::None }
+    });
+    denied
+        .carry(space.tool(&format!("remediate completed-pods --older-than 0s -o json -n {}", space.name)))
+        .finish()
+        .expect(&["succeeded FAILED"])
+        .exits(1);
+    let ran = space.run("remediate failed-pods completed-pods --failed-for 0s --older-than 0s --max-removals 1");
+    ran.expect(&["cpu REMOVED", &of_job, "memory REMOVED", "ownerless SKIPPED", "succeeded REMOVED"]).exits(0);
+    assert_eq!(ended.map(|pod| space.is_gone(name_of(&pod))), [true, false, true, false, false, true]);
+
+    let mut watching = space.tool(&format!("remediate failed-pods --failed-for 4s --watch -n {}", space.name)).spawn();
+    watching.says("Watching");
+    space.create(too_large(pod("late").owned_by("Pool", "a"), json!({"cpu": "900"})));
+    watching.says("late  REMOVED");
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn a_node_that_refuses_leaves_the_pod_as_it_was() {
+    let space = Space::alone();
+    space.start([deployment("web")]);
+    let before = space.lives("web");
+    space
+        .check("--mode in-place --allow nodes", &["deploy/web app 900cores keep => SKIPPED needs-restart"])
+        .row_says(0, &["did not resize"]);
+    space.check("--mode auto --allow nodes", &["deploy/web app 900cores keep => FAILED - ROLLED BACK Unschedulable"]);
+    space.settled("deploy/web");
+    assert_eq!((space.lives("web"), cpu_of(&space.pods("web")[0])), (before, "10m"));
 }

@@ -45,11 +45,29 @@ pub fn account(role: &str) -> &'static Path {
 pub fn install_access(namespace: &str, values: &str) {
     let rendered =
         output_of(helm().args(["template", "rightsizer", &format!("{ROOT}/helm"), "-n", namespace, "--set", values]));
-    for object in yaml_documents(&rendered)
-        .into_iter()
-        .filter(|object| text(&object["kind"]).contains("Role") || object["kind"] == "ServiceAccount")
-    {
+    let mut objects = yaml_documents(&rendered);
+    objects.retain(|object| text(&object["kind"]).contains("Role") || object["kind"] == "ServiceAccount");
+    for object in &objects {
         create(text(&object["metadata"]["namespace"]), object.clone());
+    }
+    // The authorizer learns of roles and bindings a moment after they are stored.
+    for binding in objects.iter().filter(|object| object["roleRef"].is_object()) {
+        let (role, subject) = (&binding["roleRef"], &binding["subjects"][0]);
+        let is_bound = |object: &&Value| object["kind"] == role["kind"] && object["metadata"]["name"] == role["name"];
+        let rule = &objects.iter().find(is_bound).unwrap()["rules"][0];
+        let review = json!({"spec": {
+            "user": format!("system:serviceaccount:{namespace}:{}", text(&subject["name"])),
+            "resourceAttributes": {
+                "namespace": binding["metadata"]["namespace"],
+                "verb": rule["verbs"][0],
+                "group": rule["apiGroups"][0],
+                "resource": rule["resources"][0],
+                "name": rule["resourceNames"][0],
+            },
+        }});
+        until("a binding to take effect", || {
+            call("POST", "/apis/authorization.k8s.io/v1/subjectaccessreviews", &review)["status"]["allowed"] == true
+        });
     }
 }
 

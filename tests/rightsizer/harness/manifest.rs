@@ -196,6 +196,14 @@ impl Manifest {
         self.first(&format!("if [ $CPU = 5 ]; then {step}; fi")).app(json!({"env": [variable]}))
     }
 
+    /// When its CPU request is 5m, it waits for [`super::Space::open_gate`], and then runs a step.
+    pub fn gated(self, step: &str) -> Self {
+        let state = json!({"path": "state", "fieldRef": {"fieldPath": "metadata.annotations['gate']"}});
+        self.at_5m(&format!("trap exit TERM; until [ -s /gate/state ]; do sleep 0.2; done; {step}"))
+            .app(json!({"volumeMounts": [{"name": "gate", "mountPath": "/gate"}]}))
+            .pod(json!({"volumes": [{"name": "gate", "downwardAPI": {"items": [state]}}]}))
+    }
+
     /// Never becomes ready when its CPU request is 5m.
     pub fn stuck_at_5m(self) -> Self {
         self.serving().at_5m(&format!("{IDLE}; exit"))

@@ -151,6 +151,26 @@ impl Space {
         eventually(&format!("a pod of {app}"), || self.pods(app).into_iter().find(&holds))
     }
 
+    /// Lets the waiting pods of a [`Manifest::gated`] workload go on.
+    #[track_caller]
+    pub fn open_gate(&self, app: &str) {
+        self.pod_where(app, |pod| cpu_of(pod) == "5m");
+        for pod in self.pods(app).iter().filter(|pod| cpu_of(pod) == "5m") {
+            let opened = json!({"metadata": {"annotations": {"gate": "open"}}});
+            let _ = try_call("PATCH", &self.path(&format!("pod/{}", name_of(pod))), &opened);
+        }
+    }
+
+    /// Or on its way.
+    pub fn is_gone(&self, pod: &str) -> bool {
+        self.find(&format!("pod/{pod}")).is_none_or(|pod| !pod["metadata"]["deletionTimestamp"].is_null())
+    }
+
+    #[track_caller]
+    pub fn has_restarted(&self, app: &str) {
+        self.pod_where(app, |pod| pod["status"]["containerStatuses"][0]["restartCount"].as_u64() >= Some(1));
+    }
+
     /// Each pod's UID and restart count.
     pub fn lives(&self, app: &str) -> BTreeSet<String> {
         self.pods(app)
