@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use super::grid::{Line, Value, column_name};
 use super::layout::HEADERS;
+use super::titles::{Meaning, meaning, split_words};
 use super::units::Unit;
 use crate::model::{Field, Resource, words};
 
@@ -19,6 +20,15 @@ pub enum Role {
     ValuesPath,
     Current(Field),
     Recommended(Field),
+}
+
+impl Role {
+    pub fn resource(self) -> Option<Resource> {
+        match self {
+            Self::Current(field) | Self::Recommended(field) => Some(field.resource()),
+            _ => None,
+        }
+    }
 }
 
 /// In the order of [`HEADERS`].
@@ -41,46 +51,6 @@ pub(super) const STANDARD_ROLES: [Role; 14] = [
 
 pub const IDENTITY: [Role; 4] = [Role::Namespace, Role::Kind, Role::Workload, Role::Container];
 
-/// Headers without case or spacing. An earlier name wins over a later one in the same sheet.
-const NAMES: [(Role, &[&str]); 8] = [
-    (Role::Environment, &["environment", "environmentname", "env", "stage"]),
-    (Role::Cluster, &["cluster", "clustername", "clusterid"]),
-    (Role::Namespace, &["namespace", "namespacename", "k8snamespace", "kubernetesnamespace", "ns"]),
-    (
-        Role::Kind,
-        &[
-            "kind",
-            "workloadkind",
-            "workloadtype",
-            "controllerkind",
-            "controllertype",
-            "resourcekind",
-            "resourcetype",
-            "ownerkind",
-            "type",
-        ],
-    ),
-    (
-        Role::Workload,
-        &[
-            "workloadname",
-            "workload",
-            "controllername",
-            "controller",
-            "resourcename",
-            "deploymentname",
-            "deployment",
-            "name",
-            "application",
-            "app",
-            "service",
-        ],
-    ),
-    (Role::Container, &["container", "containername", "containers"]),
-    (Role::Replicas, &["replicas", "replicacount", "pods"]),
-    (Role::ValuesPath, &["valuespath", "helmvaluespath", "valuepath"]),
-];
-
 /// The tool that wrote a table, where that changes how its cells are read.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Dialect {
@@ -92,18 +62,28 @@ pub enum Dialect {
     Kubecost,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Column {
     pub index: u32,
     pub unit: Option<Unit>,
+    /// Its header has something in brackets that may be a unit in another language.
+    pub has_unknown_unit: bool,
     rank: usize,
     /// Another column with just as good a claim to the role.
     rival: Option<u32>,
 }
 
+impl Column {
+    pub fn assumed(index: u32, unit: Option<Unit>, has_brackets: bool) -> Self {
+        Self { index, unit, has_unknown_unit: has_brackets && unit.is_none(), ..Self::default() }
+    }
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct Columns {
     by_role: BTreeMap<Role, Column>,
+    /// The first column that looks like a recommendation, and the word that keeps it from being one.
+    unclear: Option<(u32, String)>,
     pub dialect: Dialect,
     /// The headers were not understood, so the standard order was assumed.
     pub by_position: bool,
@@ -116,15 +96,16 @@ impl Columns {
         for cell in line.cells.iter().take(500) {
             let Value::Text(text) = &cell.value else { continue };
             let words = if text.len() < 100 { split_words(text) } else { Vec::new() };
-            let joined = words.concat();
+
             // Each mark makes bare numbers cores and bytes, so it must be one that no hand-made sheet has.
-            has_old_pods |= joined == "oldpods";
+            has_old_pods |= words.concat() == "oldpods";
             is_kubecost |= text.trim().eq_ignore_ascii_case("recommendedRequest_cpu");
-            let named = NAMES
-                .iter()
-                .find_map(|(role, names)| Some((*role, None, names.iter().position(|name| *name == joined)?)));
-            if let Some((role, unit, rank)) = named.or_else(|| quantity_role(&words)) {
-                columns.claim(role, Column { index: cell.column, unit, rank, rival: None });
+            match meaning(&words) {
+                Meaning::Known { role, unit, rank } => {
+                    columns.claim(role, Column { index: cell.column, unit, rank, ..Column::default() })
+                }
+                Meaning::Unclear(word) => drop(columns.unclear.get_or_insert((cell.column, word))),
+                Meaning::Other => {}
             }
         }
         let has_recommendations = columns.by_role.keys().any(|role| matches!(role, Role::Recommended(_)));
@@ -142,10 +123,9 @@ impl Columns {
         columns
     }
 
-    /// From each role's column and unit, where the headers were not understood.
-    pub fn assumed(roles: impl Iterator<Item = (Role, u32, Option<Unit>)>) -> Self {
-        let by_role = roles.map(|(role, index, unit)| (role, Column { index, unit, rank: 0, rival: None })).collect();
-        Self { by_role, dialect: Dialect::Sheet, by_position: true }
+    /// Where the headers were not understood.
+    pub fn assumed(roles: impl Iterator<Item = (Role, Column)>) -> Self {
+        Self { by_role: roles.collect(), by_position: true, ..Self::default() }
     }
 
     fn claim(&mut self, role: Role, column: Column) {
@@ -178,6 +158,11 @@ impl Columns {
         self.count() >= 4
     }
 
+    /// Even if a slip in the header keeps them from being read.
+    pub fn means_to_recommend(&self) -> bool {
+        self.unclear.is_some() || self.by_role.keys().any(|role| matches!(role, Role::Recommended(_)))
+    }
+
     pub fn is_complete(&self) -> bool {
         self.missing(false).is_empty()
     }
@@ -197,7 +182,14 @@ impl Columns {
         let missing = self.missing(use_limits);
         if !missing.is_empty() {
             let names = words::list(missing.iter().map(|name| format!("\"{name}\"")));
-            return Some(format!("lacks the {} {names}", if missing.len() == 1 { "column" } else { "columns" }));
+            let hint = self.unclear.as_ref().map(|(column, word)| {
+                format!(
+                    "; column {} may be meant, but the word \"{word}\" in it is not understood",
+                    column_name(*column)
+                )
+            });
+            let noun = if missing.len() == 1 { "column" } else { "columns" };
+            return Some(format!("lacks the {noun} {names}{}", hint.unwrap_or_default()));
         }
         let mut used = self.iter().filter(|(role, _)| *role != Role::Replicas);
         let (first, second) = used.find_map(|(_, column)| Some((column.index, column.rival?)))?;
@@ -207,61 +199,4 @@ impl Columns {
             column_name(second)
         ))
     }
-}
-
-/// `recommendedRequest_cpu` and `CPU Request [mCores]` as lower-case words.
-pub(super) fn split_words(header: &str) -> Vec<String> {
-    let mut words = Vec::new();
-    for word in header.split(|letter: char| !letter.is_alphanumeric() && letter != '%').filter(|word| !word.is_empty())
-    {
-        let mut start = 0;
-        let mut previous_is_lower = false;
-        // A unit keeps its case, since `M` and `m` differ, and is never split, as `MiB` would be.
-        let is_unit = |word: &str| Resource::ALL.iter().any(|resource| Unit::parse(word, *resource).is_some());
-        for (offset, letter) in word.char_indices() {
-            if is_unit(&word[start..]) {
-                break;
-            }
-            let ends_acronym = word[start..offset].eq_ignore_ascii_case("cpu")
-                && word[offset..].chars().nth(1).is_some_and(char::is_lowercase);
-            if (previous_is_lower || ends_acronym) && letter.is_uppercase() {
-                words.push(word[start..offset].to_lowercase());
-                start = offset;
-            }
-            previous_is_lower = letter.is_lowercase();
-        }
-        words.push(if is_unit(word) && word.len() == 1 { word.to_owned() } else { word[start..].to_lowercase() });
-    }
-    words
-}
-
-pub(super) fn resource_named(word: &str) -> Option<Resource> {
-    match word {
-        "cpu" | "cpus" => Some(Resource::Cpu),
-        "mem" | "memory" | "ram" => Some(Resource::Memory),
-        _ => None,
-    }
-}
-
-/// A header is a quantity's only if every word in it is understood, so `CPU Request Savings` is nobody's.
-fn quantity_role(words: &[String]) -> Option<(Role, Option<Unit>, usize)> {
-    let resource = words.iter().find_map(|word| resource_named(word))?;
-    let (mut field, mut recommended, mut unit, mut rank) = (None, false, None, 0);
-    for word in words {
-        match word.as_str() {
-            "cpu" | "cpus" | "mem" | "memory" | "ram" | "in" | "value" => {}
-            "current" | "latest" | "known" | "old" | "existing" | "live" => {}
-            "request" | "requests" | "req" | "requested" => field = Some(resource.request()),
-            "limit" | "limits" | "lim" => field = Some(resource.limit()),
-            "recommendation" | "recommendations" | "recommended" | "recommend" | "rec" | "reco" => recommended = true,
-            "target" | "new" | "proposed" | "suggested" | "suggestion" | "desired" => recommended = true,
-            "core" | "cores" if unit == Unit::parse("m", Resource::Cpu) => {}
-            other if unit.is_none() => unit = Some(Unit::parse(other, resource)?),
-            _ => return None,
-        }
-    }
-    if field.is_none() && recommended {
-        (field, rank) = (Some(resource.request()), 1);
-    }
-    Some((if recommended { Role::Recommended(field?) } else { Role::Current(field?) }, unit, rank))
 }

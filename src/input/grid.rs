@@ -30,6 +30,14 @@ impl Value {
         }
     }
 
+    /// A number with the unit that its format shows.
+    pub fn shown_in(self, unit: Option<&str>) -> Self {
+        match (self, unit) {
+            (Self::Number(number), Some(unit)) => format!("{number} {unit}").as_str().into(),
+            (value, _) => value,
+        }
+    }
+
     /// Why the cell holds nothing that can be read, and the fix.
     pub fn defect(&self) -> Option<String> {
         match self {
@@ -39,6 +47,9 @@ impl Value {
             Self::Error(error) => Some(format!("holds the error {error}; fix its formula or type the value")),
             Self::Uncalculated => {
                 Some("holds a formula with no saved result; open the file in a spreadsheet and save it again".into())
+            }
+            Self::Text(text) if text.contains(char::REPLACEMENT_CHARACTER) => {
+                Some("holds a character that is not UTF-8, such as a pasted space; save the file as CSV UTF-8".into())
             }
             _ => None,
         }
@@ -169,6 +180,8 @@ pub struct Book {
     pub styles: Vec<calamine::Style>,
     /// The file separates fields with semicolons, as locales with a decimal comma do.
     pub semicolons: bool,
+    /// Some of its bytes could not be decoded.
+    pub is_garbled: bool,
 }
 
 impl Book {

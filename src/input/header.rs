@@ -1,8 +1,11 @@
 //! Finds the header row of a sheet.
 
-use super::columns::{Column, Columns, Role, STANDARD_ROLES, resource_named, split_words};
+use std::collections::BTreeSet;
+
+use super::columns::{Column, Columns, IDENTITY, Role, STANDARD_ROLES};
 use super::grid::{Cell, Line, Sheet, Value};
 use super::layout::RESULT_HEADERS;
+use super::titles::{Meaning, meaning, resource_named, split_words};
 use super::units::Unit;
 use crate::model::{Kind, Resource};
 
@@ -11,7 +14,7 @@ pub const SEARCHED_ROWS: usize = 5000;
 
 #[derive(Clone, Debug)]
 pub struct Header {
-    /// An index into the sheet's lines.
+    /// An index into the sheet's lines: the one that names the container column.
     pub line: usize,
     /// The last line that belongs to the header, which may have a row of units or sub-headers.
     pub last_line: usize,
@@ -23,16 +26,8 @@ pub fn find(sheet: &Sheet) -> Option<Header> {
     let mut best: Option<Header> = None;
     for (line, cells) in sheet.lines.iter().enumerate().take(SEARCHED_ROWS) {
         let columns = Columns::named_by(cells);
-        // The line below may hold units or sub-headers, which it can only if it names no workload.
-        let below = sheet.lines.get(line + 1).filter(|below| {
-            below.index == cells.index + 1
-                && columns.get(Role::Workload).is_none_or(|column| below.value(column.index).is_none())
-        });
-        let joined = below.map(|below| Columns::named_by(&stack(cells, below, !columns.is_complete())));
-        if let Some(joined) = joined
-            .filter(|joined| joined.is_complete() && joined.count() >= columns.count() && !joined.reads_like(&columns))
-        {
-            return Some(Header { line, last_line: line + 1, columns: joined });
+        if let Some(header) = with_line_below(sheet, line, &columns) {
+            return Some(header);
         }
         if columns.is_complete() {
             return Some(Header { line, last_line: line, columns });
@@ -44,24 +39,67 @@ pub fn find(sheet: &Sheet) -> Option<Header> {
     by_position(sheet).or(best)
 }
 
-/// Two header lines as one. With `spans`, a group such as `CPU` also covers the empty cells to its right.
-fn stack(top: &Line, bottom: &Line, spans: bool) -> Line {
-    let mut stacked = Line { cells: top.cells.iter().take(500).cloned().collect(), ..Line::default() };
-    for cell in bottom.cells.iter().take(500) {
-        let above = top.cells[..top.cells.partition_point(|above| above.column <= cell.column)].last();
-        let is_group = |above: &&Cell| {
-            above.column == cell.column
-                || spans && split_words(&above.value.text()).iter().any(|word| resource_named(word).is_some())
-        };
-        let text = format!(
-            "{} {}",
-            above.filter(is_group).map(|above| above.value.text()).unwrap_or_default(),
-            cell.value.text()
-        );
-        stacked.cells.retain(|known| known.column != cell.column);
-        stacked.cells.push(Cell { value: text.as_str().into(), ..cell.clone() });
+/// A header of two lines: groups above their columns, or columns above their units.
+fn with_line_below(sheet: &Sheet, line: usize, alone: &Columns) -> Option<Header> {
+    let top = &sheet.lines[line];
+    let below = sheet.lines.get(line + 1).filter(|below| below.index == top.index + 1)?;
+    let names_a_kind = alone.get(Role::Kind).and_then(|column| below.value(column.index)).is_some_and(is_kind);
+    if names_a_kind || below.cells.iter().any(is_number) {
+        return None;
     }
-    stacked
+    let (joined, lower) =
+        (Columns::named_by(&stack(sheet, top, below, !alone.is_complete())), Columns::named_by(below));
+    let adds_to = |one: &Columns| joined.count() >= one.count() && !joined.reads_like(one);
+    let main = if alone.get(Role::Container).is_some() { line } else { line + 1 };
+    (joined.is_complete() && adds_to(alone) && adds_to(&lower)).then_some(Header {
+        line: main,
+        last_line: line + 1,
+        columns: joined,
+    })
+}
+
+/// Two lines as one. With `spans`, a group such as `CPU` also covers the empty cells to its right.
+fn stack(sheet: &Sheet, top: &Line, bottom: &Line, spans: bool) -> Line {
+    let merges: Vec<_> =
+        sheet.merges.iter().filter(|merge| (top.index..=bottom.index).contains(&merge.first.0)).collect();
+    let merged = |line: &Line, column: u32| {
+        let mut in_line = merges.iter().filter(|merge| merge.first.0 == line.index);
+        in_line.find(|merge| (merge.first.1..=merge.last.1).contains(&column)).map(|merge| merge.first.1)
+    };
+    let text = |line: &Line, column: u32| line.value(column).map(|value| value.text().into_owned()).unwrap_or_default();
+    let role = |text: &str| match meaning(&split_words(text)) {
+        Meaning::Known { role, .. } => Some(role),
+        _ => None,
+    };
+    // What starts above the names is a title, and no group.
+    let names_end = [top, bottom]
+        .map(Columns::named_by)
+        .iter()
+        .flat_map(|columns| IDENTITY.map(|role| columns.get(role)))
+        .filter_map(|column| Some(column?.index))
+        .min();
+    let stacked = |column: u32| {
+        let nearest = top.cells.iter().rfind(|cell| spans && cell.column <= column).map(|cell| cell.column);
+        let group = merged(top, column).or(nearest.filter(|start| merged(top, *start).is_none()));
+        let upper = text(top, group.filter(|start| Some(*start) > names_end).unwrap_or(column));
+        let lower = text(bottom, merged(bottom, column).unwrap_or(column));
+        let both = (!lower.is_empty()).then(|| format!("{upper} {lower}"));
+        // `Unit` under `Namespace`, or `Workload` above it, adds nothing.
+        let alone = [text(top, column), lower];
+        let alone = if spans { alone.into_iter().rfind(|text| role(text).is_some()) } else { alone.into_iter().next() };
+        let chosen = both.filter(|both| role(both).is_some()).or(alone)?;
+        Some(Cell { column, style: 0, value: chosen.as_str().into() })
+    };
+    let columns: BTreeSet<u32> = top.cells.iter().chain(&bottom.cells).map(|cell| cell.column).collect();
+    Line { cells: columns.into_iter().take(500).filter_map(stacked).collect(), ..Line::default() }
+}
+
+fn is_kind(value: &Value) -> bool {
+    Kind::parse(&value.text()).is_some() || Kind::is_replica_set(&value.text())
+}
+
+fn is_number(cell: &Cell) -> bool {
+    cell.value.text().starts_with(|letter: char| letter.is_ascii_digit())
 }
 
 /// Where an earlier run's result columns start in a header row.
@@ -71,7 +109,6 @@ pub fn result_columns(line: &Line) -> Option<u32> {
 }
 
 fn by_position(sheet: &Sheet) -> Option<Header> {
-    let is_kind = |value: &Value| Kind::parse(&value.text()).is_some() || Kind::is_replica_set(&value.text());
     sheet.lines.iter().enumerate().take(SEARCHED_ROWS).find_map(|(line, header)| {
         let end = result_columns(header).unwrap_or(u32::MAX);
         let cells = &header.cells[..header.cells.partition_point(|cell| cell.column < end)];
@@ -96,8 +133,7 @@ fn by_position(sheet: &Sheet) -> Option<Header> {
         if named.count() >= 10 || STANDARD_ROLES.iter().zip(cells).any(is_misplaced) {
             return None;
         }
-        let has_number =
-            cells[6..].iter().any(|cell| cell.value.text().starts_with(|letter: char| letter.is_ascii_digit()));
+        let has_number = cells[6..].iter().any(is_number);
         let kinds: Vec<_> = sheet.lines[line + 1..].iter().take(50).filter_map(|row| row.value(first + 2)).collect();
         if has_number
             || !named.iter().all(agrees)
@@ -116,7 +152,7 @@ fn by_position(sheet: &Sheet) -> Option<Header> {
                     .find_map(|word| Unit::parse(word, field.resource())),
                 _ => None,
             };
-            (*role, cell.column, unit)
+            (*role, Column::assumed(cell.column, unit, cell.value.text().contains(['(', '[', '（'])))
         };
         Some(Header { line, last_line: line, columns: Columns::assumed(STANDARD_ROLES.iter().zip(cells).map(column)) })
     })

@@ -9,6 +9,7 @@ mod limits;
 mod number;
 pub mod select;
 mod table;
+mod titles;
 pub mod units;
 
 use std::fmt::Display;
@@ -109,6 +110,11 @@ pub fn read(bytes: &[u8], options: &Options) -> Result<Input, InputError> {
     if header.columns.dialect == Dialect::Kubecost && options.use_limits {
         notes.push("Kubecost recommends requests only, so limits are left alone.".to_owned());
     }
+    if book.is_garbled {
+        notes.push(
+            "The file is not UTF-8, so some letters were replaced; save it as CSV UTF-8 to keep them.".to_owned(),
+        );
+    }
     if !other_rows.is_empty() {
         let label = if other_rows.len() == 1 { "row" } else { "rows" };
         notes.push(format!("Passed over as totals, remarks or repeated headers: {label} {}.", words::list(other_rows)));
@@ -138,7 +144,7 @@ fn choose_sheet(book: &Book, wanted: Option<&str>) -> Result<(usize, Header), In
     let mut tables: Vec<(usize, Header)> =
         sheets.iter().filter_map(|(index, sheet)| Some((*index, header::find(sheet)?))).collect();
     let has_rows = |(index, header): &(usize, Header)| {
-        header.columns.is_complete() && book.sheets[*index].lines.len() > header.last_line + 1
+        header.columns.means_to_recommend() && book.sheets[*index].lines.len() > header.last_line + 1
     };
     if tables.iter().filter(|table| has_rows(table)).count() > 1 {
         let names =

@@ -30,6 +30,10 @@ impl Unit {
         (bytes < SMALLEST_MEMORY).then(|| Reading { quantity: Quantity::bytes(bytes), inferred: false })
     }
 
+    pub fn is_name(text: &str) -> bool {
+        Resource::ALL.iter().any(|resource| Self::parse(text, *resource).is_some())
+    }
+
     pub fn parse(text: &str, resource: Resource) -> Option<Self> {
         let lower = text.to_ascii_lowercase();
         match resource {
@@ -54,8 +58,8 @@ impl Unit {
                 "g" => "G",
                 "t" => "T",
                 "ki" | "kib" | "kb" => "Ki",
-                "mi" | "mib" | "mb" | "megabytes" | "mebibytes" => "Mi",
-                "gi" | "gib" | "gb" | "gigabytes" | "gibibytes" => "Gi",
+                "mi" | "mib" | "mb" | "mbyte" | "mbytes" | "megabytes" | "mebibytes" => "Mi",
+                "gi" | "gib" | "gb" | "gbyte" | "gbytes" | "gigabytes" | "gibibytes" => "Gi",
                 "ti" | "tib" | "tb" => "Ti",
                 _ => return None,
             })
@@ -166,6 +170,8 @@ impl Conventions {
         // Nobody groups thousands of cores or Gi, so there a sheet's other decimal mark settles nothing.
         let counts_thousands =
             is_millicores || resource == Resource::Memory && unit.is_none_or(|unit| unit.0.floor() <= MI);
+        // `4.096` MB is far likelier to be 4Gi than 4Mi.
+        let may_be_grouped = is_millicores || counts_thousands && unit.is_some() && fraction.floor() < 100;
         match (small, large) {
             (small, _) if self.decimal_mark() == Some(mark) => small,
             (Ok(small), Ok(large)) if small == large => Ok(small),
@@ -176,7 +182,7 @@ impl Conventions {
             {
                 Ok(large)
             }
-            (small, _) if mark == Mark::Point && !may_group_with_points && !is_millicores => small,
+            (small, _) if mark == Mark::Point && !may_group_with_points && !may_be_grouped => small,
             (_, large) if is_millicores && fraction.floor() < 10 && (mark == Mark::Comma) != may_group_with_points => {
                 large
             }
@@ -269,6 +275,8 @@ mod tests {
             ("2 GB", Memory, &[], "2Gi"),
             ("500M", Memory, &[], "500M"),
             ("1.125Gi", Memory, &[], "1152Mi"),
+            ("128.125Mi", Memory, &[], "131200Ki"),
+            ("8.125Mi", Memory, &["0.5"], "8320Ki"),
             ("1,024 Mi", Memory, &[], "1Gi"),
             ("1 024 Mi", Memory, &[], "1Gi"),
             ("1.024,0 Mi", Memory, &[], "1Gi"),
@@ -300,6 +308,7 @@ mod tests {
             ("1,500 Gi", Memory, &[], "ambiguous"),
             ("1,500 Gi", Memory, &["0.5"], "ambiguous"),
             ("128,000Mi", Memory, &[], "ambiguous"),
+            ("4.096 MB", Memory, &[], "ambiguous"),
             ("268435456", Memory, &["100"], "has no unit"),
             ("1,2,3", Memory, &[], "not a memory quantity"),
         ] {

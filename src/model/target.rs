@@ -35,6 +35,7 @@ impl Kind {
 
     fn simplify(text: &str) -> String {
         let bare = text.strip_suffix(".apps").or(text.strip_suffix(".batch")).unwrap_or(text);
+        let bare = bare.strip_prefix("apps/v1/").or(bare.strip_prefix("batch/v1/")).unwrap_or(bare);
         bare.chars().filter(|letter| !" -_".contains(*letter)).map(|letter| letter.to_ascii_lowercase()).collect()
     }
 }

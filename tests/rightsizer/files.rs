@@ -4,21 +4,21 @@ use std::io::{Cursor, Write};
 
 use crate::harness::*;
 
-const HEADER: &str = "Namespace,Kind,Workload Name,Container,CPU Request Recommendation,Mem Request Recommendation";
+pub const HEADER: &str = "Namespace,Kind,Workload Name,Container,CPU Request Recommendation,Mem Request Recommendation";
 
-fn fixture(name: &str) -> Vec<u8> {
+pub fn fixture(name: &str) -> Vec<u8> {
     std::fs::read(format!("{ROOT}/fixtures/{name}")).unwrap()
 }
 
 /// The name says nothing, so that only the content can tell the format.
-fn validate(content: impl AsRef<[u8]>, flags: &str) -> Ran {
+pub fn validate(content: impl AsRef<[u8]>, flags: &str) -> Ran {
     let folder = tempfile::tempdir().unwrap();
     std::fs::write(folder.path().join("input"), content).unwrap();
     Tool::new(folder.path(), &format!("validate input -o json {flags}")).run()
 }
 
 /// Each row as `namespace kind workload container STATUS target`.
-fn reading(ran: &Ran) -> Vec<String> {
+pub fn reading(ran: &Ran) -> Vec<String> {
     assert!(ran.json.is_object(), "{}", ran.stderr);
     let line = |row: &Value| {
         let targets = ["cpuRequest", "cpuLimit", "memoryRequest", "memoryLimit"]
@@ -164,12 +164,22 @@ fn xlsb_is_read_with_its_hidden_rows() {
     ]
     .concat();
     let mut sheet = [record(0x81, &[]), record(0x94, &[0; 16]), record(0x91, &[])].concat();
-    for (row, line) in (0_u8..).zip([HEADER, "shop,deploy,web,app,5m,20Mi", "shop,deploy,old,app,6m,30Mi"]) {
+    for (row, line) in (0_u8..).zip([HEADER, "shop,deploy,web,app,5m,20Mi", "shop,deploy,old,app,6m"]) {
         sheet.extend(record(0, &[row, 0, 0, 0, 0, 0, 0, 0, 44, 1, 0, if row == 2 { 0x10 } else { 0 }, 0, 0, 0, 0, 0]));
         (0_u8..).zip(line.split(',')).for_each(|(column, cell)| {
             sheet.extend(record(6, &[&[column, 0, 0, 0, 0, 0, 0, 0][..], &wide(cell)].concat()))
         });
     }
+    sheet.extend(record(5, &[&[5, 0, 0, 0, 1, 0, 0, 0][..], &64_f64.to_le_bytes()].concat()));
+    let style = |format: u8| record(0x2f, &[0, 0, format, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0]);
+    let styles = [
+        record(0x267, &[1, 0, 0, 0]),
+        record(0x2c, &[&[164, 0][..], &wide("0 \"Gi\"")].concat()),
+        record(0x269, &[2, 0, 0, 0]),
+        style(0),
+        style(164),
+    ]
+    .concat();
     sheet.extend([record(0x92, &[]), record(0x82, &[])].concat());
     let related =
         br#"<Relationships><Relationship Id="rId1" Type="worksheet" Target="worksheets/sheet1.bin"/></Relationships>"#;
@@ -177,14 +187,15 @@ fn xlsb_is_read_with_its_hidden_rows() {
         ("xl/workbook.bin", &book),
         ("xl/_rels/workbook.bin.rels", related),
         ("xl/worksheets/sheet1.bin", &sheet),
+        ("xl/styles.bin", &styles),
     ]);
     assert_eq!(
         reading(&validate(file, "")),
-        ["shop Deployment web app VALID 5m - 20Mi -", "shop Deployment old app SKIPPED 6m - 30Mi -"]
+        ["shop Deployment web app VALID 5m - 20Mi -", "shop Deployment old app SKIPPED 6m - 64Gi -"]
     );
 }
 
-fn workbook(sheets: usize, more: impl Fn(&mut rust_xlsxwriter::Worksheet)) -> Vec<u8> {
+pub fn workbook(sheets: usize, more: impl Fn(&mut rust_xlsxwriter::Worksheet)) -> Vec<u8> {
     let mut workbook = rust_xlsxwriter::Workbook::new();
     for _ in 0..sheets {
         let sheet = workbook.add_worksheet();
@@ -304,58 +315,4 @@ fn each_recommenders_export_is_read() {
 fn terminal_escapes_in_cells_stay_text() {
     let ran = validate(format!("{HEADER}\nshop,deploy,\u{1b}[2Jweb,app,5m,20Mi\n"), "-o text").exits(1);
     assert!(ran.stdout.contains("[2Jweb") && !ran.stdout.contains('\u{1b}'));
-}
-
-#[test]
-fn what_looks_like_something_else_is_not_misread() {
-    let (names, row) = ("Namespace,Kind,Name,Container", "shop,deploy,web,app");
-    for (name, content, expected) in [
-        (
-            "one header of an export",
-            format!("{},CPU Diff\n{row},250,512,5\n", HEADER.replace("Kind", "Controller Kind")),
-            "250m - 512Mi -",
-        ),
-        ("a row of units", format!("{HEADER}\n,,,,millicores,GiB\n{row},5,8\n"), "5m - 8Gi -"),
-        (
-            "two header rows",
-            format!("{names},CPU,,Memory,\n,,,,Request,Recommended,Request,Recommended\n{row},9m,5m,9Mi,8Mi\n"),
-            "5m - 8Mi -",
-        ),
-        (
-            "joined words",
-            format!("{names},RecommendedCPURequest (milli-cores),RecommendedMemoryRequestMiB\n{row},5,8\n"),
-            "5m - 8Mi -",
-        ),
-        (
-            "spaces before quotes",
-            format!("{HEADER}\n\"shop\", \"deploy\", \"web\", \"app\", \"5m\", \"8Mi\"\n"),
-            "5m - 8Mi -",
-        ),
-        ("a JSON log line", format!("{{\"level\": \"info\"}}\n{HEADER},Comment\n{row},5m,8Mi"), "5m - 8Mi -"),
-        (
-            "a repeated header and remarks",
-            format!("{HEADER}\n{row},5m,8Mi\n{HEADER}\nNotes:\n\nx\n,,,,5m,8Mi\n"),
-            "5m - 8Mi -",
-        ),
-    ] {
-        assert_eq!(reading(&validate(content, "")), [format!("shop Deployment web app VALID {expected}")], "{name}");
-    }
-    let shown_in_gibibytes = workbook(1, |sheet| {
-        sheet.write_with_format(1, 5, 64, &rust_xlsxwriter::Format::new().set_num_format("0 \"Gi\"")).unwrap();
-    });
-    assert_eq!(reading(&validate(shown_in_gibibytes, "")), ["shop Deployment web app VALID 5m - 64Gi -"]);
-    let doubtful = format!(
-        "{HEADER},Why\nshop,#N/A,a,app,5m,8Mi,\nshop,Deploymnet,b,app,5m,8Mi,\n,,,logs,5m,8Mi,on average\nshop,deploy,c,app,5m,3.125Mi,\n"
-    );
-    validate(doubtful, "").expect(&["INVALID"; 4]);
-    validate(
-        format!("{names},CPU New (m),Mem New (Mi)\n{row},5,8\n{names},CPU New (cores),Mem New (Gi)\n{row},2,8\n"),
-        "",
-    )
-    .refuses(&["row 3 starts a second table"]);
-    let usage =
-        String::from_utf8(fixture("recommendations.csv")).unwrap().replace("Request Recommendation", "Usage Avg");
-    validate(usage, "").refuses(&["lacks the columns"]);
-    let line = |name| json!({"namespace": "shop", "controllerKind": "deployment", "controllerName": name, "containerName": "app", "recommendedRequest": {"cpu": "5m"}});
-    validate(format!("{}\n{}\n", line(json!("web")), line(Value::Null)), "").expect(&["VALID", "INVALID"]);
 }

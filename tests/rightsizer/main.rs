@@ -15,6 +15,7 @@ mod gitops;
 mod harness;
 mod in_place;
 mod interruption;
+mod misreads;
 mod other_people;
 mod prechecks;
 mod remediate;

@@ -4,7 +4,9 @@ mod delimited;
 mod exports;
 mod ods;
 mod package;
+mod shown_unit;
 mod xls;
+mod xls_records;
 mod xlsb;
 mod xlsx;
 mod xml;
@@ -12,7 +14,7 @@ mod xml;
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use calamine::DataRef;
+use calamine::{DataRef, ExcelDateTime, ExcelDateTimeType};
 
 use super::InputError;
 use super::grid::{Book, Value};
@@ -20,6 +22,7 @@ use super::limits::open_archive;
 
 const ZIP: &[u8] = b"PK\x03\x04";
 const COMPOUND_FILE: &[u8] = b"\xd0\xcf\x11\xe0";
+const DAYS_TO_1904: f64 = 1462.0;
 
 pub fn read(bytes: &[u8]) -> Result<Book, InputError> {
     if bytes.starts_with(COMPOUND_FILE) {
@@ -36,11 +39,15 @@ pub fn read(bytes: &[u8]) -> Result<Book, InputError> {
             xlsx::read(bytes, archive)
         };
     }
-    let (text, ..) = encoding_rs::UTF_8.decode(bytes);
+    let (text, _, is_garbled) = encoding_rs::UTF_8.decode(bytes);
     if text.contains('\0') {
         return Err(InputError::Content("it is neither a workbook nor text; save it as xlsx or as UTF-8 CSV".into()));
     }
-    exports::read(&text).unwrap_or_else(|| delimited::read(&text))
+    let opening = text.trim_start().get(..5).unwrap_or_default().to_ascii_lowercase();
+    if ["<?xml", "<!doc", "<html", "<tabl"].contains(&opening.as_str()) {
+        return Err(InputError::Content("it is HTML or XML; open it in a spreadsheet and save it as xlsx".into()));
+    }
+    Ok(Book { is_garbled, ..exports::read(&text).unwrap_or_else(|| delimited::read(&text))? })
 }
 
 /// Converts calamine's cells, storing each shared string once however many cells use it.
@@ -61,7 +68,11 @@ impl<'a> Converter<'a> {
             DataRef::Int(number) => Value::Number(*number as f64),
             DataRef::Float(number) => Value::Number(*number),
             DataRef::Bool(truth) => Value::Bool(*truth),
-            DataRef::DateTime(date) => Value::Date(date.as_f64()),
+            DataRef::DateTime(date) => {
+                let days = date.as_f64();
+                let is_from_1904 = days >= 1.0 && *date == ExcelDateTime::new(days, ExcelDateTimeType::DateTime, true);
+                Value::Date(if is_from_1904 { days + DAYS_TO_1904 } else { days })
+            }
             DataRef::DateTimeIso(text) | DataRef::DurationIso(text) => iso_date(text),
             DataRef::Error(error) => Value::Error(error.to_string().into()),
         })

@@ -10,6 +10,7 @@ use super::xml::{attribute, walk};
 use crate::input::InputError;
 use crate::input::grid::{Book, Budget, Cell, Merge, Sheet, Value};
 use crate::input::limits::Archive;
+use crate::input::units::Unit;
 
 pub fn read(mut archive: Archive<'_>) -> Result<Book, InputError> {
     walk(&mut archive, "META-INF/manifest.xml", |event| match event {
@@ -120,7 +121,10 @@ impl Parser {
                     _ if cell.is_error => Some(Value::Error(cell.text.into())),
                     None if cell.awaits_result => Some(Value::Uncalculated),
                     None if !cell.text.is_empty() => Some(cell.text.as_str().into()),
-                    typed => typed,
+                    typed => {
+                        let shown = cell.text.rsplit(|letter: char| !letter.is_alphabetic()).next();
+                        typed.map(|value| value.shown_in(shown.filter(|unit| Unit::is_name(unit))))
+                    }
                 };
                 let end = self.column.saturating_add(cell.repeats).min(1 << 14);
                 if let Some(value) = value {

@@ -1,11 +1,13 @@
 //! Excel binary workbooks.
 
+use std::collections::HashMap;
 use std::io::{BufReader, Cursor, Read};
 
 use calamine::{Reader, SheetType, SheetVisible, Xlsb};
 
 use super::Converter;
 use super::package::relationships;
+use super::shown_unit::Styles;
 use crate::input::InputError;
 use crate::input::grid::{Book, Budget, Cell, Merge, Sheet};
 use crate::input::limits::Archive;
@@ -14,6 +16,12 @@ const WORKBOOK: &str = "xl/workbook.bin";
 const ROW: u32 = 0x00;
 const SHEET_ENTRY: u32 = 0x9c;
 const ROW_IS_HIDDEN: u8 = 0x10;
+/// The cells that hold a number: Rk, Real and FmlaNum.
+const NUMBERS: [u32; 3] = [0x02, 0x05, 0x09];
+const STYLES: &str = "xl/styles.bin";
+const FORMAT: u32 = 0x2c;
+const STYLE: u32 = 0x2f;
+const CELL_STYLES_BEGIN: u32 = 0x269;
 
 pub fn read(bytes: &[u8], mut archive: Archive<'_>) -> Result<Book, InputError> {
     let mut workbook = Xlsb::new(Cursor::new(bytes)).map_err(InputError::damaged)?;
@@ -24,6 +32,7 @@ pub fn read(bytes: &[u8], mut archive: Archive<'_>) -> Result<Book, InputError> 
             parts.extend(body.get(8..).and_then(wide_string).and_then(|id| related.get(&id)));
         }
     })?;
+    let styles = styles(&mut archive)?;
     let (mut book, mut budget) = (Book::default(), Budget::default());
     for (about, related) in workbook.sheets_metadata().to_vec().iter().zip(parts) {
         if about.typ != SheetType::WorkSheet {
@@ -32,24 +41,46 @@ pub fn read(bytes: &[u8], mut archive: Archive<'_>) -> Result<Book, InputError> 
         let mut sheet = Sheet::named(&about.name, about.visible != SheetVisible::Visible);
         let merges = workbook.merge_cells_by_sheet_name(&about.name).map_err(InputError::damaged)?;
         sheet.merges = merges.into_iter().map(Merge::from).collect();
+        let (mut row, mut hidden_rows, mut units) = (0, Vec::new(), HashMap::new());
+        walk(&mut archive, &related.part, |kind, body| match (kind, body.split_first_chunk()) {
+            (ROW, Some((number, rest))) => {
+                row = u32::from_le_bytes(*number);
+                hidden_rows.extend(rest.get(7).filter(|flags| *flags & ROW_IS_HIDDEN != 0).map(|_| row));
+            }
+            (_, Some((column, &[low, high, ..]))) if NUMBERS.contains(&kind) => {
+                let unit = styles.unit(u16::from_le_bytes([low, high]));
+                units.extend(unit.map(|unit| ((row, u32::from_le_bytes(*column)), unit)));
+            }
+            _ => {}
+        })?;
         let mut cells = workbook.worksheet_cells_reader(&about.name).map_err(InputError::damaged)?;
         let mut converter = Converter::default();
         while let Some(cell) = cells.next_cell().map_err(InputError::damaged)? {
             if let Some(value) = converter.value(cell.get_value()) {
                 let (row, column) = cell.get_position();
+                let value = value.shown_in(units.get(&(row, column)).copied());
                 sheet.put(row, Cell { column, style: 0, value }, &mut budget)?;
             }
         }
-        walk(&mut archive, &related.part, |kind, body| {
-            if let (ROW, Some(row), Some(flags)) = (kind, body.first_chunk(), body.get(11))
-                && flags & ROW_IS_HIDDEN != 0
-            {
-                sheet.hide(u32::from_le_bytes(*row));
-            }
-        })?;
+        hidden_rows.into_iter().for_each(|row| sheet.hide(row));
         book.sheets.push(sheet);
     }
     Ok(book)
+}
+
+fn styles(archive: &mut Archive<'_>) -> Result<Styles, InputError> {
+    let (mut styles, mut is_for_cells) = (Styles::default(), false);
+    if archive.index_for_name(STYLES).is_some() {
+        walk(archive, STYLES, |kind, body| match (kind, body) {
+            (FORMAT, [low, high, code @ ..]) => {
+                styles.add_format(u16::from_le_bytes([*low, *high]), &wide_string(code).unwrap_or_default())
+            }
+            (CELL_STYLES_BEGIN, _) => is_for_cells = true,
+            (STYLE, &[_, _, low, high, ..]) if is_for_cells => styles.add_style(u16::from_le_bytes([low, high])),
+            _ => {}
+        })?;
+    }
+    Ok(styles)
 }
 
 /// Calls `visit` with the type and body of each record.

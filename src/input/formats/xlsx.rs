@@ -6,14 +6,12 @@ use std::io::Cursor;
 use calamine::{Reader, SheetType, SheetVisible, Xlsx};
 use quick_xml::events::Event;
 
-use super::Converter;
 use super::package::relationships;
 use super::xml::{attribute, is_set, walk};
+use super::{Converter, shown_unit};
 use crate::input::InputError;
 use crate::input::grid::{Book, Budget, Cell, ColumnLayout, Merge, Sheet, Value};
 use crate::input::limits::Archive;
-use crate::input::units::Unit;
-use crate::model::Resource;
 
 pub fn read(bytes: &[u8], mut archive: Archive<'_>) -> Result<Book, InputError> {
     let mut workbook = Xlsx::new(Cursor::new(bytes)).map_err(InputError::damaged)?;
@@ -26,13 +24,11 @@ pub fn read(bytes: &[u8], mut archive: Archive<'_>) -> Result<Book, InputError> 
             let layout = scope.spawn(|| Layout::scan(&mut archive, part));
             let mut cells = workbook.worksheet_cells_reader(&about.name).map_err(InputError::damaged)?;
             let mut converter = Converter::default();
-            let shown_units: Vec<Option<String>> = cells.styles().iter().map(shown_unit).collect();
+            let unit_of = |style: &calamine::Style| shown_unit::of_format(&style.number_format.as_ref()?.format_code);
+            let units: Vec<Option<String>> = cells.styles().iter().map(unit_of).collect();
             while let Some((cell, style)) = cells.next_cell_with_style_id().map_err(InputError::damaged)? {
                 if let Some(value) = converter.value(cell.get_value()) {
-                    let value = match (value, shown_units.get(style)) {
-                        (Value::Number(number), Some(Some(unit))) => format!("{number} {unit}").as_str().into(),
-                        (value, _) => value,
-                    };
+                    let value = value.shown_in(units.get(style).and_then(Option::as_deref));
                     let (row, column) = cell.get_position();
                     sheet.put(row, Cell { column, style: u32::try_from(style).unwrap_or(0), value }, &mut budget)?;
                 }
@@ -49,16 +45,6 @@ pub fn read(bytes: &[u8], mut archive: Archive<'_>) -> Result<Book, InputError> 
         book.sheets.push(Sheet { merges: layout.merges, columns: layout.columns, ..sheet });
     }
     Ok(book)
-}
-
-/// The unit that a number format such as `0 "Gi"` shows, which is as much in the cell as a typed one.
-fn shown_unit(style: &calamine::Style) -> Option<String> {
-    let code = style.number_format.as_ref()?.format_code.split(';').next()?.replace(['"', '\\', ' '], "");
-    let code = code.replace("General", "0");
-    let unit = code.trim_start_matches(['0', '#', '.', ',']);
-    // A comma just before the unit divides what is shown by a thousand.
-    let is_scaled = code.strip_suffix(unit)?.ends_with(',');
-    (!is_scaled && Resource::ALL.iter().any(|resource| Unit::parse(unit, *resource).is_some())).then(|| unit.to_owned())
 }
 
 fn sheet_parts(archive: &mut Archive<'_>) -> Result<HashMap<String, String>, InputError> {

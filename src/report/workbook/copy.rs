@@ -46,7 +46,7 @@ pub fn write(
                     row,
                     column,
                     *days,
-                    if cell.style == 0 { &styles.date } else { format },
+                    if cell.style == 0 { styles.for_date(*days) } else { format },
                 ),
                 // Still an error, so that the row is refused again if this workbook is applied.
                 Value::Error(_) | Value::Uncalculated => {

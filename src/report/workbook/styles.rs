@@ -7,7 +7,7 @@ use crate::report::Tone;
 pub struct Styles {
     users: Vec<Format>,
     pub plain: Format,
-    pub date: Format,
+    dates: [Format; 3],
     pub header: Format,
     pub bold: Format,
     pub title: Format,
@@ -24,7 +24,7 @@ impl Styles {
         let toned = |(text, fill): (u32, u32)| plain.clone().set_bold().set_font_color(text).set_background_color(fill);
         Self {
             users: users.iter().map(carry_over).collect(),
-            date: plain.clone().set_num_format("yyyy-mm-dd"),
+            dates: ["hh:mm:ss", "yyyy-mm-dd", "yyyy-mm-dd hh:mm"].map(|code| plain.clone().set_num_format(code)),
             header: toned((0xFFFFFF, 0x1F3864)).set_text_wrap().set_border_bottom(FormatBorder::Thin),
             bold: plain.clone().set_bold(),
             title: Format::new().set_bold().set_font_size(14),
@@ -39,6 +39,17 @@ impl Styles {
 
     pub fn of_user(&self, style: u32) -> &Format {
         self.users.get(style as usize).unwrap_or(&self.plain)
+    }
+
+    /// For a file whose own formats cannot be read.
+    pub fn for_date(&self, days: f64) -> &Format {
+        &self.dates[if days < 1.0 {
+            0
+        } else if days.fract() == 0.0 {
+            1
+        } else {
+            2
+        }]
     }
 
     pub fn toned(&self, tone: Tone) -> &Format {

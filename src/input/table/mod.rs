@@ -1,11 +1,14 @@
 //! The lines under a header into rows.
 
+mod triage;
+
 use std::borrow::Cow;
 use std::collections::HashMap;
 
-use super::columns::{Column, Columns, Dialect, IDENTITY, Role};
+use super::columns::{Column, Columns, Dialect, Role};
 use super::grid::{Line, Merge, Sheet, Value};
-use super::header::Header;
+use super::header::{Header, result_columns};
+use super::number::Number;
 use super::units::{Conventions, Reading, Typed, Unit};
 use crate::model::{
     Field, GI, Kind, Outcome, Recommendation, Resource, Row, Skip, Status, is_label, is_subdomain, words,
@@ -17,8 +20,10 @@ pub struct Table<'a> {
     lines: &'a [Line],
     /// For each column in use, the merged ranges that cover it, from the top.
     merges: HashMap<u32, Vec<Merge>>,
-    /// What the header's first line says alone, which is how it is repeated.
-    first_line: Columns,
+    /// What each line of the header says alone, which is how it is repeated.
+    header_lines: Vec<Columns>,
+    /// In a result workbook.
+    status_column: Option<u32>,
     use_limits: bool,
 }
 
@@ -42,16 +47,15 @@ impl<'a> Table<'a> {
             columns: &header.columns,
             lines: &sheet.lines[header.last_line + 1..],
             merges,
-            first_line: Columns::named_by(&sheet.lines[header.line]),
+            header_lines: sheet.lines[header.line..=header.last_line].iter().map(Columns::named_by).collect(),
+            status_column: result_columns(&sheet.lines[header.line]),
             use_limits,
         }
     }
 
     /// The data rows, and the numbers of the rows that hold something else, such as totals.
     pub fn rows(&self, semicolons: bool) -> (Vec<Row>, Vec<u32>) {
-        let has_content = |line: &&Line| line.cells.iter().any(|cell| line.value(cell.column).is_some());
-        let (data, other): (Vec<&Line>, Vec<&Line>) =
-            self.lines.iter().filter(has_content).partition(|line| self.is_data(line));
+        let (data, other) = self.triage();
         let mut conventions = Conventions::default();
         conventions.semicolons = semicolons;
         for line in &data {
@@ -92,52 +96,6 @@ impl<'a> Table<'a> {
         self.value(line, role).map(Value::text).unwrap_or_default()
     }
 
-    fn header_in(&self, line: &'a Line) -> Option<Columns> {
-        Kind::parse(&self.text(line, Role::Kind))
-            .is_none()
-            .then(|| Columns::named_by(line))
-            .filter(Columns::is_complete)
-    }
-
-    /// The number of a row that starts a second table with other columns or units, which this header would misread.
-    pub fn other_header(&self) -> Option<u32> {
-        let differs = |line: &&'a Line| {
-            self.header_in(line)
-                .is_some_and(|columns| !columns.reads_like(self.columns) && !columns.reads_like(&self.first_line))
-        };
-        self.lines.iter().find(differs).map(|line| line.index + 1)
-    }
-
-    /// Totals, remarks and repeated headers are not data. Anything that might be is, and gets a status.
-    fn is_data(&self, line: &'a Line) -> bool {
-        let named = IDENTITY.iter().filter(|role| self.value(line, **role).is_some()).count();
-        if line.defect.is_some() || named > 2 {
-            return self.header_in(line).is_none();
-        }
-        let is_total = |value: &Value| {
-            let text = value.text().to_lowercase();
-            text.split([' ', ':'])
-                .take(3)
-                .any(|word| matches!(word, "total" | "totals" | "subtotal" | "sum" | "summe" | "gesamt" | "average"))
-        };
-        let mut labels = IDENTITY
-            .iter()
-            .filter_map(|role| self.value(line, *role))
-            .chain(line.cells.first().map(|cell| &cell.value));
-        let filled: Vec<_> = self.columns.iter().filter(|(_, column)| line.value(column.index).is_some()).collect();
-        let is_in_table = || {
-            self.lines.binary_search_by_key(&line.index.wrapping_sub(1), |above| above.index).is_ok()
-                || std::ptr::eq(line, &self.lines[0])
-        };
-        let is_last = self.lines.last().is_some_and(|last| last.index == line.index);
-        match filled.as_slice() {
-            _ if labels.any(is_total) => false,
-            [] => false,
-            [(role, _)] => IDENTITY.contains(role) && is_subdomain(&self.text(line, *role)) && is_in_table(),
-            _ => named > 0 || !is_last,
-        }
-    }
-
     fn row(&self, line: &'a Line, above: Option<&Row>, conventions: &Conventions) -> Row {
         let text = |role| words::shorten(&self.text(line, role), 300).into_owned();
         let environment = if self.columns.get(Role::Environment).is_some() { Role::Environment } else { Role::Cluster };
@@ -151,6 +109,10 @@ impl<'a> Table<'a> {
             hidden: line.hidden,
             ..Row::default()
         };
+        // A line that could not be split sits whole in its first cell, and names no environment.
+        if line.cells.iter().filter(|cell| self.status_column.is_none_or(|status| cell.column < status)).count() == 1 {
+            row.environment.clear();
+        }
         let continues = row.namespace.is_empty() && row.kind.is_empty() && row.workload.is_empty();
         if let Some(above) = above.filter(|_| continues && self.columns.dialect == Dialect::Krr) {
             (row.environment, row.namespace) = (above.environment.clone(), above.namespace.clone());
@@ -217,6 +179,17 @@ impl<'a> Table<'a> {
         column.unit.or((self.columns.dialect != Dialect::Sheet).then(|| Unit::base(resource)))
     }
 
+    /// Whether the column's header has a unit that we do not know, or its neighbours' unit gives another reading.
+    fn casts_doubt(&self, role: Role, number: Number, inferred: Reading, conventions: &Conventions) -> bool {
+        let Some(resource) = role.resource() else { return false };
+        let disagrees = |unit| {
+            conventions.read(number, Some(unit), resource).is_ok_and(|other| other.quantity != inferred.quantity)
+        };
+        let mut neighbours = self.columns.iter().filter(|(other, _)| other.resource() == Some(resource));
+        self.columns.get(role).is_some_and(|column| column.has_unknown_unit)
+            || neighbours.any(|(_, column)| column.unit.is_some_and(disagrees))
+    }
+
     fn parse(&self, line: &'a Line, role: Role, field: Field) -> Parsed {
         let value = self.value(line, role)?;
         if self.columns.dialect != Dialect::Krr || value.defect().is_some() {
@@ -248,7 +221,13 @@ impl<'a> Table<'a> {
         for field in Field::ALL.into_iter().filter(|field| self.use_limits || !field.is_limit()) {
             let read = |role, number, unit: Option<Unit>| -> Result<Reading, String> {
                 let column_unit = self.columns.get(role).and_then(|column| self.unit(column, field.resource()));
-                let reading = conventions.read(number, unit.or(column_unit), field.resource());
+                let reading = conventions.read(number, unit.or(column_unit), field.resource()).and_then(|reading| {
+                    match reading.inferred && self.casts_doubt(role, number, reading, conventions) {
+                        true => Err("has no unit, and the headers leave it in doubt; add it to the cell or its header"
+                            .to_owned()),
+                        false => Ok(reading),
+                    }
+                });
                 // A live value may really be under the floor that a recommendation must clear.
                 match (role, unit) {
                     (Role::Current(_), Some(unit)) => {
