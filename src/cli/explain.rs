@@ -125,5 +125,12 @@ async fn of_workload(cluster: &Cluster, api: Api, namespace: &str, name: &str) -
     pods.sort_by(|left, right| left.name().cmp(right.name()));
     let is_untroubled = |pod: &Arc<Pod>| diagnosis::explain(pod, &[]).reason == Cause::Running && pod.is_ready();
     let events = if pods.iter().all(is_untroubled) { Vec::new() } else { events(cluster, namespace, "").await };
-    Ok(pods.iter().map(|pod| diagnosis::explain(pod, &events)).collect())
+    let mut found: Vec<Diagnosis> = pods.iter().map(|pod| diagnosis::explain(pod, &events)).collect();
+    let is_scaled = [Api::DEPLOYMENTS, Api::STATEFUL_SETS, Api::DAEMON_SETS, Api::REPLICA_SETS].contains(&api);
+    if is_scaled && pods.len() < workload.replicas() as usize {
+        let refusals = cluster.list::<Event>(&Api::EVENTS.within(namespace).with_fields("reason=FailedCreate")).await?;
+        let own = refusals.iter().filter(|event| owners.contains(&event.involved_object.uid));
+        found.extend(own.max_by_key(|event| event.last_seen()).map(|event| diagnosis::not_created(&event.message)));
+    }
+    Ok(found)
 }

@@ -42,7 +42,7 @@ pub async fn run(session: &Session) -> Exit {
             write_records(
                 out,
                 &Term::stdout(),
-                &["Run", "When (UTC)", "Workload", "State", "Change"],
+                &["Run, time (UTC)", "Workload", "State", "Change"],
                 records.into_iter(),
             )
         })
@@ -79,11 +79,10 @@ fn as_record((workload, entry): &(&Workload, Entry)) -> text::Record {
         entry.failure.as_ref().map(|failure| words::sentence(&failure.message)),
     ];
     let cells = vec![
-        entry.run.clone(),
-        entry.at.strftime("%Y-%m-%d %H:%M:%S").to_string(),
+        stacked([entry.run.clone(), entry.at.strftime("%Y-%m-%d %H:%M:%S").to_string()]),
         stacked([workload.kind.to_string(), format!("{}/{}", workload.metadata.namespace, workload.metadata.name)]),
         stacked([entry.state.to_string()].into_iter().chain(is_overwritten.then(|| "(changed since)".to_owned()))),
         stacked([format!("{}.", entry.change.describe())].into_iter().chain(remarks.into_iter().flatten())),
     ];
-    text::Record { cells, accent: Some((3, tone)) }
+    text::Record { cells, accent: Some((2, tone)) }
 }

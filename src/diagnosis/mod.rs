@@ -83,6 +83,11 @@ pub fn unschedulable(pod: &Pod) -> Option<Diagnosis> {
     ))
 }
 
+/// From what the controller said.
+pub fn not_created(message: &str) -> Diagnosis {
+    Diagnosis::new(Cause::FailedCreate, format!("a new pod could not be created ({})", words::excerpt(message)))
+}
+
 pub fn about(pod: &Pod, reason: Cause, message: String) -> Diagnosis {
     Diagnosis { pod: Some(pod.name().to_owned()), ..Diagnosis::new(reason, message) }
 }

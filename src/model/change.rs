@@ -54,6 +54,12 @@ pub struct HpaTarget {
     pub after: u32,
 }
 
+impl HpaTarget {
+    pub fn counts(&self, container: &str) -> bool {
+        self.container.as_deref().is_none_or(|only| only == container)
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct HpaChange {
     pub name: String,
@@ -100,7 +106,12 @@ impl Change {
 
     pub fn describe(&self) -> String {
         let parts = self.containers.iter().map(|container| format!("{}: {}", container.name, container.describe()));
-        parts.collect::<Vec<_>>().join("; ")
+        let hpas = self.hpas.iter().flat_map(|hpa| {
+            hpa.targets.iter().map(|target| {
+                format!("HPA {}: {} target {}% → {}%", hpa.name, target.resource.name(), target.before, target.after)
+            })
+        });
+        parts.chain(hpas).collect::<Vec<_>>().join("; ")
     }
 }
 

@@ -109,6 +109,11 @@ impl Pod {
         !self.has_finished() && !self.metadata.is_terminating()
     }
 
+    pub fn has_started_since(&self, moment: Timestamp) -> bool {
+        let starts = self.statuses().map(|status| status.state.running.as_ref().and_then(|running| running.started_at));
+        self.is_active() && starts.chain([self.metadata.creation_timestamp]).any(|start| start >= Some(moment))
+    }
+
     pub fn statuses(&self) -> impl Iterator<Item = &ContainerStatus> {
         self.status.init_container_statuses.iter().chain(&self.status.container_statuses)
     }

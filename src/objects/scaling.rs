@@ -108,6 +108,12 @@ impl Hpa {
             .map(|seen| seen.percent)
     }
 
+    pub fn retarget(&mut self, moves: &[HpaTarget]) {
+        if let Some(metrics) = self.retargeted(moves) {
+            self.spec.metrics = metrics;
+        }
+    }
+
     /// Its metrics with every target moved that still holds its old value. `None` if none does.
     pub fn retargeted(&self, moves: &[HpaTarget]) -> Option<Vec<Value>> {
         let mut metrics = self.metrics();

@@ -41,11 +41,17 @@ pub struct NamespaceFacts {
     pub quotas: Listed<Quota>,
 }
 
+impl NamespaceFacts {
+    /// What its LimitRanges give a container that sets nothing.
+    pub fn defaults(&self) -> Resources {
+        self.limit_ranges.iter().flatten().fold(Resources::default(), |all, range| all.or(&range.defaults()))
+    }
+}
+
 impl Facts {
     /// A template as its pods come out of admission, going by the namespace's defaults and by a running pod.
     pub fn admitted(&self, mut spec: PodSpec) -> PodSpec {
-        let ranges = self.namespace.limit_ranges.iter().flatten();
-        let defaults = ranges.fold(Resources::default(), |all, range| all.or(&range.defaults()));
+        let defaults = self.namespace.defaults();
         spec.all_containers_mut()
             .for_each(|container| container.resources.sizes = container.resources.sizes.defaulted().or(&defaults));
         let active = self.pods.iter().flatten().filter(|pod| pod.is_active());

@@ -3,7 +3,7 @@
 use super::checks::Finding;
 use super::facts::Facts;
 use crate::model::{Change, ContainerChange, Field, Kind, Resource, Skip, words};
-use crate::objects::{Pod, PodSpec};
+use crate::objects::{Container, Pod, PodSpec};
 
 /// A template's change as a change to its pods, in which a request that the template leaves out follows the limit.
 pub fn for_pods(template: &PodSpec, change: &Change) -> Change {
@@ -26,6 +26,8 @@ pub fn obstacles(facts: &Facts, change: &Change, restoring: bool) -> Vec<Finding
     let on_pods = for_pods(spec, change);
     let is_reported =
         |pod: &&Pod| !pod.is_ready() || pod.status.container_statuses.iter().all(|status| status.resources.is_some());
+    let defaults = facts.namespace.defaults();
+    let lacks_a_default = |container: &Container| container.resources.sizes.or(&defaults) != container.resources.sizes;
     let whole = if !matches!(workload.kind, Kind::Deployment | Kind::StatefulSet) {
         Some(format!("a {} cannot be resized in place", workload.kind))
     } else if !facts.features.resizes_in_place || !pods.iter().all(is_reported) {
@@ -34,6 +36,8 @@ pub fn obstacles(facts: &Facts, change: &Change, restoring: bool) -> Vec<Finding
         Some("pods with pod-level resources cannot be resized in place".to_owned())
     } else if workload.updates_on_delete() && workload.status.updated_replicas < workload.status.replicas {
         Some("some of its pods still run an older template".to_owned())
+    } else if pods.iter().any(|pod| pod.spec.all_containers().any(lacks_a_default)) {
+        Some("a resize would press the defaults of a newer LimitRange on its running pods".to_owned())
     } else {
         None
     };

@@ -3,6 +3,7 @@
 pub mod checks;
 mod decide;
 pub mod facts;
+mod forecast;
 mod gather;
 pub mod in_place;
 mod rehearsal;
@@ -90,12 +91,8 @@ impl Plan {
         let (features, jobs) = tokio::join!(Features::read(cluster), resolve(cluster, rows));
         let features = Arc::new(features?);
         let facts = survey::facts(cluster, &jobs, &features, cluster.list(&Api::NODES.everywhere())).await;
-        let plan_one = |((job, _), facts): ((Job, _), Facts)| Planned {
-            decisions: decide_in_turn(&job, &facts, settings),
-            job,
-            facts,
-        };
-        Ok(Self { workloads: jobs.into_iter().zip(facts).map(plan_one).collect(), features })
+        let jobs = jobs.into_iter().map(|(job, _)| job).zip(facts);
+        Ok(Self { workloads: forecast::all(jobs, settings), features })
     }
 
     /// Puts each patch to admission control, and fails the rows that it refuses.
@@ -122,18 +119,4 @@ impl Plan {
     pub fn settle(&self, rows: &mut [Row]) {
         self.workloads.iter().for_each(|planned| planned.job.settle(rows, planned.outcomes().cloned()));
     }
-}
-
-/// Each batch is judged on the template that the batches before it would leave.
-fn decide_in_turn(job: &Job, facts: &Facts, settings: &Settings) -> Vec<Decision> {
-    let mut facts = std::borrow::Cow::Borrowed(facts);
-    let mut decisions: Vec<Decision> = Vec::new();
-    for batch in job.batches(settings.strategy) {
-        if let Some(step) = decisions.last().and_then(|decision| decision.step.as_ref()) {
-            let workload = Arc::make_mut(&mut facts.to_mut().workload);
-            workload.template.spec = workload.spec().with(&step.change);
-        }
-        decisions.push(decide(batch, &facts, settings, None));
-    }
-    decisions
 }

@@ -159,6 +159,8 @@ fn the_heap_is_the_one_that_the_runtime_will_use() {
         (vec![("_JAVA_OPTIONS", "-Xmx1g")], "java -Xmx64m", "heap"),
         (vec![("HEAP", "1g")], "java -Xmx$(HEAP)", "heap"),
         (vec![], "java -Xmx1g -Xmx64m", GO),
+        (vec![("JAVA_OPTS", "-Xmx1g")], "java $JAVA_OPTS -Xmx64m", GO),
+        (vec![("JAVA_OPTS", "-Xmx1g")], "java -Xmx64m $JAVA_OPTS", "heap"),
         (vec![], "java -Xms1g", "heap"),
         (vec![("GRADLE_OPTS", "-Xmx4g")], "sleep 1d", GO),
     ] {

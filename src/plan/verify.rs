@@ -65,7 +65,9 @@ fn verify_pods(wish: &Wish, facts: &Facts, pods: &[Arc<Pod>], events: &[Arc<Even
     let record = Record::of(workload).unwrap_or_default();
     let since = record.0.iter().rfind(|entry| entry.is_in_force()).map_or(Timestamp::MIN, |entry| entry.at);
     let trouble = |pod: &&Arc<Pod>| match pod.is_ready() {
-        true => diagnosis::failure(pod, events, since).filter(|failure| failure.reason == Cause::OomKilled),
+        true => diagnosis::failure(pod, events, since).filter(|failure| {
+            failure.reason == Cause::OomKilled || diagnosis::critical_error(pod, facts.now).is_some()
+        }),
         false => Some(diagnosis::explain(pod, events)),
     };
     let counted = words::count(workload.replicas(), "pod");

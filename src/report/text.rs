@@ -53,7 +53,13 @@ pub fn write_records(
     } else {
         table.force_no_tty()
     };
+    // Identifiers get copied and statuses get scanned, so neither is broken within a word.
+    let mut longest_words = vec![0; header.len()];
     for record in records {
+        for index in record.accent.map(|(index, _)| index).into_iter().chain([0]) {
+            let words = record.cells[index].split([' ', '\u{2028}']);
+            longest_words[index] = words.map(|word| word.len().min(30) as u16).fold(longest_words[index], u16::max);
+        }
         table.add_row(record.cells.iter().enumerate().map(|(index, text)| {
             let cell = Cell::new(text.split('\u{2028}').map(printable).collect::<Vec<_>>().join("\n"));
             match record.accent.filter(|(accented, _)| *accented == index) {
@@ -63,6 +69,9 @@ pub fn write_records(
                 _ => cell,
             }
         }));
+    }
+    for (column, longest) in table.column_iter_mut().zip(longest_words).filter(|(_, longest)| *longest > 0) {
+        column.set_constraint(ColumnConstraint::LowerBoundary(Width::Fixed(longest + column.padding_width())));
     }
     if let Some(last) = table.column_mut(header.len().saturating_sub(1)) {
         last.set_constraint(ColumnConstraint::LowerBoundary(Width::Percentage(35)));
@@ -121,11 +130,15 @@ impl Report<'_> {
                     (true, false) => "would fall",
                     (true, true) => "would rise",
                 };
-                format!("{direction} by {:.3} {unit}", size.abs())
+                match (size == 0.0, summary.is_forecast()) {
+                    (true, false) => "stayed the same".to_owned(),
+                    (true, true) => "would stay the same".to_owned(),
+                    _ => format!("{direction} by {:.3} {unit}", size.abs()),
+                }
             };
             let (cpu, memory) = (shift(summary.freed.cores(), "cores"), shift(summary.freed.gib(), "GiB"));
             lines.push(format!(
-                "CPU requests {cpu} and memory {memory}{money}; {} {restart}",
+                "CPU requests {cpu} and memory requests {memory}{money}; {} {restart}",
                 words::count(summary.restarts, "pod")
             ));
         }

@@ -125,8 +125,10 @@ impl Landing {
             }
             return;
         };
+        let need = Need::of(facts, &step.change, step.method);
+        seat.reservation.take_if(|reservation| !reservation.renew(need.clone()));
         if seat.reservation.is_none() {
-            let has_waited = run.stop.draining.run_until_cancelled(seat.take_room(Need::of(facts, step))).await;
+            let has_waited = run.stop.draining.run_until_cancelled(seat.take_room(need)).await;
             if has_waited != Some(false) {
                 return;
             }
@@ -162,6 +164,7 @@ impl Landing {
     ) {
         let doing = if entry.state == State::RollingBack { "rollback" } else { "change" };
         seat.line.say(&format!("resuming the unfinished {doing} of run {}", entry.run));
+        seat.reservation = Some(seat.run.room.seize(Need::of(facts, &entry.change, entry.method)));
         let ending: Ending = Transaction::new(seat, facts.workload.clone(), entry.clone()).resume(None).await;
         let is_still_open = matches!(
             ending.verdict,

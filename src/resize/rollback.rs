@@ -1,5 +1,6 @@
 //! Taking a change back.
 
+use super::room::Reservation;
 use super::transaction::{Setback, Stage, Transaction};
 use super::verdict::Verdict;
 use crate::model::{Cause, Change, Diagnosis, Method};
@@ -22,9 +23,7 @@ impl Transaction<'_, '_> {
             self.seat.note_failure();
         }
         self.stage = Stage::RollingBack(cause.clone());
-        if self.seat.reservation.is_none() {
-            self.seat.reservation = self.seat.need.take().map(|need| self.run.room.seize(need));
-        }
+        self.seat.reservation.iter().for_each(Reservation::roll_back);
         self.seat.line.say(&format!("rolling back, because {}", cause.message));
         let failure = Failure {
             reason: cause.reason,

@@ -17,8 +17,7 @@ pub struct Seat<'r> {
     pub run: &'r Run<'r>,
     pub line: Line<'r>,
     pub reservation: Option<Reservation<'r>>,
-    /// What the reservation was for, since a rollback from the soak needs as much again.
-    pub need: Option<Need>,
+
     worker: Option<SemaphorePermit<'r>>,
     /// Held until it has been given room, or no longer asks for any.
     unplaced: Option<RwLockReadGuard<'r, ()>>,
@@ -27,15 +26,7 @@ pub struct Seat<'r> {
 
 impl<'r> Seat<'r> {
     pub fn new(run: &'r Run<'r>, target: &WorkloadRef) -> Self {
-        Self {
-            run,
-            line: run.progress.line(target),
-            reservation: None,
-            need: None,
-            worker: None,
-            unplaced: None,
-            place: None,
-        }
+        Self { run, line: run.progress.line(target), reservation: None, worker: None, unplaced: None, place: None }
     }
 
     /// Returns without one when the run is told to stop.
@@ -57,17 +48,22 @@ impl<'r> Seat<'r> {
             drop(self.run.unplaced.write().await);
         }
         let on_wait = || self.line.say("waiting for room beside the other changes");
-        let (reservation, waited) = self.run.room.admit(self.run, need.clone(), on_wait).await;
-        (self.reservation, self.need, self.unplaced) = (Some(reservation), Some(need), None);
+        let (reservation, waited) = self.run.room.admit(self.run, need, on_wait).await;
+        (self.reservation, self.unplaced) = (Some(reservation), None);
         waited || asked.elapsed() > FRESH
     }
 
     /// Keeps its room, for a change that is made but has yet to take effect.
     pub fn release_worker(&mut self) {
-        self.worker = None;
+        (self.worker, self.unplaced) = (None, None);
     }
 
-    /// For waiting and soaking, which change nothing.
+    pub fn soak(&mut self) {
+        self.reservation.iter().for_each(Reservation::soak);
+        (self.worker, self.unplaced) = (None, None);
+    }
+
+    /// For waiting, which changes nothing.
     pub fn release(&mut self) {
         (self.reservation, self.worker, self.unplaced) = (None, None, None);
     }

@@ -22,6 +22,8 @@ use crate::workload::record::Record;
 /// A read that takes this long has sat out an outage.
 const OUTAGE: Duration = Duration::from_secs(2);
 const MOST_OUTAGES_FORGIVEN: u32 = 10;
+/// The old values are proven, so only whether the pods still start is in question.
+const ROLLBACK_SOAK: Duration = Duration::from_secs(30);
 /// A rollback does not wait longer than this for a better name for the failure.
 const EVENTS_PATIENCE: Duration = Duration::from_millis(500);
 
@@ -69,7 +71,8 @@ impl Transaction<'_, '_> {
             leaving: goal.reversed(),
             replicas: self.entry.replicas,
             images: self.entry.images.clone(),
-            soak: if is_rollback { Duration::ZERO } else { settings.soak },
+            soak: if is_rollback { settings.soak.min(ROLLBACK_SOAK) } else { settings.soak },
+            began: self.entry.at,
             patience: self.patience(),
             node_window: settings.node_window(run.features.node_autoscaler.is_some()),
         };
@@ -90,6 +93,9 @@ impl Transaction<'_, '_> {
                 // Someone else's values are rolling out, so ours must not be pressed on their pods.
                 (in_place, vigil) = (None, Vigil::new(Terms { on_pods: None, ..terms.clone() }, &view, Instant::now()));
             }
+            if is_rollback && run.stop.aborting.is_cancelled() {
+                vigil.waive_soak();
+            }
             let others_make_room = self
                 .seat
                 .reservation
@@ -101,13 +107,10 @@ impl Transaction<'_, '_> {
                 Judgement::Wait(deadline) => {
                     self.show_progress(&view, &vigil, is_rollback);
                     self.tend(&view, in_place.as_ref(), is_rollback).await?;
-                    // Other rollouts end without any news of this one.
-                    self.wait_for_news(if vigil.is_blocked() {
-                        deadline.min(Instant::now() + Duration::from_secs(1))
-                    } else {
-                        deadline
-                    })
-                    .await;
+                    // Other rollouts end, and signals come, without any news of this one.
+                    let soon = Instant::now() + Duration::from_secs(1);
+                    let wakes_early = vigil.is_blocked() || is_rollback && vigil.is_soaking();
+                    self.wait_for_news(if wakes_early { deadline.min(soon) } else { deadline }).await;
                 }
                 // These conclude from silence, which a dead watch gives too.
                 Judgement::Healthy
@@ -165,9 +168,12 @@ impl Transaction<'_, '_> {
     }
 
     fn show_progress(&mut self, view: &View, vigil: &Vigil, is_rollback: bool) {
-        if vigil.is_soaking() && !is_rollback {
+        if vigil.is_soaking() && is_rollback {
+            self.seat.soak();
+            self.seat.line.say("rolled back, and watching the pods that it started");
+        } else if vigil.is_soaking() {
             self.stage = Stage::Soaking;
-            self.seat.release();
+            self.seat.soak();
             self.seat.line.say(&format!("soaking for {}", words::duration(self.run.settings.soak)));
         } else {
             if !is_rollback {
@@ -235,10 +241,12 @@ impl Transaction<'_, '_> {
         let is_for_room = matches!(cause.reason, Cause::Unschedulable | Cause::FailedCreate);
         let may_be_theirs =
             vigil.has_foreign_template && cause.reason != Cause::OomKilled || vigil.is_disturbed && is_for_room;
+        // The old size would have found no place for a surge pod either.
+        let is_for_surge = cause.reason == Cause::Unschedulable && self.workload.surge() > 0 && !self.grows();
         if vigil.has_foreign_template {
             cause.message.push_str(", after someone else also changed the template");
         }
-        Setback::Fault { blamed: !may_be_theirs && cause.reason != Cause::ResizeRefused, cause }
+        Setback::Fault { blamed: !may_be_theirs && !is_for_surge && cause.reason != Cause::ResizeRefused, cause }
     }
 
     async fn tend(&mut self, view: &View, in_place: Option<&Change>, is_rollback: bool) -> Result<(), Setback> {

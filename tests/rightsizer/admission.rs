@@ -214,3 +214,56 @@ fn quantities_agree_with_the_server() {
         assert_eq!([text(&stored["cpu"]), text(&stored["memory"])], printed, "{typed}");
     }
 }
+
+#[test]
+#[ignore = "needs a cluster"]
+fn what_a_change_frees_is_kept_for_its_rollback() {
+    let space = Space::new();
+    let roomy = json!({"resources": {"requests": {"memory": "100Mi"}}});
+    space.start([stateful_set("db").app(roomy).hungry().gated("true"), stateful_set("grows")]);
+    space.start([quota(json!({"requests.memory": "130Mi"}))]);
+    let rows = ["sts/db app 5m 20Mi keep 20Mi", "sts/grows app keep 100Mi"];
+    let mut running = space.applying(&rows, "--post-rollout-check-sec 600").spawn();
+    running.says("/db: soaking").says("/grows: waiting for room");
+    space.open_gate("db");
+    running.says("watching the pods that it started").signal("TERM");
+    assert_eq!(running.finish().results()[0], "FAILED - ROLLED BACK OOMKilled");
+    assert!(space.states("sts/grows").is_empty());
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn the_plan_adds_up_what_its_changes_take_and_free() {
+    let space = Space::new();
+    space.start(["a", "b", "c"].map(stateful_set));
+    space.start([quota(json!({"requests.cpu": "40m"}))]);
+    space.check("--dry-run", &["sts/a app 18m keep => WOULD APPLY", "sts/b app 18m keep => SKIPPED quota"]);
+    let rows = ["sts/a app 18m keep", "sts/b app 18m keep", "sts/c app 4m keep"];
+    space.apply(&rows, "--dry-run").expect(&["WOULD APPLY"; 3]);
+    space.apply(&rows, "").expect(&["APPLIED"; 3]);
+    space.start([quota(json!({"requests.memory": "40Mi"}))]);
+    space.check("--dry-run --mode auto", &["sts/c app keep 4Mi => SKIPPED quota"]).row_says(0, &["a rollback would"]);
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn a_limit_range_that_is_newer_than_the_pods_must_not_spoil_the_rollback() {
+    let (space, unlimited) = (Space::new(), json!({"resources": {"limits": null}}));
+    let large = json!({"resources": {"limits": {"memory": "256Mi"}}});
+    space.start([deployment("unlimited").app(unlimited.clone()), deployment("large").app(large), deployment("within")]);
+    space.start([limit_range(json!({"type": "Container", "max": {"memory": "200Mi"}}))]);
+    space.start([deployment("newer").app(unlimited)]);
+    let table = [
+        "deploy/unlimited app 5m keep => SKIPPED limit-range",
+        "deploy/large app 5m keep keep 100Mi => SKIPPED limit-range",
+        "deploy/within app 5m keep => WOULD APPLY",
+        "deploy/newer app 5m keep => WOULD APPLY",
+    ];
+    for mode in ["rollout", "auto"] {
+        space
+            .check(&format!("--dry-run --mode {mode}"), &table)
+            .row_says(0, &["memory limit of 200Mi"])
+            .row_says(1, &["rollback would fail"]);
+    }
+    space.check("--mode in-place --allow limit-range", &["deploy/unlimited app 5m keep => SKIPPED needs-restart"]);
+}

@@ -230,3 +230,17 @@ fn a_container_that_is_only_in_the_pod_is_reported_as_injected() {
     space.pod_where("db", |pod| pod["metadata"]["ownerReferences"].is_array());
     space.check("--dry-run", &["sts/db mesh 5m keep => SKIPPED not-found"]).row_says(0, &["injected"]);
 }
+
+#[test]
+#[ignore = "needs a cluster"]
+fn the_plan_carries_an_hpa_from_one_container_to_the_next() {
+    let space = Space::new();
+    space.start([deployment("web").beside("logs"), hpa("web", json!([utilization("cpu", 60)]))]);
+    space
+        .apply(
+            &["deploy/web app 5m keep", "deploy/web logs 5m keep"],
+            "--dry-run --retarget-hpa --resize-strategy container",
+        )
+        .row_says(0, &["60% to 80%"])
+        .row_says(1, &["80% to 120%"]);
+}

@@ -106,15 +106,18 @@ fn verify_says_whether_each_row_is_live_and_healthy() {
     space.patch("sts/behind", app_patch(json!({"resources": {"requests": {"cpu": "5m"}}})));
     space.patch("deploy/starved", app_patch(json!({"resources": {"limits": {"memory": "20Mi"}}})));
     space.has_restarted("starved");
+    space.create(deployment("looping").runs("sleep 4; exit 1"));
+    space.pod_where("looping", |pod| pod["status"]["containerStatuses"][0]["restartCount"].as_u64() >= Some(2));
     space.sheet(&[
         "deploy/live app 10m 16Mi",
         "deploy/unsynced app 5m keep",
         "sts/behind app 5m keep",
         "deploy/starved app keep keep keep 20Mi",
+        "deploy/looping app 10m keep",
     ]);
     let ran = space
         .run("verify sheet.csv --use-limits --report seen.xlsx")
-        .expect(&["LIVE", "NOT LIVE", "NOT LIVE", "UNHEALTHY OOMKilled"])
+        .expect(&["LIVE", "NOT LIVE", "NOT LIVE", "UNHEALTHY OOMKilled", "UNHEALTHY ContainerExited"])
         .exits(1);
     assert_eq!(ran.row(3)["diagnosis"]["memoryLimitBytes"], 20 << 20);
     assert!(space.folder.path().join("seen.xlsx").exists());

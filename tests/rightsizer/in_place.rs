@@ -176,8 +176,29 @@ fn an_undo_that_a_quota_refuses_part_way_does_not_leave_it_paused() {
     space.check("--mode in-place", &["deploy/web app 5m keep => APPLIED"]);
     space.start([quota(json!({"requests.cpu": "20m"}))]);
     space
-        .run("undo deploy/web")
+        .run("undo deploy/web --allow quota")
         .expect(&["FAILED - ROLLBACK INCOMPLETE ResizeRefused"])
         .row_says(0, &["rollout restart"]);
     assert!(space.get("deploy/web")["spec"]["paused"].is_null());
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn an_undo_that_is_stopped_part_way_does_not_leave_it_paused() {
+    let space = Space::new();
+    space.start([deployment("web").replicas(2)]);
+    space.check("--mode in-place", &["deploy/web app 5m keep => APPLIED"]);
+    let (lives, mut is_first) = (space.lives("web"), true);
+    let is_step = |request: &proxy::Request| request.is_write() && request.url.contains("/replicasets/");
+    let stalling = Proxy::new(&space, "apply", move |request| {
+        if is_step(request) && std::mem::take(&mut is_first) { Fault::Silence } else { Fault::None }
+    });
+    let mut running =
+        stalling.carry(space.tool(&format!("undo deploy/web -o json --post-rollout-check-sec 600 -n {}", space.name)));
+    until("the step", || stalling.requests().iter().any(is_step));
+    running.signal("TERM").finish().expect(&["UNVERIFIED Interrupted"]);
+    assert!(space.get("deploy/web")["spec"]["paused"].is_null());
+    space.run("undo deploy/web").expect(&["APPLIED"]);
+    runs_at(&space, "deploy/web", "10m");
+    assert_eq!(space.lives("web"), lives);
 }

@@ -117,3 +117,60 @@ fn a_stored_record_opens_and_a_newer_one_is_refused_by_name() {
     space.run("undo deploy/new").expect(&["FAILED"]).row_says(0, &["version 2"]);
     mentions(space.run("history").exits(1).stderr, &["version 2"]);
 }
+
+#[test]
+#[ignore = "needs a cluster"]
+fn old_values_that_no_pod_could_have_do_not_take_it_down() {
+    let space = Space::new();
+    space.start([stateful_set("db")]);
+    space.check("", &["sts/db app 5m keep => APPLIED"]);
+    space.start([quota(json!({"requests.cpu": "9m"}))]);
+    let before = space.lives("db");
+    space.run("undo sts/db").expect(&["SKIPPED quota"]).row_says(0, &["needs 5m more"]);
+    assert_eq!(space.lives("db"), before);
+
+    space.run("undo sts/db --allow quota").expect(&["FAILED - ROLLBACK INCOMPLETE FailedCreate"]);
+    mentions(&space.run("explain sts/db").json["pods"][0], &["FailedCreate", "exceeded quota"]);
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn runs_can_be_undone_in_any_order_and_past_a_revert_by_hand() {
+    let space = Space::new();
+    space.start([deployment("web")]);
+    let original = space.template("deploy/web");
+    let apply = |values: &str| space.check("", &[&format!("deploy/web app {values} => APPLIED")]).id().to_owned();
+    let first = apply("8m 20Mi");
+    apply("6m keep");
+    apply("4m keep");
+    space.patch("deploy/web", app_patch(json!({"resources": {"requests": {"cpu": "6m"}}})));
+    space.run(&format!("undo --run {first}")).expect(&["APPLIED"]).row_says(0, &["CPU request has been changed since"]);
+    for cpu in ["8m", "10m"] {
+        space.run("undo deploy/web").expect(&["APPLIED"]);
+        assert_eq!(space.cpu("deploy/web"), cpu);
+    }
+    assert_eq!(space.template("deploy/web"), original);
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn an_hpa_goes_back_only_with_the_request_that_it_follows() {
+    let space = Space::new();
+    let names = ["edited", "reverted"];
+    space.start(names.into_iter().flat_map(|name| [deployment(name), hpa(name, json!([utilization("cpu", 40)]))]));
+    let ran =
+        space.apply(&names.map(|name| format!("deploy/{name} app 5m 20Mi")), "--retarget-hpa").expect(&["APPLIED"; 2]);
+    space.patch("deploy/edited", app_patch(json!({"resources": {"requests": {"cpu": "6m"}}})));
+    space.patch("deploy/reverted", app_patch(json!({"resources": {"requests": {"cpu": "10m", "memory": "16Mi"}}})));
+    space.settled("deploy/reverted");
+    let before = space.lives("reverted");
+    space
+        .run(&format!("undo --run {}", ran.id()))
+        .expect(&["APPLIED"; 2])
+        .row_says(0, &["was 40% before the run"])
+        .row_says(1, &["goes back to 40%"]);
+    let target = |name| {
+        space.get(&format!("hpa/{name}"))["spec"]["metrics"][0]["resource"]["target"]["averageUtilization"].clone()
+    };
+    assert_eq!((names.map(target), space.lives("reverted")), ([json!(80), json!(40)], before));
+}

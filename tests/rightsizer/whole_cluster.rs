@@ -42,13 +42,16 @@ fn an_unschedulable_pod_waits_for_terminating_pods_that_will_make_room() {
     let half = node().1 * 2 / 3;
     space.start([
         deployment("web"),
-        requesting(pod("leaving"), half).runs("sleep 86400").pod(json!({"terminationGracePeriodSeconds": 600})),
+        requesting(pod("leaving"), half)
+            .runs("until [ -e /tmp/go ]; do sleep 0.2; done")
+            .pod(json!({"terminationGracePeriodSeconds": 90})),
     ]);
     space.delete("pod/leaving");
     let mut running = space.applying(&[format!("deploy/web app {half}m keep")], "--log-level debug").spawn();
     // It lists the node's pods once the new one has had its time.
     running.says("/api/v1/pods?");
-    call("DELETE", &space.path("pod/leaving"), &json!({"gracePeriodSeconds": 1}));
+    // The command dies with its container, so its exit code says nothing.
+    kubectl().args(["exec", "leaving", "-n", &space.name, "--", "touch", "/tmp/go"]).output().unwrap();
     running.finish().expect(&["APPLIED"]);
     assert!(!space.events("FailedScheduling").is_empty());
 }

@@ -19,22 +19,29 @@ impl Heap {
     /// Within one list of options the last setting wins. Which variable reaches the runtime is not visible, so of
     /// several lists the largest counts, unless the command line overrides a variable that runtimes read by themselves.
     fn of(container: &Container) -> Self {
+        let spellings = |name: &str| [format!("$({name})"), format!("${{{name}}}"), format!("${name} ")];
         let expand = |text: &String| {
-            container.env.iter().fold(text.clone(), |text, variable| {
-                text.replace(&format!("$({})", variable.name), &variable.value)
-                    .replace(&format!("${{{}}}", variable.name), &variable.value)
+            container.env.iter().fold(format!("{text} "), |text, variable| {
+                let [kubernetes, braced, bare] = spellings(&variable.name);
+                let value = &variable.value;
+                text.replace(&kubernetes, value).replace(&braced, value).replace(&bare, &format!("{value} "))
             })
         };
         let has_options = |text: &&String| text.contains("-X") || text.contains("--max");
         let words: Vec<&String> = container.command.iter().chain(&container.args).collect();
         let line = if words.iter().any(has_options) {
-            words.into_iter().map(expand).collect::<Vec<_>>().join(" ")
+            words.iter().copied().map(expand).collect::<Vec<_>>().join(" ")
         } else {
             String::new()
         };
         let own = Self::parse(&line);
-        let variables =
-            container.env.iter().filter(|variable| !FOR_OTHER_PROGRAMS.iter().any(|part| variable.name.contains(part)));
+        let is_in_line = |name: &str| {
+            own.most.is_some()
+                && words.iter().any(|word| spellings(name).iter().any(|one| format!("{word} ").contains(one)))
+        };
+        let variables = container.env.iter().filter(|variable| {
+            !FOR_OTHER_PROGRAMS.iter().any(|part| variable.name.contains(part)) && !is_in_line(&variable.name)
+        });
         let others = variables.filter_map(|variable| match variable.name.as_str() {
             "JAVA_TOOL_OPTIONS" | "JDK_JAVA_OPTIONS" | "NODE_OPTIONS" if own.most.is_some() => {
                 Some(Self { most: None, ..Self::parse(&variable.value) })

@@ -1,17 +1,47 @@
 //! LimitRanges judge pods and not templates, so even a server dry run of the patch passes them.
 
-use super::{Case, Finding, Findings, known};
+use super::{Case, Finding, Findings, known, one};
 use crate::model::{Quantity, Resource, Resources, Skip};
 use crate::objects::{LimitRule, PodSpec};
 
 pub fn limit_range(case: &Case) -> Findings {
+    refusals(case, &case.workload.spec().with(&case.change), &case.after)
+}
+
+/// A range that is newer than the pods may keep a rollback from bringing them back as they are.
+pub fn reversible(case: &Case) -> Findings {
+    let (template, mut pods) = (case.workload.spec(), case.active_pods()?.peekable());
+    if pods.peek().is_none() {
+        return one(None);
+    }
+    let refused = refusals(case, template, &case.before)?
+        .into_iter()
+        .next()
+        .map(|refusal| format!("a rollback would fail, since as the workload is now, {}", refusal.clause));
+    let tightened = pods.flat_map(|pod| pod.spec.all_containers()).find_map(|running| {
+        let (stated, admitted) = (template.resources_of(&running.name)?, case.before.resources_of(&running.name)?);
+        Resource::ALL.map(Resource::limit).into_iter().find_map(|limit| {
+            let default = admitted[limit].filter(|_| stated[limit].is_none())?;
+            running.resources.sizes[limit].is_none_or(|now| now > default).then(|| {
+                format!(
+                    "a LimitRange that is newer than its pods would give container {} a {} of {default}, even in a rollback; set that limit in its manifest first",
+                    running.name,
+                    limit.label()
+                )
+            })
+        })
+    });
+    one(refused.or(tightened).map(|clause| Finding::skip(Skip::LimitRange, clause)))
+}
+
+/// `pod` is `template` as admission leaves it.
+fn refusals(case: &Case, template: &PodSpec, pod: &PodSpec) -> Findings {
     let mut found = Vec::new();
-    let template = case.workload.spec().with(&case.change);
     for range in known(&case.facts.namespace.limit_ranges)? {
         let refuse = |subject: &str, why: String| {
             Finding::skip(Skip::LimitRange, format!("LimitRange {} would refuse {subject}: {why}", range.metadata.name))
         };
-        for container in case.after.all_containers() {
+        for container in pod.all_containers() {
             let stated = template.resources_of(&container.name).unwrap_or_default();
             let above_default = Resource::ALL.into_iter().find_map(|resource| {
                 let (request, limit) =
@@ -35,10 +65,7 @@ pub fn limit_range(case: &Case) -> Findings {
             }
         }
         found.extend(
-            range
-                .rules("Pod")
-                .find_map(|rule| violation(rule, &pod_totals(&case.after)))
-                .map(|why| refuse("the pod", why)),
+            range.rules("Pod").find_map(|rule| violation(rule, &pod_totals(pod))).map(|why| refuse("the pod", why)),
         );
     }
     Ok(found)

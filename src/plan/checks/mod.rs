@@ -14,7 +14,7 @@ use std::sync::Arc;
 pub use self::autoscalers::retargets;
 pub use self::ownership::{SKIP_ANNOTATION, opts_out};
 use super::facts::{Fact, Facts, known};
-use super::{Wish, decide, in_place};
+use super::{Step, Wish, decide, in_place};
 use crate::model::{Amount, Change, ContainerChange, Method, Skip};
 use crate::objects::{Pod, PodSpec};
 use crate::settings::{Mode, Settings};
@@ -25,7 +25,7 @@ type Findings = Fact<Vec<Finding>>;
 type Check = fn(&Case) -> Findings;
 
 /// Each check with the skip that `--allow` must name to go ahead when its facts cannot be read.
-const CHECKS: [(Skip, Check); 22] = [
+const CHECKS: [(Skip, Check); 23] = [
     (Skip::OptedOut, ownership::opted_out),
     (Skip::Critical, ownership::critical),
     (Skip::Operator, ownership::operator),
@@ -45,6 +45,7 @@ const CHECKS: [(Skip, Check); 22] = [
     (Skip::Vpa, autoscalers::vpa),
     (Skip::Hpa, autoscalers::hpa),
     (Skip::LimitRange, limit_range::limit_range),
+    (Skip::LimitRange, limit_range::reversible),
     (Skip::Quota, quota::quota),
     (Skip::Nodes, nodes::nodes),
     (Skip::Nodes, advice::qos),
@@ -154,6 +155,20 @@ pub fn run(case: &Case) -> Vec<Finding> {
             .unwrap_or_else(|error| vec![Finding { is_unknown: true, ..Finding::skip(*skip, error.to_string()) }])
     };
     CHECKS.iter().flat_map(run_one).collect()
+}
+
+/// What would keep a step's pods from being created at all, which is all that holds back an undo.
+pub fn certain_refusal(facts: &Facts, step: &Step, settings: &Settings) -> Option<(Skip, String)> {
+    let (record, spec) = (Record::default(), facts.workload.spec());
+    let case = Case {
+        change: step.change.clone(),
+        method: step.method,
+        after: facts.admitted(spec.with(&step.change)),
+        ..Case::new(Vec::new(), facts, &record, settings, None)
+    };
+    let checks: [Check; 3] = [advice::above_limit, limit_range::limit_range, quota::outgrown];
+    let mut findings = checks.iter().flat_map(|check| check(&case).unwrap_or_default());
+    findings.find_map(|finding| Some((finding.skip.filter(|skip| !settings.allows(*skip))?, finding.clause)))
 }
 
 fn one(finding: Option<Finding>) -> Findings {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Case, Finding, Findings, known};
+use super::{Case, Fact, Finding, Findings, known, one};
 use crate::model::{Field, Kind, Method, Quantity, Resource, Skip, words};
 use crate::objects::{PodSpec, Quota};
 use crate::workload::Workload;
@@ -14,6 +14,8 @@ pub struct Demand {
     pub key: String,
     /// The peak above what is used now.
     pub extra: i128,
+    /// What stays once the change is complete. Negative for what it frees.
+    pub lasting: i128,
     pub free: i128,
 }
 
@@ -85,27 +87,50 @@ pub fn demands(
                 _ if workload.recreates() => with(pods),
                 _ => with(pods).max(with(surge.max(1))),
             };
-            if extra > 0 || new > 0 && method == Method::Rollout {
+            if extra != 0 || new > 0 && method == Method::Rollout {
                 let free = hard.milli() - quota.status.used.get(key).copied().map_or(0, Quantity::milli);
-                demands.push(Demand { quota: quota.metadata.name.clone(), key: key.clone(), extra, free });
+                demands.push(Demand {
+                    quota: quota.metadata.name.clone(),
+                    key: key.clone(),
+                    extra,
+                    lasting: i128::from(pods) * (new - old),
+                    free,
+                });
             }
         }
     }
     demands
 }
 
+impl Demand {
+    fn refusal(&self, subject: &str, needed: i128) -> String {
+        let [needed, free] = [needed, self.free].map(|milli| Counted::by(&self.key).show(milli.max(0)));
+        format!("{subject} needs {needed} more of {}, and ResourceQuota {} has {free} left", self.key, self.quota)
+    }
+}
+
+fn of_case(case: &Case) -> Fact<Vec<Demand>> {
+    Ok(demands(known(&case.facts.namespace.quotas)?, case.workload, &case.before, &case.after, case.method))
+}
+
+/// The pods would not fit even once the old ones have gone.
+pub fn outgrown(case: &Case) -> Findings {
+    let exceeded = of_case(case)?.into_iter().find(|demand| demand.lasting > demand.free.max(0));
+    one(exceeded.map(|demand| Finding::skip(Skip::Quota, demand.refusal("the change", demand.lasting))))
+}
+
 pub fn quota(case: &Case) -> Findings {
     let quotas = known(&case.facts.namespace.quotas)?;
-    let surge = match (case.method, case.workload.surge()) {
-        (Method::Rollout, surge @ 1..) => format!(", with {},", words::count(surge, "surge pod")),
-        _ => String::new(),
+    let subject = match (case.method, case.workload.surge()) {
+        (Method::Rollout, surge @ 1..) => format!("the change, with {},", words::count(surge, "surge pod")),
+        _ => "the change".to_owned(),
     };
-    let exceeded = demands(quotas, case.workload, &case.before, &case.after, case.method)
-        .into_iter()
-        .find(|demand| demand.extra > demand.free);
-    let exceeded = exceeded.map(|Demand { quota, key, extra, free }| {
-        let [extra, free] = [extra, free].map(|milli| Counted::by(&key).show(milli));
-        format!("the change{surge} needs {extra} more of {key}, and ResourceQuota {quota} has {free} left")
+    let exceeded = of_case(case)?.into_iter().find_map(|demand| match demand.free {
+        ..0 if demand.lasting < 0 => Some(format!(
+            "the namespace is over ResourceQuota {} in {}, so a rollback would be refused",
+            demand.quota, demand.key
+        )),
+        free => (demand.extra > free).then(|| demand.refusal(&subject, demand.extra)),
     });
     let unstated =
         quotas.iter().filter(|quota| case.after.resources.is_none() && quota.covers(&case.after)).find_map(|quota| {

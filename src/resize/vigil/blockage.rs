@@ -113,8 +113,7 @@ fn not_created(view: &View, pods: &[&Arc<Pod>]) -> Option<Obstruction> {
     };
     // The controller retries a conflict, a timeout or a webhook that is away, and the timeout covers those.
     ["is forbidden", "denied", "is invalid"].iter().find(|refusal| message.contains(*refusal))?;
-    let diagnosis =
-        Diagnosis::new(Cause::FailedCreate, format!("a new pod could not be created ({})", words::excerpt(message)));
+    let diagnosis = diagnosis::not_created(message);
     let wants_room = message.contains("exceeded quota");
     Some(Obstruction::new(diagnosis, wants_room, if wants_room { CONTROLLER_LAG } else { Duration::ZERO }))
 }

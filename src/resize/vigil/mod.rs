@@ -36,6 +36,8 @@ pub struct Terms {
     /// A rollback has nothing to fall back on, so it waits out crashes and does not end at the first.
     pub is_rollback: bool,
     pub soak: Duration,
+    /// When the change began. A rollback soaks only if a container has started since.
+    pub began: Timestamp,
     /// The longest wait for one more pod.
     pub patience: Duration,
     pub node_window: Duration,
@@ -108,6 +110,10 @@ impl Vigil {
         (self.progress_at, self.blockage) = (now, None);
     }
 
+    pub fn waive_soak(&mut self) {
+        (self.terms.soak, self.soak_ends) = (Duration::ZERO, None);
+    }
+
     pub fn expect_room(&mut self, now: Instant) {
         self.blockage.iter_mut().for_each(|blockage| blockage.excuse(now));
     }
@@ -135,14 +141,15 @@ impl Vigil {
                 diagnosis::failure(pod, &view.events, self.terms.since)
                     .or_else(|| diagnosis::repeated_liveness_failure(pod, &view.events))
             })
-            .or(wavering);
+            .or(wavering.clone());
         let obstruction = blockage::find(view, &pods, self.terms.on_pods.as_ref());
-        if let Some(failure) = failure.clone().filter(|_| !self.terms.is_rollback) {
+        if let Some(failure) = failure.clone().filter(|_| !self.terms.is_rollback || wavering.is_some()) {
             return Judgement::Failed(failure);
         }
         if self.is_healthy(view, &pods, obstruction.is_some()) {
             (self.was_healthy, self.blockage, self.has_rolled_out) = (true, None, true);
-            let ends = *self.soak_ends.get_or_insert(now + self.terms.soak);
+            let is_proven = self.terms.is_rollback && !pods.iter().any(|pod| pod.has_started_since(self.terms.began));
+            let ends = *self.soak_ends.get_or_insert(if is_proven { now } else { now + self.terms.soak });
             return if now >= ends { Judgement::Healthy } else { Judgement::Wait(ends) };
         }
         let deadline = self.progress_at + self.terms.patience;
@@ -202,7 +209,8 @@ impl Vigil {
         {
             let is_unready =
                 pod.status.container_statuses.iter().any(|status| !status.ready) && !diagnosis::is_disrupted(pod);
-            let may_restart = self.relapses.values().map(|(count, _)| count).sum::<u32>() < MOST_SOAK_RESTARTS;
+            let may_restart = self.relapses.values().map(|(count, _)| count).sum::<u32>() < MOST_SOAK_RESTARTS
+                || diagnosis::failure(pod, &view.events, self.terms.since).is_some();
             let (count, was_unready) = self.relapses.entry(pod.metadata.uid.clone()).or_default();
             if !std::mem::replace(was_unready, is_unready) && is_unready {
                 *count += 1;

@@ -114,6 +114,7 @@ impl Space {
                 "Deployment" | "StatefulSet" | "DaemonSet" | "ReplicaSet" => self.settled(&short),
                 "Pod" => until(&short, || is_ready(&self.get(&short))),
                 "ResourceQuota" => until(&short, || self.enforces_quota(name_of(&object))),
+                "LimitRange" => until(&short, || self.enforces_limit_range()),
                 "PodDisruptionBudget" => until(&short, || {
                     self.get(&short)["status"]["currentHealthy"]
                         == self.pods(text(&object["spec"]["selector"]["matchLabels"]["app"])).len()
@@ -121,6 +122,13 @@ impl Space {
                 _ => {}
             }
         }
+    }
+
+    /// A probe that sets nothing is either given defaults or refused.
+    fn enforces_limit_range(&self) -> bool {
+        let bare = pod("bare").app(json!({"resources": null}));
+        let admitted = try_call("POST", &format!("{}?dryRun=All", self.path("pod")), &bare.0);
+        !admitted.is_ok_and(|pod| pod["spec"]["containers"][0]["resources"] == json!({}))
     }
 
     /// Admission learns of a quota a moment after its status can be read.

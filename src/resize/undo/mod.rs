@@ -1,5 +1,7 @@
 //! Reverses recorded changes, through the same watched transaction that made them.
 
+mod intent;
+
 use std::sync::Arc;
 
 use super::landing::{MOST_ATTEMPTS, new_entry};
@@ -7,10 +9,9 @@ use super::transaction::{Setback, Transaction};
 use super::verdict::Verdict;
 use super::{Run, Seat};
 use crate::cluster::{Address, Cluster};
-use crate::model::{Cause, Change, ContainerChange, Method, Outcome, Row, Skip, Status, WorkloadRef, words};
+use crate::model::{Cause, Change, ContainerChange, Method, Outcome, Row, Status, WorkloadRef, words};
 use crate::plan::facts::{Fact, Facts, Features};
-use crate::plan::{Job, Step, frees, in_place, survey};
-use crate::settings::Settings;
+use crate::plan::{Job, survey};
 use crate::workload::Workload;
 use crate::workload::record::{Entry, Record, State};
 
@@ -21,23 +22,15 @@ pub struct Undo {
     entries: Vec<Entry>,
 }
 
-/// What undoing takes, given the workload as it is now.
-#[derive(Debug)]
-pub struct Intent {
-    /// For each container in the entries.
-    pub outcomes: Vec<(String, Outcome)>,
-    pub step: Option<Step>,
-    /// An entry that is still open, and has to be closed first.
-    pub unfinished: Option<Entry>,
-}
-
 impl Undo {
     /// With no run named, the last change that is still in force; or the undo that a crash interrupted.
     pub fn select(workload: &Workload, record: &Record, run: Option<&str>) -> Option<Self> {
         let changes = || record.0.iter().filter(|entry| entry.undoes.is_none());
         let is_undoable = |entry: &&Entry| entry.is_in_force() || entry.is_unfinished();
         let interrupted = record.unfinished().and_then(|entry| entry.undoes.as_deref());
-        let run = run.or(interrupted).or_else(|| Some(&changes().rfind(is_undoable)?.run))?;
+        let is_live = |entry: &&Entry| entry.is_unfinished() || !workload.held(&entry.change).is_empty();
+        let last = || changes().filter(is_undoable).rfind(is_live).or(changes().rfind(is_undoable));
+        let run = run.or(interrupted).or_else(|| Some(&last()?.run))?;
         let entries: Vec<Entry> = changes()
             .filter(|entry| entry.run == run && (is_undoable(entry) || entry.state == State::Undone))
             .cloned()
@@ -96,90 +89,6 @@ impl Undo {
         survey::facts(cluster, &jobs, features, async { Ok(Vec::new()) }).await
     }
 
-    /// Health, budgets and advice have no say: an undo is needed most when the workload is failing.
-    pub fn intent(&self, facts: &Facts, settings: &Settings) -> Intent {
-        let (workload, spec, whole) = (&facts.workload, facts.workload.spec(), self.change());
-        let unfinished = Record::of(workload).ok().and_then(|record| record.unfinished().cloned());
-        let closes_it =
-            unfinished.as_ref().filter(|entry| entry.run == self.run() || entry.undoes.as_deref() == Some(self.run()));
-        let is_undone = self.entries.iter().all(|entry| entry.state == State::Undone);
-        let back = if is_undone { Change::default() } else { workload.held(&whole).reversed() };
-        let is_paused = (workload.paused || workload.partition() > 0)
-            && unfinished.as_ref().is_none_or(|entry| entry.hold.is_none())
-            && !settings.allows(Skip::Paused);
-        let is_steady = workload.is_fully_available()
-            && workload.status.updated_replicas >= workload.status.replicas
-            && workload.replicas() > 0
-            && !workload.paused;
-        let in_place = self.uses_in_place()
-            && is_steady
-            && facts.pods.is_ok()
-            && in_place::obstacles(facts, &back, true).is_empty();
-        let method = if in_place { Method::InPlace } else { Method::Rollout };
-        let (before, after) = (facts.admitted(spec.clone()), facts.admitted(spec.with(&back)));
-        let outcome = |(index, changed): (usize, &ContainerChange)| {
-            let (name, live) = (&changed.name, spec.resources_of(&changed.name));
-            let restored = back
-                .container(name)
-                .cloned()
-                .or_else(|| closes_it.and_then(|_| whole.reversed().container(name).cloned()));
-            let outcome = match restored {
-                Some(_) if is_paused => Outcome::skipped(
-                    Skip::Paused,
-                    "it is paused or partitioned, so its pods would not follow; resume it first, or pass --allow paused",
-                ),
-                Some(restored) => {
-                    let left = changed.moves().filter(|(field, old, _)| {
-                        !restored.touches(*field) && live.is_some_and(|live| live[*field] != *old)
-                    });
-                    let mut notes: Vec<String> = left
-                        .map(|(field, ..)| {
-                            format!("The {} has been changed since, and is left as it is.", field.label())
-                        })
-                        .collect();
-                    notes.extend(
-                        (!in_place && workload.goes_down_in_rollout()).then(|| "It will be briefly down.".to_owned()),
-                    );
-                    Outcome {
-                        notes,
-                        after: live.map(|live| live.with(&restored.after)),
-                        frees: back
-                            .container(name)
-                            .map(|_| frees(&before, &after, &back, name) * workload.replicas())
-                            .unwrap_or_default(),
-                        method: Some(method),
-                        restarts: Some(if in_place { 0 } else { workload.pods_to_roll() }),
-                        shares_rollout: index > 0,
-                        ..Outcome::new(Status::WouldApply, restored.describe())
-                    }
-                }
-                None if live.is_some_and(|live| live.holds(&changed.before)) => {
-                    Outcome::new(Status::Unchanged, "already at its old values")
-                }
-                None if is_undone => Outcome::new(
-                    Status::Superseded,
-                    format!("run {} was already undone here, and the values have been changed since", self.run()),
-                ),
-                None => Outcome::new(
-                    Status::Superseded,
-                    format!(
-                        "it no longer holds what run {} wrote ({}), and the later change stands",
-                        self.run(),
-                        changed.after.describe()
-                    ),
-                ),
-            };
-            (name.clone(), Outcome { before: live, after: outcome.after.or(live), ..outcome })
-        };
-        let outcomes = whole.containers.iter().enumerate().map(outcome).collect();
-        let acts = !is_paused && (!back.is_empty() || closes_it.is_some());
-        Intent {
-            outcomes,
-            step: (acts && !back.is_empty()).then_some(Step { change: back, method }),
-            unfinished: unfinished.filter(|_| acts),
-        }
-    }
-
     async fn survey(&self, run: &Run<'_>) -> Fact<Option<Facts>> {
         let workload = run.cluster.get::<Workload>(&Address::of(&self.target)).await?;
         let workload = workload.filter(|workload| self.entries.iter().all(|entry| entry.uid == workload.metadata.uid));
@@ -223,7 +132,10 @@ impl Undo {
                     let mut entry = Entry { undoes: Some(self.run().to_owned()), ..new_entry(run, &facts, &step) };
                     // The owners of a value that we removed are known only to the entry that removed it.
                     self.entries.iter().for_each(|earlier| entry.owners.extend(&earlier.owners));
-                    let ids: Vec<String> = self.entries.iter().map(|entry| entry.id.clone()).collect();
+                    // A run whose values are partly hidden by a later one stays in force for when that is undone.
+                    let (restored, whole) = (facts.workload.spec().with(&step.change), self.change().reversed());
+                    let ids: Vec<String> =
+                        self.entries.iter().filter(|_| restored.holds(&whole)).map(|entry| entry.id.clone()).collect();
                     Transaction::new(seat, facts.workload.clone(), entry).begin(&ids).await
                 }
                 (None, None) => return intent.outcomes,
