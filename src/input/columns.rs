@@ -71,6 +71,8 @@ pub struct Column {
     rank: usize,
     /// Another column with just as good a claim to the role.
     rival: Option<u32>,
+    /// One with a weaker claim.
+    runner_up: Option<u32>,
 }
 
 impl Column {
@@ -131,10 +133,20 @@ impl Columns {
     fn claim(&mut self, role: Role, column: Column) {
         let holder = self.by_role.entry(role).or_insert(column);
         if column.rank < holder.rank {
-            *holder = column;
+            *holder = Column { runner_up: Some(holder.index), ..column };
+        } else if column.rank > holder.rank {
+            holder.runner_up = Some(column.index);
         } else if column.rank == holder.rank && column.index != holder.index {
             holder.rival = Some(column.index);
         }
+    }
+
+    /// How far a group reaches is a guess, so it must not decide which of two columns holds the recommendation.
+    pub fn without_favourites(mut self) -> Self {
+        for (_, column) in self.by_role.iter_mut().filter(|(role, _)| matches!(role, Role::Recommended(_))) {
+            column.rival = column.rival.or(column.runner_up);
+        }
+        self
     }
 
     pub fn get(&self, role: Role) -> Option<Column> {
@@ -160,7 +172,11 @@ impl Columns {
 
     /// Even if a slip in the header keeps them from being read.
     pub fn means_to_recommend(&self) -> bool {
-        self.unclear.is_some() || self.by_role.keys().any(|role| matches!(role, Role::Recommended(_)))
+        let recommended = self.by_role.keys().filter(|role| matches!(role, Role::Recommended(_))).count();
+        match self.get(Role::Container) {
+            Some(_) => recommended > 0 || self.unclear.is_some(),
+            None => recommended > 1 && self.get(Role::Workload).is_some(),
+        }
     }
 
     pub fn is_complete(&self) -> bool {

@@ -6,7 +6,7 @@ use super::columns::{Column, Columns, IDENTITY, Role, STANDARD_ROLES};
 use super::grid::{Cell, Line, Sheet, Value};
 use super::layout::RESULT_HEADERS;
 use super::titles::{Meaning, meaning, resource_named, split_words};
-use super::units::Unit;
+use super::units::{Typed, Unit};
 use crate::model::{Kind, Resource};
 
 /// How far down a sheet the header may be, in rows that hold something.
@@ -44,11 +44,11 @@ fn with_line_below(sheet: &Sheet, line: usize, alone: &Columns) -> Option<Header
     let top = &sheet.lines[line];
     let below = sheet.lines.get(line + 1).filter(|below| below.index == top.index + 1)?;
     let names_a_kind = alone.get(Role::Kind).and_then(|column| below.value(column.index)).is_some_and(is_kind);
-    if names_a_kind || below.cells.iter().any(is_number) {
+    if names_a_kind || below.cells.iter().any(is_quantity) {
         return None;
     }
     let (joined, lower) =
-        (Columns::named_by(&stack(sheet, top, below, !alone.is_complete())), Columns::named_by(below));
+        (Columns::named_by(&stack(sheet, top, below, alone)).without_favourites(), Columns::named_by(below));
     let adds_to = |one: &Columns| joined.count() >= one.count() && !joined.reads_like(one);
     let main = if alone.get(Role::Container).is_some() { line } else { line + 1 };
     (joined.is_complete() && adds_to(alone) && adds_to(&lower)).then_some(Header {
@@ -58,8 +58,9 @@ fn with_line_below(sheet: &Sheet, line: usize, alone: &Columns) -> Option<Header
     })
 }
 
-/// Two lines as one. With `spans`, a group such as `CPU` also covers the empty cells to its right.
-fn stack(sheet: &Sheet, top: &Line, bottom: &Line, spans: bool) -> Line {
+/// Two lines as one. Unless the top one is a header `alone`, a group such as `CPU` covers the empty cells to its right.
+fn stack(sheet: &Sheet, top: &Line, bottom: &Line, alone: &Columns) -> Line {
+    let (spans, has_names_on_top) = (!alone.is_complete(), alone.get(Role::Container).is_some());
     let merges: Vec<_> =
         sheet.merges.iter().filter(|merge| (top.index..=bottom.index).contains(&merge.first.0)).collect();
     let merged = |line: &Line, column: u32| {
@@ -72,8 +73,7 @@ fn stack(sheet: &Sheet, top: &Line, bottom: &Line, spans: bool) -> Line {
         _ => None,
     };
     // What starts above the names is a title, and no group.
-    let names_end = [top, bottom]
-        .map(Columns::named_by)
+    let first_name = [alone, &Columns::named_by(bottom)]
         .iter()
         .flat_map(|columns| IDENTITY.map(|role| columns.get(role)))
         .filter_map(|column| Some(column?.index))
@@ -81,25 +81,26 @@ fn stack(sheet: &Sheet, top: &Line, bottom: &Line, spans: bool) -> Line {
     let stacked = |column: u32| {
         let nearest = top.cells.iter().rfind(|cell| spans && cell.column <= column).map(|cell| cell.column);
         let group = merged(top, column).or(nearest.filter(|start| merged(top, *start).is_none()));
-        let upper = text(top, group.filter(|start| Some(*start) > names_end).unwrap_or(column));
+        let upper = text(top, group.filter(|start| Some(*start) > first_name).unwrap_or(column));
         let lower = text(bottom, merged(bottom, column).unwrap_or(column));
         let both = (!lower.is_empty()).then(|| format!("{upper} {lower}"));
         // `Unit` under `Namespace`, or `Workload` above it, adds nothing.
-        let alone = [text(top, column), lower];
-        let alone = if spans { alone.into_iter().rfind(|text| role(text).is_some()) } else { alone.into_iter().next() };
-        let chosen = both.filter(|both| role(both).is_some()).or(alone)?;
-        Some(Cell { column, style: 0, value: chosen.as_str().into() })
+        let own = if has_names_on_top || lower.is_empty() { text(top, column) } else { String::new() };
+        let single = if spans && role(&lower).is_some() { lower } else { own };
+        let chosen = both.filter(|both| role(both).and_then(Role::resource).is_some()).unwrap_or(single);
+        Cell { column, style: 0, value: chosen.as_str().into() }
     };
     let columns: BTreeSet<u32> = top.cells.iter().chain(&bottom.cells).map(|cell| cell.column).collect();
-    Line { cells: columns.into_iter().take(500).filter_map(stacked).collect(), ..Line::default() }
+    Line { cells: columns.into_iter().take(500).map(stacked).collect(), ..Line::default() }
 }
 
 fn is_kind(value: &Value) -> bool {
     Kind::parse(&value.text()).is_some() || Kind::is_replica_set(&value.text())
 }
 
-fn is_number(cell: &Cell) -> bool {
-    cell.value.text().starts_with(|letter: char| letter.is_ascii_digit())
+fn is_quantity(cell: &Cell) -> bool {
+    let as_one = |resource| matches!(Typed::of_cell(&cell.value, resource), Ok(Typed::Amount(..) | Typed::Zero));
+    Resource::ALL.into_iter().any(as_one)
 }
 
 /// Where an earlier run's result columns start in a header row.
@@ -133,7 +134,8 @@ fn by_position(sheet: &Sheet) -> Option<Header> {
         if named.count() >= 10 || STANDARD_ROLES.iter().zip(cells).any(is_misplaced) {
             return None;
         }
-        let has_number = cells[6..].iter().any(is_number);
+        let has_number =
+            cells[6..].iter().any(|cell| cell.value.text().starts_with(|letter: char| letter.is_ascii_digit()));
         let kinds: Vec<_> = sheet.lines[line + 1..].iter().take(50).filter_map(|row| row.value(first + 2)).collect();
         if has_number
             || !named.iter().all(agrees)

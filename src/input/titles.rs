@@ -7,7 +7,7 @@ use crate::model::{Resource, words};
 /// Headers without case or spacing. An earlier name wins over a later one in the same sheet.
 const NAMES: [(Role, &[&str]); 8] = [
     (Role::Environment, &["environment", "environmentname", "env", "stage"]),
-    (Role::Cluster, &["cluster", "clustername", "clusterid", "context", "kubecontext"]),
+    (Role::Cluster, &["cluster", "clustername", "clusterid", "kubecontext"]),
     (Role::Namespace, &["namespace", "namespacename", "k8snamespace", "kubernetesnamespace", "ns"]),
     (
         Role::Kind,
@@ -87,9 +87,10 @@ pub fn meaning(words: &[String]) -> Meaning {
 /// `Env Name`, `EKS Cluster`. Missing one of these would let staging's rows into production.
 fn place(words: &[String]) -> Option<Role> {
     let words: Vec<&str> = words.iter().map(String::as_str).filter(|word| !matches!(*word, "name" | "id")).collect();
-    match words.as_slice() {
-        ["env" | "environment"] | [_, "env" | "environment"] => Some(Role::Environment),
-        [_, "cluster"] => Some(Role::Cluster),
+    let qualifiers = ["k8s", "kube", "kubernetes", "eks", "gke", "aks", "openshift", "target", "deploy", "deployment"];
+    match words.split_last().filter(|(_, rest)| rest.iter().all(|word| qualifiers.contains(word)))? {
+        (&("env" | "environment"), _) => Some(Role::Environment),
+        (&"cluster", _) => Some(Role::Cluster),
         _ => None,
     }
 }

@@ -16,6 +16,7 @@ fn what_looks_like_something_else_is_not_misread() {
             format!("{},CPU Diff\n{ROW},250,512,5\n", HEADER.replace("Kind", "Controller Kind")),
             "250m - 512Mi -",
         ),
+        ("units above", format!(",,,,millicores,GiB\n{HEADER}\n{ROW},5,8\n"), "5m - 8Gi -"),
         ("a row of units", format!("{HEADER}\n,,,,millicores,GiB\n{ROW},5,8\n"), "5m - 8Gi -"),
         (
             "two header rows",
@@ -84,7 +85,7 @@ fn a_unit_counts_wherever_the_header_shows_it() {
         (format!("{header}\n,,,,m,,GiB,\n{row}"), &[(1, 4, 5), (1, 6, 7)][..]),
         (format!(",,,,m,,GiB,\n{header}\n{row}"), &[(0, 4, 5), (0, 6, 7)]),
         (format!("Workload,,,,CPU (millicores),,Memory (GiB),\n{header}\n{row}"), &[]),
-        (format!("{header}\nUnit,-,-,-,m,m,GiB,GiB\n{row}"), &[]),
+        (format!("{header},Window\nUnit,-,-,-,m,m,GiB,GiB,30 days\n{row}"), &[]),
         (format!("Recommended sizes\n{grouped}\n{ROW},500m,16Gi,250m,8"), &[(1, 4, 5), (1, 6, 7)]),
         (format!("{NAMES},cpurequestrecommendation,Recommended RAM per pod (GByte)\n{ROW},250m,8"), &[]),
     ] {
@@ -127,6 +128,10 @@ fn a_doubtful_file_is_refused_with_the_cause() {
         (format!("{clean}\n{NAMES},CPU (cores),Memory (GiB)\n{ROW},2,8\n").into_bytes(), "second table"),
         (sheets(&[&clean.replace("Recommendation", "Recomendation"), &clean], &[]), "--sheet"),
         (clean.replace("Mem Request", "Mem p95").into(), "column F may be meant, but the word \"p95\""),
+        (
+            format!(",,,,Recommended\n{NAMES},CPU,Memory,CPU Request,Mem Request\n{ROW},5m,8Mi,1,1Gi\n").into(),
+            "same meaning",
+        ),
         ("<html><table></table></html>".into(), "HTML"),
     ] {
         validate(content, "").refuses(&[why]);
@@ -135,11 +140,29 @@ fn a_doubtful_file_is_refused_with_the_cause() {
 
 #[test]
 fn an_environment_is_known_under_its_everyday_names() {
-    for name in ["Env Name", "K8s Cluster", "Target Environment", "Context"] {
+    for lead in ["Java Env,", "Cost (cluster),", "Production cluster,,\nTeam,"] {
+        let ran = validate(format!("{lead}{HEADER}\nx,{ROW},5m,8Mi\n"), "").expect(&["VALID"]);
+        assert!(ran.row(0)["environment"].is_null(), "{lead}");
+    }
+    for name in ["Env Name", "K8s Cluster", "Target Environment"] {
         assert_eq!(
             validate(format!("{name},{HEADER}\nprod,{ROW},5m,8Mi\n"), "").row(0)["environment"],
             "prod",
             "{name}"
         );
     }
+}
+
+#[test]
+fn a_habit_of_the_whole_file_is_no_fault() {
+    let (other, limits) = ("shop,deploy,api,app", "CPU Limit New,Mem Limit New");
+    let summary = "Namespace,Pods,CPU Request,CPU Request Recommended,Mem Request Recommended\nshop,2,1,5m,8Mi";
+    for content in [
+        format!("{HEADER},Savings\n{ROW},5m,8Mi,12,\n{other},5m,8Mi,3,\n").into_bytes(),
+        format!("{HEADER},{limits}\n{ROW},5m,8Mi,1,1Gi\n{other},5m,8Mi\n").into(),
+        sheets(&[summary, &format!("{HEADER}\n{ROW},5m,8Mi\n{other},5m,8Mi")], &[]),
+    ] {
+        validate(content, "").expect(&["VALID"; 2]);
+    }
+    validate(format!("{HEADER}\n{ROW},5m,8Mi\n,,,Side_car,5m,8Mi\n"), "").expect(&["VALID", "INVALID"]);
 }

@@ -2,11 +2,11 @@
 
 use std::borrow::Cow;
 
+use super::widths::Widths;
 use crate::input::InputError;
-use crate::input::columns::{Columns, Role};
+use crate::input::columns::Columns;
 use crate::input::grid::{Book, Budget, Line};
 use crate::input::header::SEARCHED_ROWS;
-use crate::model::Kind;
 
 const SEPARATORS: [u8; 4] = [b',', b';', b'\t', b'|'];
 
@@ -23,91 +23,43 @@ pub fn read(text: &str) -> Result<Book, InputError> {
     let mut index = lines.len() as u32;
 
     let (mut reader, mut record, mut budget) = (reader(table, separator), csv::StringRecord::new(), Budget::default());
-    let (mut offset, mut shape) = (0, None);
-    // Rows that stop before the last column in use, and whether the other rows all fill that column.
-    let (mut short, mut is_always_filled) = (Vec::new(), None);
+    let (mut offset, mut widths) = (0, None);
     while reader.read_record(&mut record).map_err(InputError::damaged)? {
         let end = reader.position().byte() as usize;
         let with_blank_lines = table.get(offset..end).unwrap_or_default();
         let raw = with_blank_lines.trim_start_matches('\n');
         index += (with_blank_lines.len() - raw.len()) as u32;
         offset = end;
-        let is_header = shape.is_none();
-        let Shape { width, needed, kind, ends_in_advice } = *shape.get_or_insert_with(|| Shape::of(&record));
+        let widths = widths.get_or_insert_with(|| Widths::under(&record, separator));
         let swallowed_rows = |field: &str| {
-            field.contains('\n') && field.bytes().filter(|byte| *byte == separator).count() + 1 >= width.max(2)
+            field.contains('\n') && field.bytes().filter(|byte| *byte == separator).count() + 1 >= widths.header.max(2)
         };
         if raw.matches('"').count() % 2 == 1 && record.iter().any(|field| field.contains('\n'))
-            || record.iter().any(swallowed_rows) && record.len() != width
+            || record.iter().any(swallowed_rows) && record.len() != widths.header
         {
             return Err(InputError::Content(format!(
                 "a quote in row {} is never closed; close or remove it",
                 index + 1
             )));
         }
-        // A split number pushes a digit into the columns that we do not read, and may leave the extra field empty.
-        let has_shifted = record.len() > width
-            && record
-                .iter()
-                .skip(needed)
-                .any(|field| field.trim_start().starts_with(|letter: char| letter.is_ascii_digit()));
-        let defect = if has_shifted || record.iter().skip(width).any(|field| !field.trim().is_empty()) {
-            let fix = format!("quote any value that contains {:?}", char::from(separator));
-            Some(format!("has {} fields where the header has {width}; {fix}", record.len()))
-        } else if record.len() < needed && record.len() > 1 && !raw.ends_with('\n') {
-            Some(format!("ends the file after {} of {width} fields, so it may be cut short", record.len()))
-        } else {
-            None
-        };
-        if ends_in_advice && !is_header && kind.and_then(|at| Kind::parse(record.get(at)?.trim())).is_some() {
-            match record.get(needed - 1) {
-                Some(last) => *is_always_filled.get_or_insert(true) &= !last.trim().is_empty(),
-                None => short.push((lines.len(), raw.trim_end(), record.len(), width)),
-            }
-        }
-        let line = match defect {
-            Some(_) => Line { defect, ..Line::of(index, [raw.trim_end()]) },
-            None => Line::of(index, record.iter().map(unquoted)),
-        };
+        let line = Line::of(index, record.iter().map(unquoted));
         if !line.cells.is_empty() {
             budget.spend(1, line.cells.len())?;
+            widths.observe(lines.len(), &record, raw);
             lines.push(line);
         }
         index += 1;
     }
-    for (at, raw, fields, width) in short.into_iter().filter(|_| is_always_filled == Some(true)) {
-        let defect = format!("has {fields} fields where the header has {width}; add the one that is missing");
-        lines[at] = Line { defect: lines[at].defect.take().or(Some(defect)), ..Line::of(lines[at].index, [raw]) };
+    for (at, raw, defect) in widths.into_iter().flat_map(Widths::defects) {
+        lines[at] = Line { defect: Some(defect), ..Line::of(lines[at].index, [raw.trim_end()]) };
     }
     Ok(Book { semicolons: separator == b';', ..Book::of(lines) })
 }
 
-/// What the header says about the fields of a row.
-#[derive(Clone, Copy)]
-struct Shape {
-    width: usize,
-    /// Up to the last column that we read.
-    needed: usize,
-    kind: Option<usize>,
-    ends_in_advice: bool,
-}
-
-impl Shape {
-    fn of(header: &csv::StringRecord) -> Self {
-        let columns = Columns::named_by(&Line::of(0, header));
-        let last = columns.iter().max_by_key(|(role, column)| (column.index, *role)).filter(|_| columns.is_complete());
-        Self {
-            width: header.len(),
-            needed: last.map_or(header.len(), |(_, column)| column.index as usize + 1),
-            kind: columns.get(Role::Kind).map(|column| column.index as usize),
-            ends_in_advice: matches!(last, Some((Role::Recommended(_), _))),
-        }
-    }
-}
-
-/// A spreadsheet pads a title with separators. Any other line is a log's, and is kept whole.
+/// A spreadsheet's title or row of groups has empty fields. Any other line is a log's, and is kept whole.
 fn above_header(index: u32, line: &str, separator: u8) -> Line {
-    let record = line.as_bytes().ends_with(&[separator]).then(|| reader(line, separator).records().next()?.ok());
+    let record =
+        line.split(char::from(separator)).any(str::is_empty).then(|| reader(line, separator).records().next()?.ok());
     record.flatten().map_or_else(|| Line::of(index, [line]), |record| Line::of(index, &record))
 }
 

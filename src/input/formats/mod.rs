@@ -5,6 +5,7 @@ mod exports;
 mod ods;
 mod package;
 mod shown_unit;
+mod widths;
 mod xls;
 mod xls_records;
 mod xlsb;

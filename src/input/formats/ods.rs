@@ -5,12 +5,11 @@ use std::collections::HashSet;
 use quick_xml::escape::resolve_xml_entity;
 use quick_xml::events::{BytesStart, Event};
 
-use super::iso_date;
 use super::xml::{attribute, walk};
+use super::{iso_date, shown_unit};
 use crate::input::InputError;
 use crate::input::grid::{Book, Budget, Cell, Merge, Sheet, Value};
 use crate::input::limits::Archive;
-use crate::input::units::Unit;
 
 pub fn read(mut archive: Archive<'_>) -> Result<Book, InputError> {
     walk(&mut archive, "META-INF/manifest.xml", |event| match event {
@@ -121,10 +120,10 @@ impl Parser {
                     _ if cell.is_error => Some(Value::Error(cell.text.into())),
                     None if cell.awaits_result => Some(Value::Uncalculated),
                     None if !cell.text.is_empty() => Some(cell.text.as_str().into()),
-                    typed => {
-                        let shown = cell.text.rsplit(|letter: char| !letter.is_alphabetic()).next();
-                        typed.map(|value| value.shown_in(shown.filter(|unit| Unit::is_name(unit))))
+                    Some(Value::Number(number)) => {
+                        Some(Value::Number(number).shown_in(shown_unit::of_text(&cell.text, number)))
                     }
+                    typed => typed,
                 };
                 let end = self.column.saturating_add(cell.repeats).min(1 << 14);
                 if let Some(value) = value {

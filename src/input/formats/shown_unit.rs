@@ -2,9 +2,24 @@
 
 use std::collections::HashMap;
 
+use crate::input::number::{self, Number};
 use crate::input::units::Unit;
 
+/// From the cell as it is displayed, unless its format has scaled the number.
+pub fn of_text(shown: &str, stored: f64) -> Option<&str> {
+    let (number, unit) = number::split(shown.trim()).filter(|(_, unit)| Unit::is_name(unit))?;
+    let readings = match number {
+        Number::Certain(number, _) => [number; 2],
+        Number::Either { fraction, .. } => [fraction, fraction.shifted(3)],
+    };
+    readings.iter().any(|reading| (reading.floor() as f64 - stored).abs() <= 1.0).then_some(unit)
+}
+
 pub fn of_format(code: &str) -> Option<String> {
+    // With a condition, the unit depends on the value.
+    if ["[<", "[>", "[="].iter().any(|condition| code.contains(condition)) {
+        return None;
+    }
     let (code, mut shown) = (code.split(';').next()?.replace("General", "0"), String::new());
     let mut letters = code.chars();
     while let Some(letter) = letters.next() {
@@ -56,8 +71,18 @@ mod tests {
             (r#"0,," GB""#, None),
             (r#"0" pods""#, None),
             ("0.00E+00", None),
+            (r#"[<64]0" Gi";0" Mi""#, None),
         ] {
             assert_eq!(super::of_format(code).as_deref(), unit, "{code}");
+        }
+    }
+
+    #[test]
+    fn a_scaled_number_is_not_in_the_unit_shown() {
+        for (shown, stored, unit) in
+            [("1.5 cores", 1.5, Some("cores")), ("2,048 MB", 2048.0, Some("MB")), ("2.0 GB", 2048.0, None)]
+        {
+            assert_eq!(super::of_text(shown, stored), unit, "{shown}");
         }
     }
 }

@@ -62,7 +62,11 @@ impl<'a> Table<'a> {
             _ if line.cells.first().is_some_and(|cell| says_total(&cell.value)) => false,
             0 => false,
             1 => self.names(line).any(|value| is_subdomain(&value.text())) && follows_a_line(),
-            _ => !is_below_table || self.names(line).count() > 1 || self.names(line).any(is_possible),
+            _ if !is_below_table || self.names(line).count() > 1 || self.names(line).any(is_possible) => true,
+            // A label such as `Savings` sits to the left, so this is a mistyped name.
+            _ => self
+                .names(line)
+                .any(|name| [Role::Workload, Role::Container].iter().any(|role| self.value(line, *role) == Some(name))),
         }
     }
 }
