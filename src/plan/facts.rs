@@ -51,14 +51,14 @@ impl NamespaceFacts {
 impl Facts {
     /// A template as its pods come out of admission, going by the namespace's defaults and by a running pod.
     pub fn admitted(&self, mut spec: PodSpec) -> PodSpec {
+        let active = self.pods.iter().flatten().filter(|pod| pod.is_active());
+        if let Some(newest) = active.max_by_key(|pod| pod.metadata.creation_timestamp) {
+            spec = spec.with_additions_of(&newest.spec);
+        }
         let defaults = self.namespace.defaults();
         spec.all_containers_mut()
             .for_each(|container| container.resources.sizes = container.resources.sizes.defaulted().or(&defaults));
-        let active = self.pods.iter().flatten().filter(|pod| pod.is_active());
-        match active.max_by_key(|pod| pod.metadata.creation_timestamp) {
-            Some(newest) => spec.with_additions_of(&newest.spec),
-            None => spec,
-        }
+        spec
     }
 }
 

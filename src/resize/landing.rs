@@ -126,12 +126,8 @@ impl Landing {
             return;
         };
         let need = Need::of(facts, &step.change, step.method);
-        seat.reservation.take_if(|reservation| !reservation.renew(need.clone()));
-        if seat.reservation.is_none() {
-            let has_waited = run.stop.draining.run_until_cancelled(seat.take_room(need)).await;
-            if has_waited != Some(false) {
-                return;
-            }
+        if run.stop.draining.run_until_cancelled(seat.take_room(need)).await != Some(false) {
+            return;
         }
         seat.line.say(&format!(
             "{} {}",
@@ -250,7 +246,7 @@ pub fn new_entry(run: &Run<'_>, facts: &Facts, step: &Step) -> Entry {
 }
 
 /// Returns after a change, but no sooner than in a second, and no later than in five in case one was missed.
-async fn next_change<T: Object>(run: &Run<'_>, address: &Address) -> Fact<()> {
+pub async fn next_change<T: Object>(run: &Run<'_>, address: &Address) -> Fact<()> {
     let mut feed = run.cluster.feed::<T>(address).await?;
     let _ = tokio::join!(
         tokio::time::timeout(Duration::from_secs(5), feed.changed()),

@@ -6,7 +6,7 @@ use tokio::sync::{RwLockReadGuard, SemaphorePermit};
 use tokio::time::Instant;
 
 use super::Run;
-use super::room::{Need, Reservation};
+use super::room::{Admission, Need, Reservation};
 use crate::model::WorkloadRef;
 use crate::report::Line;
 
@@ -42,15 +42,28 @@ impl<'r> Seat<'r> {
     /// Waits for room, and says whether that took long enough for its checks to be stale. Workers finish their checks
     /// in any order, so one that grows first lets those that were started with it take their room.
     pub async fn take_room(&mut self, need: Need) -> bool {
+        self.reservation.take_if(|reservation| !reservation.renew(need.clone()));
+        if self.reservation.is_some() {
+            return false;
+        }
         let asked = Instant::now();
-        if need.grows {
+        if need.grows() {
             self.unplaced = None;
             drop(self.run.unplaced.write().await);
         }
         let on_wait = || self.line.say("waiting for room beside the other changes");
-        let (reservation, waited) = self.run.room.admit(self.run, need, on_wait).await;
-        (self.reservation, self.unplaced) = (Some(reservation), None);
-        waited || asked.elapsed() > FRESH
+        match self.run.room.admit(self.run, need, on_wait).await {
+            Admission::Granted { reservation, has_waited } => {
+                (self.reservation, self.unplaced) = (Some(reservation), None);
+                has_waited || asked.elapsed() > FRESH
+            }
+            // That takes a soak, so it holds no worker meanwhile.
+            Admission::After(creditors) => {
+                self.release();
+                self.run.room.outlast(&creditors).await;
+                true
+            }
+        }
     }
 
     /// Keeps its room, for a change that is made but has yet to take effect.

@@ -169,7 +169,7 @@ impl Transaction<'_, '_> {
 
     fn show_progress(&mut self, view: &View, vigil: &Vigil, is_rollback: bool) {
         if vigil.is_soaking() && is_rollback {
-            self.seat.soak();
+            self.seat.release();
             self.seat.line.say("rolled back, and watching the pods that it started");
         } else if vigil.is_soaking() {
             self.stage = Stage::Soaking;

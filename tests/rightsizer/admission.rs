@@ -223,7 +223,7 @@ fn what_a_change_frees_is_kept_for_its_rollback() {
     space.start([stateful_set("db").app(roomy).hungry().gated("true"), stateful_set("grows")]);
     space.start([quota(json!({"requests.memory": "130Mi"}))]);
     let rows = ["sts/db app 5m 20Mi keep 20Mi", "sts/grows app keep 100Mi"];
-    let mut running = space.applying(&rows, "--post-rollout-check-sec 600").spawn();
+    let mut running = space.applying(&rows, "--workers 1 --post-rollout-check-sec 600").spawn();
     running.says("/db: soaking").says("/grows: waiting for room");
     space.open_gate("db");
     running.says("watching the pods that it started").signal("TERM");

@@ -174,3 +174,13 @@ fn an_hpa_goes_back_only_with_the_request_that_it_follows() {
     };
     assert_eq!((names.map(target), space.lives("reverted")), ([json!(80), json!(40)], before));
 }
+
+#[test]
+#[ignore = "needs a cluster"]
+fn an_undo_waits_for_the_quota_that_another_gives_back() {
+    let space = Space::new();
+    space.start(["a", "b"].map(stateful_set));
+    let ran = space.check("", &["sts/a app 5m keep => APPLIED", "sts/b app 15m keep => APPLIED"]);
+    space.start([quota(json!({"requests.cpu": "20m"}))]);
+    space.run(&format!("undo --run {}", ran.id())).expect(&["APPLIED"; 2]);
+}

@@ -18,7 +18,7 @@ pub fn reversible(case: &Case) -> Findings {
         .into_iter()
         .next()
         .map(|refusal| format!("a rollback would fail, since as the workload is now, {}", refusal.clause));
-    let tightened = pods.flat_map(|pod| pod.spec.all_containers()).find_map(|running| {
+    let tightened = pods.filter(|_| case.replaces_pods()).flat_map(|pod| pod.spec.all_containers()).find_map(|running| {
         let (stated, admitted) = (template.resources_of(&running.name)?, case.before.resources_of(&running.name)?);
         Resource::ALL.map(Resource::limit).into_iter().find_map(|limit| {
             let default = admitted[limit].filter(|_| stated[limit].is_none())?;

@@ -82,20 +82,15 @@ pub fn demands(
             let (old, new) = (if quota.covers(before) { counted.in_pod(before) } else { 0 }, counted.in_pod(after));
             // With `made` new pods, all but the surge have replaced an old one. The peak is at either end.
             let with = |made: u32| i128::from(made) * new - i128::from(made.saturating_sub(surge)) * old;
-            let extra = match counted {
-                Counted::ReplicaSets if workload.kind == Kind::Deployment && method == Method::Rollout => 1000,
-                _ if workload.recreates() => with(pods),
-                _ => with(pods).max(with(surge.max(1))),
+            let lasting = i128::from(pods) * (new - old);
+            let (extra, lasting) = match counted {
+                Counted::ReplicaSets if workload.kind == Kind::Deployment && method == Method::Rollout => (1000, 1000),
+                _ if workload.recreates() => (with(pods), lasting),
+                _ => (with(pods).max(with(surge.max(1))), lasting),
             };
             if extra != 0 || new > 0 && method == Method::Rollout {
                 let free = hard.milli() - quota.status.used.get(key).copied().map_or(0, Quantity::milli);
-                demands.push(Demand {
-                    quota: quota.metadata.name.clone(),
-                    key: key.clone(),
-                    extra,
-                    lasting: i128::from(pods) * (new - old),
-                    free,
-                });
+                demands.push(Demand { quota: quota.metadata.name.clone(), key: key.clone(), extra, lasting, free });
             }
         }
     }

@@ -5,7 +5,7 @@ mod measure;
 mod need;
 
 use std::cell::{Cell, RefCell};
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::time::Duration;
 
 use tokio::sync::{Mutex, Notify};
@@ -14,7 +14,7 @@ use tokio::time::Instant;
 use self::measure::MEASURED_NODES;
 pub use self::measure::{Outlook, outlook};
 pub use self::need::Need;
-use self::need::{Others, Space};
+use self::need::Space;
 use super::Run;
 use crate::cluster::{Api, Cluster};
 
@@ -29,6 +29,12 @@ enum Phase {
     Soaking,
 }
 
+impl Phase {
+    fn is_moving(self) -> bool {
+        self != Self::Soaking
+    }
+}
+
 #[derive(Default)]
 pub struct Room {
     held: RefCell<BTreeMap<u64, (Need, Phase)>>,
@@ -36,6 +42,8 @@ pub struct Room {
     spaces: RefCell<Option<Vec<Space>>>,
     /// Until when the old pods of finished changes may still count against each namespace's quota.
     draining_until: RefCell<HashMap<String, Instant>>,
+    /// Those pods, by UID.
+    replaced: RefCell<HashSet<String>>,
     queue: Mutex<()>,
     released: Notify,
 }
@@ -46,47 +54,82 @@ pub struct Reservation<'a> {
     id: u64,
 }
 
+pub enum Admission<'a> {
+    Granted {
+        reservation: Reservation<'a>,
+        has_waited: bool,
+    },
+    /// It would take what these reservations are keeping for their rollbacks.
+    After(Vec<u64>),
+}
+
 impl Room {
-    /// Waits until the need fits, and says whether it had to. One workload may always go.
-    pub async fn admit<'a>(&'a self, run: &Run<'_>, need: Need, on_wait: impl Fn()) -> (Reservation<'a>, bool) {
+    /// Waits until the need fits beside the changes that are moving pods. One workload may always go.
+    pub async fn admit<'a>(&'a self, run: &Run<'_>, need: Need, on_wait: impl Fn()) -> Admission<'a> {
         let _turn = self.queue.lock().await;
-        let mut waited = false;
+        let (mut has_waited, adds_nodes) = (false, run.features.node_autoscaler.is_some());
+        let competes = |other: &Need| !adds_nodes && need.takes_node_room() && other.takes_node_room();
+        // No autoscaler helps a pod that has to grow back where it is.
+        let is_rival = |other: &Need| need.contests_nodes_with(other) && (!adds_nodes || other.is_in_place);
         loop {
             let released = self.released.notified();
-            let node_room_matters =
-                run.features.node_autoscaler.is_none() && self.with_others(|others| others.compete_for_nodes(&need));
-            let mut spaces = self.spaces.borrow().clone().filter(|_| node_room_matters);
-            if node_room_matters && spaces.is_none() {
+            let measures = self.spaces.borrow().is_none()
+                && self
+                    .held
+                    .borrow()
+                    .values()
+                    .any(|(other, phase)| is_rival(other) || phase.is_moving() && competes(other));
+            if measures {
                 // Unmeasured nodes count as full, so the changes then go one at a time.
                 let measured = measure::spaces(run, &need.homes).await.inspect_err(|error| tracing::debug!("{error}"));
-                spaces = Some(measured.unwrap_or_default());
-                self.spaces.replace(spaces.clone());
+                self.spaces.replace(Some(measured.unwrap_or_default()));
             }
-            let has_room = self.with_others(|others| {
+            let (has_room, creditors) = {
+                let (held, spaces) = (self.held.borrow(), self.spaces.borrow().clone().unwrap_or_default());
+                let all: Vec<&Need> = held.values().map(|(other, _)| other).collect();
+                let moving: Vec<&Need> =
+                    held.values().filter(|(_, phase)| phase.is_moving()).map(|(other, _)| other).collect();
+                let rivals: Vec<&Need> = all.iter().copied().filter(|other| is_rival(other)).collect();
+                let nodes_matter = moving.iter().any(|other| competes(other));
                 // A DaemonSet needs room on the nodes that were not measured too.
-                let spans_all_nodes = others.moving.iter().copied().chain([&need]).any(Need::spans_all_nodes);
-                let fits = |spaces: Vec<Space>| {
-                    let is_unmeasured = spaces.is_empty() || spans_all_nodes && spaces.len() >= MEASURED_NODES;
-                    !is_unmeasured && others.leave_nodes_for(&need, spaces)
+                let is_unmeasured = moving.iter().copied().chain([&need]).any(Need::spans_all_nodes)
+                    && (spaces.is_empty() || spaces.len() >= MEASURED_NODES);
+                let has_room =
+                    !(nodes_matter && is_unmeasured) && need.fits_beside(&moving, nodes_matter.then(|| spaces.clone()));
+                let (spares_quota, spares_nodes) =
+                    (need.spares_quota_of(&all), rivals.is_empty() || need.spares_nodes_of(&rivals, spaces));
+                let is_creditor = |other: &Need| {
+                    !spares_nodes && is_rival(other) || !spares_quota && other.namespace == need.namespace
                 };
-                others.leave_quota_for(&need) && spaces.filter(|_| others.compete_for_nodes(&need)).is_none_or(fits)
-            });
-            if has_room {
-                return (self.seize(need), waited);
+                let creditors = held.iter().filter(|(_, (other, _))| is_creditor(other)).map(|(id, _)| *id);
+                (has_room, creditors.collect::<Vec<u64>>())
+            };
+            if has_room && creditors.is_empty() {
+                return Admission::Granted { reservation: self.seize(need), has_waited };
+            }
+            // An earlier measurement may not show what has been freed since.
+            if !measures && self.spaces.take().is_some() {
+                continue;
             }
             on_wait();
+            if !creditors.is_empty() {
+                return Admission::After(creditors);
+            }
             released.await;
             self.spaces.replace(None);
-            waited = true;
+            has_waited = true;
         }
     }
 
-    fn with_others<R>(&self, read: impl FnOnce(&Others) -> R) -> R {
-        let (held, mut others) = (self.held.borrow(), Others::default());
-        for (need, phase) in held.values() {
-            if *phase == Phase::Soaking { &mut others.soaking } else { &mut others.moving }.push(need);
+    /// Returns once these reservations have their verdicts.
+    pub async fn outlast(&self, ids: &[u64]) {
+        loop {
+            let released = self.released.notified();
+            if !ids.iter().any(|id| self.held.borrow().contains_key(id)) {
+                return;
+            }
+            released.await;
         }
-        read(&others)
     }
 
     /// Takes the room whether or not it is there, as a change that is already under way must.
@@ -107,7 +150,10 @@ impl Room {
         // A busy node takes longer over a pod than its grace period.
         if has_drained_here && !self.is_draining(namespace) {
             let pods = cluster.list_metadata(&Api::PODS.within(namespace)).await.unwrap_or_default();
-            if pods.iter().any(|pod| pod.metadata.is_terminating()) {
+            if pods
+                .iter()
+                .any(|pod| pod.metadata.is_terminating() && self.replaced.borrow().contains(&pod.metadata.uid))
+            {
                 self.note_draining(namespace, Duration::ZERO);
             }
         }
@@ -134,9 +180,10 @@ impl Reservation<'_> {
 
     /// Takes the need as it is after a wait. `false` when the others have meanwhile used the quota that it counted on.
     pub fn renew(&self, need: Need) -> bool {
-        self.room.held.borrow_mut().remove(&self.id);
-        let fits = self.room.with_others(|others| others.leave_quota_for(&need));
-        self.room.held.borrow_mut().insert(self.id, (need, Phase::Moving));
+        let mut held = self.room.held.borrow_mut();
+        held.remove(&self.id);
+        let fits = need.spares_quota_of(&held.values().map(|(other, _)| other).collect::<Vec<_>>());
+        held.insert(self.id, (need, Phase::Moving));
         fits
     }
 
@@ -145,11 +192,12 @@ impl Reservation<'_> {
         let mut held = self.room.held.borrow_mut();
         let Some((need, phase)) = held.get_mut(&self.id).filter(|(_, phase)| *phase != Phase::Soaking) else { return };
         *phase = Phase::Soaking;
-        if need.grows {
+        if need.grows() {
             self.room.spaces.replace(None);
         }
         if !need.quotas.is_empty() {
             self.room.note_draining(&need.namespace, need.termination_grace);
+            self.room.replaced.borrow_mut().extend(need.old_pods.drain(..));
         }
         self.room.released.notify_waiters();
     }

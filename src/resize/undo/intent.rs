@@ -50,13 +50,17 @@ impl Undo {
             let refusal = certain_refusal(facts, &step, settings).filter(|_| moves_template && !closes_it);
             refusal.map(|(skip, why)| Outcome::skipped(skip, format!("the old values cannot come back: {why}")))
         };
+        let under_way = match unfinished.as_ref().filter(|_| closes_it) {
+            Some(entry) if entry.undoes.is_some() => entry.change.clone(),
+            Some(_) => whole.reversed(),
+            None => Change::default(),
+        };
         let outcome = |(index, changed): (usize, &ContainerChange)| {
             let (name, live) = (&changed.name, spec.resources_of(&changed.name));
-            let restored = step.change.container(name).cloned();
-            let outcome = match restored.or_else(|| whole.reversed().container(name).filter(|_| closes_it).cloned()) {
+            let outcome = match step.change.container(name).or(under_way.container(name)) {
                 Some(restored) => objection.clone().unwrap_or_else(|| Outcome {
                     shares_rollout: index > 0,
-                    ..would_restore(changed, &restored, &whole, &step, facts)
+                    ..would_restore(changed, restored, &whole, &step, facts)
                 }),
                 None if live.is_some_and(|live| live.holds(&changed.before)) => {
                     Outcome::new(Status::Unchanged, "already at its old values")
@@ -83,16 +87,16 @@ impl Undo {
     }
 }
 
-/// The values that are still ours, reversed. An HPA's target goes back only with all of the requests that it is a
-/// percentage of, whoever put those back.
+/// The values that are still ours, reversed. An HPA's target goes back with any request that it is a percentage of,
+/// whoever put that back.
 fn way_back(whole: &Change, facts: &Facts) -> Change {
     let (reversed, mut back) = (whole.reversed(), facts.workload.held(whole).reversed());
     let restored = facts.workload.spec().with(&back);
     let follows = |target: &HpaTarget| {
         let mut counted = reversed.containers.iter().filter(|old| target.counts(&old.name));
-        counted.all(|old| {
+        counted.any(|old| {
             let (field, live) = (target.resource.request(), restored.resources_of(&old.name));
-            old.after.get(field).is_none_or(|value| live.is_some_and(|live| live[field] == value))
+            old.after.get(field).is_some_and(|value| live.is_some_and(|live| live[field] == value))
         })
     };
     back.hpas.iter_mut().for_each(|hpa| hpa.targets.retain(follows));

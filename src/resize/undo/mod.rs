@@ -4,12 +4,16 @@ mod intent;
 
 use std::sync::Arc;
 
-use super::landing::{MOST_ATTEMPTS, new_entry};
+use tokio::time::Instant;
+
+use super::landing::{MOST_ATTEMPTS, new_entry, next_change};
+use super::room::Need;
 use super::transaction::{Setback, Transaction};
 use super::verdict::Verdict;
 use super::{Run, Seat};
-use crate::cluster::{Address, Cluster};
-use crate::model::{Cause, Change, ContainerChange, Method, Outcome, Row, Status, WorkloadRef, words};
+use crate::cluster::{Address, Api, Cluster};
+use crate::model::{Cause, Change, ContainerChange, Method, Outcome, Row, Skip, Status, WorkloadRef, words};
+use crate::objects::Quota;
 use crate::plan::facts::{Fact, Facts, Features};
 use crate::plan::{Job, survey};
 use crate::workload::Workload;
@@ -112,6 +116,7 @@ impl Undo {
                 _ => return all(Outcome::new(Status::NotStarted, run.halted().unwrap_or_default())),
             };
             let intent = self.intent(&facts, run.settings);
+            let is_first_look = first_seen.is_none();
             let planned = first_seen.get_or_insert_with(|| intent.outcomes.clone());
             let mut ending = match (intent.unfinished, intent.step) {
                 (Some(entry), _) if entry.undoes.is_none() && entry.run == self.run() => {
@@ -128,6 +133,12 @@ impl Undo {
                     ending
                 }
                 (None, Some(step)) => {
+                    let mut need = Need::of(&facts, &step.change, step.method);
+                    need.is_undo = true;
+                    if run.stop.draining.run_until_cancelled(seat.take_room(need)).await != Some(false) {
+                        first_seen.take_if(|_| is_first_look);
+                        continue;
+                    }
                     seat.line.say(&format!("restoring {}", step.change.describe()));
                     let mut entry = Entry { undoes: Some(self.run().to_owned()), ..new_entry(run, &facts, &step) };
                     // The owners of a value that we removed are known only to the entry that removed it.
@@ -169,13 +180,37 @@ impl Undo {
 
 /// The outcomes of each undo's rows, in the order given.
 pub async fn undo(run: &Run<'_>, undos: &[Undo]) -> Vec<Vec<Outcome>> {
-    let work = async |(index, undo): (usize, &Undo), mut seat: Seat<'_>| {
-        let outcomes = undo.carry_out(&mut seat).await;
-        seat.line.report(&outcomes);
-        (index, outcomes.into_iter().map(|(_, outcome)| outcome).collect())
-    };
-    let mut results: Vec<(usize, Vec<Outcome>)> =
-        run.each(undos.iter().enumerate().collect(), |(_, undo)| &undo.target, work).await;
-    results.sort_by_key(|(index, _)| *index);
-    results.into_iter().map(|(_, outcomes)| outcomes).collect()
+    let mut results = vec![Vec::new(); undos.len()];
+    // The other undos may be what fills a quota, so those that lack one get another look once they are done.
+    for is_second_look in [false, true] {
+        let work = async |(index, undo): (usize, &Undo), mut seat: Seat<'_>| {
+            let (namespace, deadline) = (&undo.target.namespace, Instant::now() + run.settings.timeout);
+            let mut outcomes = undo.carry_out(&mut seat).await;
+            while is_second_look
+                && lacks_quota(&outcomes)
+                && Instant::now() < deadline
+                && run.room.is_loading_quota_of(&run.cluster, namespace).await
+            {
+                seat.release();
+                let quotas = Api::QUOTAS.within(namespace);
+                let Some(Ok(())) = run.stop.draining.run_until_cancelled(next_change::<Quota>(run, &quotas)).await
+                else {
+                    break;
+                };
+                outcomes = undo.carry_out(&mut seat).await;
+            }
+            seat.line.report(&outcomes);
+            (index, outcomes)
+        };
+        let is_due = |index: usize| !is_second_look || lacks_quota(&results[index]) && run.halted().is_none();
+        let due = undos.iter().enumerate().filter(|(index, _)| is_due(*index)).collect();
+        for (index, outcomes) in run.each(due, |(_, undo)| &undo.target, work).await {
+            results[index] = outcomes;
+        }
+    }
+    results.into_iter().map(|outcomes| outcomes.into_iter().map(|(_, outcome)| outcome).collect()).collect()
+}
+
+fn lacks_quota(outcomes: &[(String, Outcome)]) -> bool {
+    outcomes.iter().any(|(_, outcome)| outcome.skip() == Some(Skip::Quota))
 }
