@@ -21,7 +21,7 @@ class Cost:
     megabytes: float
 
     def __str__(self) -> str:
-        return f"{self.seconds:.2f} s, {self.megabytes:.0f} MB"
+        return f"{self.seconds:.3f} s, {self.megabytes:.0f} MB"
 
 
 def measure(command: str, times: int = 1, code: int = 0) -> Cost:

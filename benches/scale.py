@@ -53,7 +53,9 @@ def change(workloads: int) -> None:
 def main() -> None:
     kube.until(lambda: len(kube.call("GET", "/api/v1/nodes")["items"]) == NODES)
     grow(0, 5)
-    on_empty, _ = plan(5, ["app"], times=9)
+    on_empty, remark = plan(5, ["app"], times=9)
+    theirs = measure("kubectl get deploy,sts,rs,pods,pdb,hpa -A -o json", times=9)
+    compare("dry run of 5 rows on a cluster of 5 workloads", on_empty, theirs, remark)
     for start, end in [(5, 500), (500, 5000)]:
         grow(start, end)
         ours, remark = plan(end, ["app", "logs"], times=3)

@@ -57,7 +57,7 @@ remediation:
   mode: cronjob # Or watch, for a Deployment.
   schedule: "*/10 * * * *"
   rules: [] # Empty for crash-loop, old-pods and failed-pods, less those that the config disables.
-  dryRun: false
+  dryRun: false # settings.dryRun makes it a dry run too.
   existingConfigMap: "" # Holds kube-remediator's config files.
   config: {} # Or give them here: file name to content.
   extraArgs: []

@@ -12,7 +12,8 @@ spec:
   {{- if not (kindIs "invalid" .Values.job.ttlSecondsAfterFinished) }}
   ttlSecondsAfterFinished: {{ int .Values.job.ttlSecondsAfterFinished }}
   {{- end }}
-  # The first rule that matches decides: a disrupted pod is replaced, and a verdict is final.
+  # The first rule that matches decides: a disrupted pod is replaced, and a verdict is final. A pod that is simply
+  # deleted exits with 143, and is replaced up to the backoff limit.
   podFailurePolicy:
     rules:
       - action: Ignore
@@ -38,6 +39,7 @@ spec:
             - apply
             - {{ quote $path }}
             - --yes
+            - --stopped-exit-code=143
             - --grace-period={{ sub (int .Values.job.terminationGracePeriodSeconds) 15 }}s
             - --report-configmap={{ include "rightsizer.results" . | replace " " "," }}
             {{- if $claim.name }}

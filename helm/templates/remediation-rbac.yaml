@@ -1,15 +1,16 @@
 {{- define "rightsizer.remediateRules" -}}
 {{- $remediation := .Values.remediation }}
 {{- $rules := $remediation.rules | default (list "crash-loop" "old-pods" "failed-pods") }}
-{{- $writes := not $remediation.dryRun }}
+{{- $writes := not (or $remediation.dryRun .Values.settings.dryRun) }}
 {{- $evicts := or (has "crash-loop" $rules) (has "old-pods" $rules) }}
 {{- $deletes := or (has "failed-pods" $rules) (has "completed-pods" $rules) -}}
 - {apiGroups: [""], resources: [pods], verbs: [list]}
-{{- if and (or $evicts $deletes) (or (eq $remediation.mode "watch") (and $writes (has "old-pods" $rules))) }}
+{{- if or (eq $remediation.mode "watch") (and $writes (has "old-pods" $rules)) }}
 - {apiGroups: [""], resources: [pods], verbs: [watch]}
 {{- end }}
 {{- if $evicts }}
 - {apiGroups: [""], resources: [events], verbs: [list]}
+- {apiGroups: [apps], resources: [statefulsets], verbs: [get]}
 {{- end }}
 {{- if has "orphan-pvcs" $rules }}
 - {apiGroups: [""], resources: [persistentvolumeclaims, podtemplates, replicationcontrollers], verbs: [list]}
@@ -17,7 +18,7 @@
 - {apiGroups: [batch], resources: [jobs, cronjobs], verbs: [list]}
 {{- end }}
 {{- if has "old-pods" $rules }}
-- {apiGroups: [apps], resources: [replicasets, statefulsets, daemonsets], verbs: [get]}
+- {apiGroups: [apps], resources: [deployments, replicasets, daemonsets], verbs: [get]}
 {{- end }}
 {{- if $writes }}
 - {apiGroups: [""], resources: [events], verbs: [create]}
@@ -34,6 +35,6 @@
 {{- end }}
 
 {{- if and .Values.remediation.enabled .Values.rbac.create }}
-{{- $volumes := ternary "- {apiGroups: [\"\"], resources: [persistentvolumes], verbs: [get]}" "" (has "orphan-pvcs" .Values.remediation.rules) }}
+{{- $volumes := ternary "- {apiGroups: [\"\"], resources: [persistentvolumes, namespaces], verbs: [get]}" "" (has "orphan-pvcs" .Values.remediation.rules) }}
 {{- include "rightsizer.access" (list . (include "rightsizer.remediateAccount" .) (include "rightsizer.remediateRules" .) $volumes "remediate") }}
 {{- end }}

@@ -20,7 +20,7 @@ spec:
         - {{ . }}
         {{- end }}
         - --yes
-        - --dry-run={{ $remediation.dryRun }}
+        - --dry-run={{ not (empty (or $remediation.dryRun .Values.settings.dryRun)) }}
         - --log-level={{ .Values.settings.logLevel }}
         {{- if $watch }}
         - --watch

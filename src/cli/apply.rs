@@ -1,3 +1,4 @@
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use clap::ArgAction;
@@ -113,9 +114,10 @@ pub async fn run(args: Args, session: &Session) -> Exit {
     if !settings.is_dry_run() {
         let run = Run::new(&session.run, &cluster, &settings, &session.progress, stop, plan.features.clone());
         resize::apply(&run, plan, &mut input.rows).await;
-        if input.rows.iter().any(|row| row.result().status == Status::Applied) {
-            input.notes.push(format!("To take it back: k8s-rightsizer undo --run {}", session.run));
-        }
+        let applied = input.rows.iter().map(Row::result).filter(|outcome| outcome.status == Status::Applied);
+        let runs: BTreeSet<&String> =
+            applied.map(|outcome| outcome.resumed_run.as_ref().unwrap_or(&session.run)).collect();
+        input.notes.extend(runs.iter().rev().map(|run| format!("To take it back: k8s-rightsizer undo --run {run}")));
     }
     let mut about = vec![("File", args.file.path().display().to_string())];
     about.extend(settings.describe());

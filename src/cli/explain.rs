@@ -10,7 +10,7 @@ use super::{Exit, Refusal, Session};
 use crate::cluster::{Api, Cluster, ClusterError};
 use crate::diagnosis;
 use crate::model::{Cause, Diagnosis, Kind, words};
-use crate::objects::{Event, Object, Pod};
+use crate::objects::{Event, Object, Pod, condition};
 use crate::workload::Workload;
 
 const EXAMPLES: &str = "\
@@ -131,6 +131,13 @@ async fn of_workload(cluster: &Cluster, api: Api, namespace: &str, name: &str) -
         let refusals = cluster.list::<Event>(&Api::EVENTS.within(namespace).with_fields("reason=FailedCreate")).await?;
         let own = refusals.iter().filter(|event| owners.contains(&event.involved_object.uid));
         found.extend(own.max_by_key(|event| event.last_seen()).map(|event| diagnosis::not_created(&event.message)));
+    }
+    if let Some(failed) = condition(&workload.status.conditions, "Failed", true).filter(|_| found.is_empty()) {
+        let message = format!("Job {name} failed, and its pods are gone ({})", words::excerpt(&failed.message));
+        found.push(Diagnosis {
+            terminated_by: Some(failed.reason.clone()),
+            ..Diagnosis::new(Cause::PodTerminated, message)
+        });
     }
     Ok(found)
 }

@@ -42,6 +42,9 @@ pub struct Global {
     /// The default, accepted for the sake of kubectl habits
     #[arg(short = 'A', long, global = true, hide = true, conflicts_with = "namespaces")]
     all_namespaces: bool,
+    /// For the chart, whose Job must tell a run that was stopped from one that reached its verdict
+    #[arg(long, global = true, hide = true)]
+    pub stopped_exit_code: Option<u8>,
     /// The form of the results on standard output
     #[arg(short, long, global = true, default_value = "text", ignore_case = true)]
     pub output: Output,
@@ -137,6 +140,15 @@ pub fn duration(text: &str) -> Result<Duration, &'static str> {
     length
         .filter(|length| *length <= LONGEST)
         .ok_or("expected a duration such as 90s, 5m, 24h or 7d, of at most ten years")
+}
+
+/// For how long something must have been so before it is removed, where `14` for `14d` would destroy it at once.
+pub fn age(text: &str) -> Result<Duration, &'static str> {
+    if matches!(text.parse::<u64>(), Ok(1..)) {
+        Err("expected a unit, as in 90s, 5m, 24h or 7d")
+    } else {
+        duration(text)
+    }
 }
 
 pub fn amount(text: &str) -> Result<f64, &'static str> {

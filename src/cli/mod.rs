@@ -95,7 +95,7 @@ pub fn main() -> ExitCode {
         2
     });
     session.progress.flush();
-    ExitCode::from(code)
+    ExitCode::from(session.global.stopped_exit_code.filter(|_| code != 0 && session.was_stopped()).unwrap_or(code))
 }
 
 /// The Go k8s-rightsizer has no subcommands, so a bare `--file-path` means `apply`.

@@ -6,7 +6,7 @@ use std::time::Duration;
 use console::Term;
 use serde_json::json;
 
-use super::flags::{DryRunFlag, duration};
+use super::flags::{DryRunFlag, age, duration};
 use super::{Exit, Refusal, Session};
 use crate::model::words;
 use crate::remediate::{Action, Policy, Remediator, Rule, Status};
@@ -34,13 +34,13 @@ pub struct Args {
     #[arg(long, value_name = "N")]
     failure_threshold: Option<u32>,
     /// old-pods: since creation; completed-pods: since finishing
-    #[arg(long, default_value = "24h", value_name = "DURATION", value_parser = duration)]
+    #[arg(long, default_value = "24h", value_name = "DURATION", value_parser = age)]
     older_than: Duration,
     /// failed-pods: time left for debugging
-    #[arg(long, default_value = "5m", value_name = "DURATION", value_parser = duration)]
+    #[arg(long, default_value = "5m", value_name = "DURATION", value_parser = age)]
     failed_for: Duration,
     /// orphan-pvcs: since first seen orphaned
-    #[arg(long, default_value = "7d", value_name = "DURATION", value_parser = duration)]
+    #[arg(long, default_value = "7d", value_name = "DURATION", value_parser = age)]
     unused_for: Duration,
     /// old-pods: longest wait for a replacement to be ready
     #[arg(long, default_value = "3m", value_name = "DURATION", value_parser = duration)]

@@ -1,5 +1,6 @@
 //! What every command does at its edges: connecting, asking, and handing over results.
 
+use std::cell::OnceCell;
 use std::io::{self, BufRead, BufWriter, StdoutLock, Write};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
@@ -30,6 +31,7 @@ pub struct Session {
     /// Such as `20270102-1231-k7f2`, in UTC.
     pub run: String,
     started: Instant,
+    stop: OnceCell<Stop>,
 }
 
 /// Where a command's workbook goes.
@@ -76,7 +78,7 @@ impl Session {
         };
         let suffix: String = std::iter::repeat_with(|| fastrand::digit(36)).take(4).collect();
         let run = format!("{}-{suffix}", jiff::Timestamp::now().strftime("%Y%m%d-%H%M"));
-        Self { global, progress: Progress::install(level), run, started: Instant::now() }
+        Self { global, progress: Progress::install(level), run, started: Instant::now(), stop: OnceCell::new() }
     }
 
     pub async fn connect(&self) -> Result<Cluster, Refusal> {
@@ -104,12 +106,17 @@ impl Session {
     ) -> Result<(T, Stop), Refusal> {
         let stop =
             Stop::on_signals(grace).map_err(|error| Refusal(format!("could not listen for signals: {error}")))?;
+        self.stop.get_or_init(|| stop.clone());
         let prepared = stop
             .draining
             .run_until_cancelled(work)
             .await
             .ok_or_else(|| Refusal("interrupted; nothing was changed".into()))?;
         Ok((prepared?, stop))
+    }
+
+    pub fn was_stopped(&self) -> bool {
+        self.stop.get().is_some_and(|stop| stop.aborting.is_cancelled())
     }
 
     pub fn will_ask(&self) -> bool {
@@ -197,7 +204,13 @@ impl Session {
                 let written =
                     outbox.file.write(&bytes).map_err(|error| format!("could not write the workbook {path}: {error}"));
                 report.workbook = written.is_ok().then(|| path.to_string());
-                [written, outbox.store(cluster, &bytes).await].into_iter().filter_map(Result::err).collect()
+                let stored = outbox.store(cluster, &bytes).await;
+                if stored.is_ok() && !outbox.config_maps.is_empty() {
+                    report
+                        .notes
+                        .push(format!("The workbook is kept in ConfigMaps {}", words::list(&outbox.config_maps)));
+                }
+                [written, stored].into_iter().filter_map(Result::err).collect()
             }
         };
         failures.iter().for_each(|failure| tracing::error!("{failure}"));

@@ -124,11 +124,16 @@ pub fn death(pod: &Pod, events: &[Arc<Event>], since: Timestamp) -> Option<Diagn
     } else if ended.reason == "StartError" {
         (Cause::ContainerExited, format!("could not be started (exit code {code}, {})", words::excerpt(&ended.message)))
     } else {
+        let probed = events::probe_kills(pod, name, events)
+            .map(|(probe, kills)| format!(" (its {probe} probe has had it killed {})", words::count(kills, "time")));
         // containerd misses the kills that come just as a container starts.
         let suspicion = memory_limit(pod, name).filter(|_| code == KILLED).map(|limit| {
             format!(" (a SIGKILL, which may be an OOM kill at its limit of {limit} that the runtime did not record)")
         });
-        (Cause::ContainerExited, format!("exited with code {code}{}{restarts}", suspicion.unwrap_or_default()))
+        (
+            Cause::ContainerExited,
+            format!("exited with code {code}{}{restarts}", probed.or(suspicion).unwrap_or_default()),
+        )
     };
     Some(Diagnosis { exit_code: Some(code), ..about_container(pod, name, reason, what) })
 }

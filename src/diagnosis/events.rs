@@ -42,6 +42,15 @@ pub fn killed_by_liveness(pod: &Pod, container: &str, ended: &Termination, event
     stopped_the_pod || near().any(|event| is_liveness_kill(event))
 }
 
+/// The probe that has had a container killed, and how often. The kubelet limits its events, so the last may be missing.
+pub fn probe_kills(pod: &Pod, container: &str, events: &[Arc<Event>]) -> Option<(&'static str, u32)> {
+    ["liveness", "startup"].into_iter().find_map(|probe| {
+        let own = of(pod, events).filter(|event| event.reason == "Killing" && event.container() == Some(container));
+        let kills = own.filter(|event| event.message.contains(&format!("failed {probe} probe")));
+        Some((probe, kills.map(|event| event.occurrences()).sum())).filter(|(_, kills)| *kills > 0)
+    })
+}
+
 /// A liveness kill, or three failures of one container's probe, whether or not the container has died yet.
 pub fn repeated_liveness_failure(pod: &Pod, events: &[Arc<Event>]) -> Option<Diagnosis> {
     pod.spec.all_containers().filter(|_| pod.is_active()).find_map(|container| {

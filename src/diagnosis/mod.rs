@@ -36,11 +36,11 @@ pub fn explain(pod: &Pod, events: &[Arc<Event>]) -> Diagnosis {
                 Cause::Running,
                 format!("pod {name} is running but not ready{}", events::last_warning(pod, events)),
             ),
-            phase => about(
-                pod,
-                Cause::Unknown,
-                format!("pod {name} is {phase} and shows no cause{}", events::last_warning(pod, events)),
-            ),
+            phase => {
+                let warning = Some(events::last_warning(pod, events)).filter(|warning| !warning.is_empty());
+                let why = warning.as_deref().unwrap_or(" and shows no cause");
+                about(pod, Cause::Unknown, format!("pod {name} is {phase}{why}"))
+            }
         }
     })
 }

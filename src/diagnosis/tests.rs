@@ -119,3 +119,15 @@ fn a_crash_loop_is_critical_until_the_container_outlasts_its_last_run() {
         assert_eq!(critical_error(&pod, at(0)).is_some(), is_critical, "{restarts} {lasted} {running_for}");
     }
 }
+
+#[test]
+fn a_probe_that_has_killed_it_is_named_before_memory_is_suspected() {
+    let pod = pod(with_container(json!({"state": ended("Error", 137, 300)})));
+    for (events, hint) in [
+        (vec![], "may be an OOM kill"),
+        (vec![event("Killing", "Container app failed liveness probe", 6)], "liveness probe has had it killed 6 times"),
+        (vec![event("Killing", "Container app failed startup probe", 1)], "startup probe has had it killed 1 time"),
+    ] {
+        assert!(explain(&pod, &events).message.contains(hint), "{hint}");
+    }
+}

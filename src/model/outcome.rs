@@ -96,6 +96,8 @@ pub struct Outcome {
     /// Shares its rollout with an earlier row, which carries the restarts in totals.
     pub shares_rollout: bool,
     pub seconds: Option<f64>,
+    /// The earlier run whose change this finished, and under which it stays recorded.
+    pub resumed_run: Option<String>,
 }
 
 impl Outcome {

@@ -11,7 +11,8 @@ use super::orphan::{Claim, FIRST_SEEN, LAST_SEEN, Standing, User, standing};
 use super::{Action, Remediator, Rule, Status};
 use crate::cluster::{Api, ClusterError};
 use crate::model::words;
-use crate::objects::Meta;
+use crate::objects::{Meta, Named};
+use crate::plan::checks::{SKIP_ANNOTATION, opts_out};
 
 /// Everything built in that can refer to a claim.
 pub const USERS: [Api; 9] = [
@@ -76,7 +77,14 @@ impl Remediator<'_> {
             "" => None,
             name => self.cluster.get::<Claim>(&Api::VOLUMES.everywhere().named(name)).await?,
         };
-        Ok(standing(claim, users, volume.as_deref(), self.policy.unused_for, self.cluster.now()))
+        let found = standing(claim, users, volume.as_deref(), self.policy.unused_for, self.cluster.now());
+        let namespace = Api::NAMESPACES.everywhere().named(&claim.metadata.namespace);
+        if matches!(found, Standing::Orphaned { .. })
+            && self.cluster.get::<Named>(&namespace).await?.is_some_and(|namespace| opts_out(&namespace.metadata))
+        {
+            return Ok(Standing::Protected(format!("its namespace carries the annotation {SKIP_ANNOTATION}")));
+        }
+        Ok(found)
     }
 
     async fn tend_claim(&self, claim: &Arc<Claim>, standing: Standing) -> Result<Option<Action>, ClusterError> {
@@ -88,7 +96,7 @@ impl Remediator<'_> {
             Standing::Wanted(_) if !claim.is_stamped() => Ok(None),
             Standing::Wanted(why) | Standing::Protected(why) => {
                 self.set_stamps(claim, None).await?;
-                let cleared = if claim.is_stamped() { ", so it loses its orphan stamp" } else { "" };
+                let cleared = if claim.is_stamped() { ", so its time as an orphan no longer counts" } else { "" };
                 Ok(action(Status::Skipped, format!("it is kept, because {why}{cleared}"), claim.is_stamped()))
             }
             Standing::Orphaned { since, due, is_first_sighting } if is_first_sighting || now < due => {
@@ -97,14 +105,14 @@ impl Remediator<'_> {
                 Ok(action(
                     Status::Waiting,
                     format!(
-                        "its StatefulSet is gone and nothing has used it since {since:.0}; it is deleted from {due:.0}"
+                        "its StatefulSet is gone and nothing has been seen to use it since {since:.0}; it is deleted from {due:.0}"
                     ),
                     true,
                 ))
             }
             Standing::Orphaned { since, .. } => {
                 let why = format!(
-                    "its StatefulSet is gone and nothing has used it for {}",
+                    "its StatefulSet is gone and nothing has been seen to use it for {}",
                     words::duration(now.duration_since(since).unsigned_abs())
                 );
                 let action = self.remove_claim(meta, &why, self.prove_again(meta)).await;

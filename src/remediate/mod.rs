@@ -23,7 +23,7 @@ use self::owner::{Allowance, Backoff};
 pub use self::policy::{Policy, Rule};
 use self::rules::Ruling;
 use crate::cluster::Cluster;
-use crate::objects::{Object, Pod};
+use crate::objects::Pod;
 use crate::stop::Stop;
 
 const REMOVALS_AT_ONCE: usize = 16;
@@ -112,7 +112,7 @@ impl<'a> Remediator<'a> {
                 Ruling::Remove(why) => {
                     taken.insert(pod.metadata.uid.clone());
                     match rule {
-                        Rule::OldPods => old.entry(pod.group().to_owned()).or_default().push((pod, why)),
+                        Rule::OldPods => old.entry(owner::family(&pod)).or_default().push((pod, why)),
                         _ => due.push((rule, pod, why)),
                     }
                 }

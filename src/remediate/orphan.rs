@@ -66,7 +66,7 @@ impl Object for User {
 }
 
 impl User {
-    fn mounts(&self, claim: &str) -> bool {
+    pub fn mounts(&self, claim: &str) -> bool {
         let in_templates =
             [&self.template, &self.spec.template].into_iter().flatten().flat_map(|template| &template.spec.volumes);
         in_templates.chain(&self.spec.volumes).any(|volume| volume.is_claim(claim))
@@ -94,12 +94,14 @@ fn without_ordinal(name: &str) -> Option<&str> {
 }
 
 impl Claim {
-    /// A claim that a person made may have the very same name, but not this author.
+    /// A claim that a person made may have the very same name, but not this author. An ephemeral volume's has the
+    /// author, but not the labels of a set's selector.
     pub fn could_be_orphan(&self) -> bool {
         let meta = &self.metadata;
         let mut by_controller = meta.managed_fields.iter().filter(|entry| entry.manager == "kube-controller-manager");
         let was_made_by_controller = by_controller.any(|entry| entry.fields()["f:spec"].get("f:accessModes").is_some());
         was_made_by_controller
+            && !meta.labels.is_empty()
             && without_ordinal(&meta.name).is_some()
             && meta.owner_references.is_empty()
             && !meta.is_terminating()
@@ -176,7 +178,7 @@ mod tests {
     fn claim(stamps: Option<(i64, i64)>) -> Arc<Claim> {
         let author = json!({"manager": "kube-controller-manager", "fieldsV1": {"f:spec": {"f:accessModes": {}}}});
         let annotations = stamps.map_or(json!({}), |(first, last)| json!({FIRST_SEEN: at(first), LAST_SEEN: at(last)}));
-        let metadata = json!({"name": "data-my-db-0", "creationTimestamp": at(-30 * DAY), "managedFields": [author], "annotations": annotations});
+        let metadata = json!({"name": "data-my-db-0", "labels": {"app": "db"}, "creationTimestamp": at(-30 * DAY), "managedFields": [author], "annotations": annotations});
         build(json!({"metadata": metadata}), json!({}))
     }
 

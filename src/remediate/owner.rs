@@ -9,19 +9,30 @@ use tokio::time::{Instant, timeout_at};
 
 use super::rules::{self, Ruling};
 use super::{Action, Remediator, Rule, Status};
-use crate::cluster::{Api, ClusterError};
+use crate::cluster::{Address, Api, ClusterError};
+use crate::model::{Kind, words};
 use crate::objects::{Object, Pod};
 use crate::workload::Workload;
 
 /// Owners that say how many pods they should have.
-pub const COUNTED: [(&str, Api); 3] =
-    [("ReplicaSet", Api::REPLICA_SETS), ("StatefulSet", Api::STATEFUL_SETS), ("DaemonSet", Api::DAEMON_SETS)];
+pub const COUNTED: [(&str, Api); 4] = [
+    ("Deployment", Api::DEPLOYMENTS),
+    ("ReplicaSet", Api::REPLICA_SETS),
+    ("StatefulSet", Api::STATEFUL_SETS),
+    ("DaemonSet", Api::DAEMON_SETS),
+];
 
 const SETTLING_SECONDS: u32 = 5;
 const FIRST_BACKOFF: SignedDuration = SignedDuration::from_mins(2);
 const LONGEST_BACKOFF: SignedDuration = SignedDuration::from_hours(1);
 /// With no pass to count in, `--watch` counts removals over this long.
 const ALLOWANCE_WINDOW: Duration = Duration::from_secs(600);
+
+/// What the pods that stand in for each other share. In a paused rollout, a Deployment's are in two ReplicaSets.
+pub fn family(pod: &Pod) -> String {
+    let deployment = Workload::of_pod(pod).filter(|owner| owner.kind == Kind::Deployment);
+    deployment.map_or_else(|| pod.group().to_owned(), |deployment| deployment.to_string())
+}
 
 /// Counts removals against `--max-removals`.
 #[derive(Default)]
@@ -111,19 +122,63 @@ impl Remediator<'_> {
                 None => self.remove_pod(Rule::OldPods, pod, why).await,
             });
         }
+        if let Some(((pod, _), last)) =
+            pods.iter().zip(&mut actions).rfind(|(_, action)| action.status == Status::Removed)
+            && !patience.is_zero()
+            && halt.is_none()
+            && pod.is_ready()
+            && pod.metadata.controller().is_some()
+            && !matches!(
+                self.stop.draining.run_until_cancelled(self.owner_is_whole(pod, patience)).await,
+                Some(Ok(true))
+            )
+        {
+            last.detail += &format!(" Its replacement was not seen ready within {}.", words::duration(patience));
+        }
         actions
+    }
+
+    /// The pod before it whose being unready would keep its StatefulSet from making it again.
+    pub(super) async fn unready_predecessor(&self, pod: &Pod) -> Result<Option<String>, ClusterError> {
+        let ordinal = |pod: &Pod| pod.name().rsplit_once('-')?.1.parse::<u32>().ok();
+        let Some(owner) =
+            Workload::of_pod(pod).filter(|owner| owner.kind == Kind::StatefulSet && ordinal(pod) > Some(0))
+        else {
+            return Ok(None);
+        };
+        let Some(set) = self.cluster.get::<Workload>(&Address::of(&owner)).await?.filter(|set| set.starts_in_order)
+        else {
+            return Ok(None);
+        };
+        let mut others = self.cluster.list::<Pod>(&set.selected(Api::PODS)).await?;
+        others.retain(|other| other.group() == pod.group());
+        let find = |name: &String| others.iter().find(|other| other.name() == name);
+        // Ordinals may start above zero, so a gap counts only in a set that is short of pods.
+        let is_short = others.len() < set.replicas() as usize;
+        let earlier = (0..ordinal(pod).unwrap_or(0)).rev().take(set.replicas() as usize);
+        Ok(earlier
+            .map(|ordinal| format!("{}-{ordinal}", owner.name))
+            .find(|name| find(name).map_or(is_short, |other| !other.is_ready())))
+    }
+
+    async fn counting_owner(&self, pod: &Pod) -> Result<Option<Arc<Workload>>, ClusterError> {
+        let deployment = Workload::of_pod(pod).filter(|owner| owner.kind == Kind::Deployment);
+        let controller = pod.metadata.controller().and_then(|owner| {
+            let (_, api) = COUNTED.iter().find(|(kind, _)| *kind == owner.kind)?;
+            Some(api.within(&pod.metadata.namespace).named(&owner.name))
+        });
+        for address in deployment.as_ref().map(Address::of).into_iter().chain(controller) {
+            if let Some(owner) = self.cluster.get(&address).await? {
+                return Ok(Some(owner));
+            }
+        }
+        Ok(None)
     }
 
     /// Whether the owner has all its pods, and every one is ready that is not itself due for removal.
     async fn owner_is_whole(&self, pod: &Pod, patience: Duration) -> Result<bool, ClusterError> {
         let (namespace, deadline) = (&pod.metadata.namespace, Instant::now() + patience);
-        let counted = pod.metadata.controller().and_then(|owner| {
-            Some(COUNTED.iter().find(|(kind, _)| *kind == owner.kind)?.1.within(namespace).named(&owner.name))
-        });
-        let owner = match counted {
-            Some(address) => self.cluster.get::<Workload>(&address).await?,
-            None => None,
-        };
+        let (owner, own_family) = (self.counting_owner(pod).await?, family(pod));
         let address = owner.as_ref().map_or_else(|| Api::PODS.within(namespace), |owner| owner.selected(Api::PODS));
         let is_due = |pod: &Pod| {
             matches!(rules::judge(Rule::OldPods, pod, self.policy, self.judged_at.get()), Some(Ruling::Remove(_)))
@@ -137,8 +192,7 @@ impl Remediator<'_> {
                     || since.is_none_or(|since| self.cluster.now().duration_since(since).as_secs() >= settling.into()))
         };
         let is_whole = |pods: Vec<Arc<Pod>>| {
-            let active: Vec<_> =
-                pods.iter().filter(|other| other.group() == pod.group() && other.is_active()).collect();
+            let active: Vec<_> = pods.iter().filter(|other| other.is_active() && family(other) == own_family).collect();
             let mut most_seen = self.most_pods_seen.borrow_mut();
             let most_seen = most_seen
                 .entry(pod.group().to_owned())
@@ -151,7 +205,7 @@ impl Remediator<'_> {
         // A watch may not show our last removal yet, so only a direct read can say yes.
         let mut feed = if patience.is_zero() { None } else { Some(self.cluster.feed::<Pod>(&address).await?) };
         loop {
-            if feed.as_ref().is_none_or(|feed| is_whole(feed.peek(|store| store.group(pod.group()).cloned().collect())))
+            if feed.as_ref().is_none_or(|feed| is_whole(feed.peek(|store| store.all().cloned().collect())))
                 && is_whole(self.cluster.list(&address).await?)
             {
                 return Ok(true);

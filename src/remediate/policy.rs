@@ -160,7 +160,10 @@ impl Policy {
             needed.extend(matches!(rule, Rule::CrashLoop | Rule::OldPods).then(|| ("list", on(Api::EVENTS))));
             match rule {
                 Rule::OrphanPvcs => needed.extend(
-                    claims::USERS.map(|api| ("list", on(api))).into_iter().chain([("get", Api::VOLUMES.everywhere())]),
+                    claims::USERS
+                        .map(|api| ("list", on(api)))
+                        .into_iter()
+                        .chain([Api::VOLUMES, Api::NAMESPACES].map(|api| ("get", api.everywhere()))),
                 ),
                 Rule::OldPods => needed.extend(
                     super::owner::COUNTED
@@ -168,9 +171,10 @@ impl Policy {
                         .into_iter()
                         .chain((!self.dry_run).then(|| ("watch", on(Api::PODS)))),
                 ),
+                Rule::CrashLoop => needed.push(("get", on(Api::STATEFUL_SETS))),
                 _ => {}
             }
-            needed.extend((watch && rule != Rule::OrphanPvcs).then(|| ("watch", on(Api::PODS))));
+            needed.extend(watch.then(|| ("watch", on(Api::PODS))));
             if !self.dry_run {
                 let removal = if matches!(rule, Rule::CrashLoop | Rule::OldPods) {
                     ("create", on(Api::PODS).subresource("eviction"))

@@ -62,8 +62,20 @@ impl Remediator<'_> {
 
     pub(super) async fn remove_pod(&self, rule: Rule, pod: &Arc<Pod>, why: &str) -> Action {
         let (meta, is_running) = (&pod.metadata, !pod.has_finished());
-        // Why it stopped is read first, since it goes with the pod. Only a liveness kill needs events to tell.
-        let is_probed = is_running && pod.spec.all_containers().any(|container| container.liveness_probe.is_some());
+        match if is_running { self.unready_predecessor(pod).await } else { Ok(None) } {
+            Ok(None) => {}
+            Ok(Some(other)) => {
+                let why = format!("{why}, but its StatefulSet would not bring it back while {other} is not ready");
+                return Action::new(rule, meta, Status::Skipped, &why);
+            }
+            Err(error) => return Action::new(rule, meta, Status::Failed, &error.to_string()),
+        }
+        // Why it stopped is read first, since it goes with the pod. Only a probe's kill needs events to tell.
+        let is_probed = is_running
+            && pod
+                .spec
+                .all_containers()
+                .any(|container| container.liveness_probe.or(container.startup_probe).is_some());
         let address = Api::EVENTS.within(&meta.namespace).with_fields(format!("involvedObject.uid={}", meta.uid));
         let events: Vec<Arc<Event>> =
             if is_probed { self.cluster.list(&address).await.unwrap_or_default() } else { Vec::new() };

@@ -3,11 +3,13 @@
 use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
+use futures::FutureExt;
 use futures::future::select_all;
 use tokio::time::{Instant, sleep, sleep_until};
 
+use super::orphan::User;
 use super::{Action, Remediator, Rule, Status};
-use crate::cluster::{ClusterError, Feed};
+use crate::cluster::{Api, ClusterError, Feed};
 use crate::objects::Pod;
 
 /// Lets a burst of pod events become one pass.
@@ -28,6 +30,8 @@ impl Remediator<'_> {
         let mut reported: HashMap<(Rule, String), Status> = HashMap::new();
         let mut resting: HashMap<(Rule, String), Instant> = HashMap::new();
         let (mut claims_due, mut claims_seen) = (Instant::now(), HashSet::new());
+        // For each waiting claim, its namespace's pods, so that even a short use restarts its clock.
+        let mut waiting: Vec<(String, Feed<User>)> = Vec::new();
         while !self.stop.draining.is_cancelled() {
             self.allowance.borrow_mut().forget_old();
             self.most_pods_seen.borrow_mut().retain(|owner, _| {
@@ -49,8 +53,11 @@ impl Remediator<'_> {
             });
             let mut actions = self.tend_pods(candidates, Duration::ZERO).await;
             let mut wake = self.take_next_due();
-            if Instant::now() >= claims_due {
+            let is_used =
+                |(claim, pods): &(String, Feed<User>)| pods.peek(|store| store.all().any(|pod| pod.mounts(claim)));
+            if Instant::now() >= claims_due || waiting.iter().any(is_used) {
                 let about_claims = self.tend_claims().await;
+                waiting = self.pods_beside(&about_claims).await;
                 claims_seen = about_claims.iter().map(|action| action.uid.clone()).collect();
                 claims_due = self.take_next_due();
                 actions.extend(about_claims);
@@ -71,7 +78,9 @@ impl Remediator<'_> {
                 report(&actions);
             }
             wake = resting.values().copied().fold(wake.min(claims_due), Instant::min);
-            let changes: Vec<_> = feeds.iter_mut().map(|(_, feed)| Box::pin(feed.changed())).collect();
+            let of_rules = feeds.iter_mut().map(|(_, feed)| feed.changed().boxed_local());
+            let changes: Vec<_> =
+                of_rules.chain(waiting.iter_mut().map(|(_, feed)| feed.changed().boxed_local())).collect();
             tokio::select! {
                 _ = async { select_all(changes).await }, if !changes.is_empty() => sleep(DEBOUNCE).await,
                 () = sleep_until(wake) => {}
@@ -79,6 +88,16 @@ impl Remediator<'_> {
             }
         }
         Ok(())
+    }
+
+    /// A watch that cannot be opened leaves the claim to the regular looks.
+    async fn pods_beside(&self, about_claims: &[Action]) -> Vec<(String, Feed<User>)> {
+        let mut found = Vec::new();
+        for claim in about_claims.iter().filter(|action| action.status == Status::Waiting) {
+            let feed = self.cluster.feed(&Api::PODS.within(&claim.namespace)).await;
+            found.extend(feed.inspect_err(|error| tracing::warn!("{error}")).map(|feed| (claim.name.clone(), feed)));
+        }
+        found
     }
 
     fn take_next_due(&self) -> Instant {

@@ -3,6 +3,7 @@
 //! No controller does this, and each will replace the pods if it sees the steps in another order, so the order and
 //! the waits matter. Every step looks at what is already done, which lets the same code resume and reverse.
 
+use std::cmp::Reverse;
 use std::sync::Arc;
 
 use futures::future::{join_all, try_join_all};
@@ -27,7 +28,7 @@ impl Transaction<'_, '_> {
         let change = self.entry.change.clone();
         let sequence = async {
             if self.entry.hold.is_none() && !self.workload.spec().holds(&change) {
-                self.try_one_pod(&change).await?;
+                self.try_pods(&change).await?;
             }
             self.move_template(&change, State::Pending).await
         };
@@ -61,19 +62,25 @@ impl Transaction<'_, '_> {
         .await
     }
 
-    /// One pod shows whether the node applies the size and the application bears it, before the template moves.
-    async fn try_one_pod(&mut self, change: &Change) -> Result<(), Setback> {
+    /// One pod shows whether the node applies the size and the application bears it, before the template moves. An
+    /// undo tries them all, since it cannot be taken back and only an unmoved template can still be rolled out.
+    async fn try_pods(&mut self, change: &Change) -> Result<(), Setback> {
         let on_pods = for_pods(self.workload.spec(), change);
         let (deadline, mut deferred_until, mut afresh) = (Instant::now() + self.patience(), None, false);
         loop {
             let view = self.look(std::mem::take(&mut afresh)).await?;
             self.check_may_move(change, State::Pending)?;
-            let active = view.new_pods().filter(|pod| pod.is_active());
-            let pod = active.max_by_key(|pod| (pod.spec.holds(&on_pods), pod.is_ready(), pod.name())).cloned();
+            let mut tried: Vec<&Arc<Pod>> = view.new_pods().filter(|pod| pod.is_active()).collect();
+            tried.sort_by_key(|pod| Reverse((pod.spec.holds(&on_pods), pod.is_ready(), pod.name())));
+            if self.entry.undoes.is_none() {
+                tried.truncate(1);
+            }
+            self.resize_pods(tried.iter().copied(), &on_pods, None).await?;
+            let is_done = |pod: &&Arc<Pod>| pod.is_ready() && Resize::of(pod, &on_pods) == Resize::Applied;
+            let pod = tried.iter().copied().min_by_key(is_done);
             let refused = |cause| Err(Setback::Fault { cause, blamed: false });
             let mut wake = deadline;
-            if let Some(pod) = &pod {
-                self.resize_pods([pod].into_iter(), &on_pods, None).await?;
+            if let Some(pod) = pod {
                 if let Some(cause) = diagnosis::failure(pod, &view.events, self.entry.at) {
                     return Err(Setback::Fault { cause, blamed: true });
                 }
@@ -92,7 +99,7 @@ impl Transaction<'_, '_> {
                 return Ok(());
             }
             if Instant::now() >= deadline && view.is_fresh {
-                let name = pod.as_ref().map_or("", |pod| pod.name());
+                let name = pod.map_or("", |pod| pod.name());
                 return Err(Setback::blameless(
                     Cause::Timeout,
                     format!("pod {name} was not seen ready at the new size in time"),

@@ -179,8 +179,10 @@ impl Landing {
                     .change
                     .container(&wish.container)
                     .map_or_else(|| entry.change.describe(), |changed| changed.describe());
-                (*is_resumed && !is_blameless || is_still_open || is_last_try)
-                    .then(|| ending.outcome(planned, &wish.container, &described))
+                (*is_resumed && !is_blameless || is_still_open || is_last_try).then(|| Outcome {
+                    resumed_run: Some(entry.run.clone()),
+                    ..ending.outcome(planned, &wish.container, &described)
+                })
             },
         );
         self.settle(outcomes.collect::<Vec<_>>());

@@ -182,6 +182,7 @@ impl<'t, 'r> Transaction<'t, 'r> {
             verdict,
             workload: (!is_unknown).then_some(self.workload),
             restarts: self.restarts,
+            method: self.entry.method,
             seconds: started.elapsed().as_secs_f64(),
         }
     }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::model::{Cause, Diagnosis, Outcome, Reason, Status};
+use crate::model::{Cause, Diagnosis, Method, Outcome, Reason, Status};
 use crate::workload::Workload;
 
 #[derive(Clone, Debug)]
@@ -45,6 +45,8 @@ pub struct Ending {
     pub workload: Option<Arc<Workload>>,
     /// Pods that were running at the start and are not any more, where we saw both.
     pub restarts: Option<u32>,
+    /// An undo in place may have become a rollout.
+    pub method: Method,
     pub seconds: f64,
 }
 
@@ -83,7 +85,7 @@ impl Ending {
             before: planned.before,
             after: self.workload.as_ref().and_then(|workload| workload.spec().resources_of(container)),
             frees: planned.frees,
-            method: planned.method,
+            method: planned.method.and(Some(self.method)),
             restarts: self.restarts,
             shares_rollout: planned.shares_rollout,
             seconds: Some(self.seconds),

@@ -28,6 +28,8 @@ pub struct Workload {
     pub strategy: Strategy,
     pub status: Status,
     pub min_ready_seconds: u32,
+    /// A StatefulSet that makes a pod only once all those before it are ready.
+    pub starts_in_order: bool,
     replicas: u32,
 }
 
@@ -60,7 +62,7 @@ pub struct Status {
     pub available_replicas: u32,
     pub update_revision: String,
     desired_number_scheduled: u32,
-    conditions: Vec<Condition>,
+    pub conditions: Vec<Condition>,
 }
 
 #[derive(Default, Deserialize)]
@@ -103,6 +105,7 @@ impl From<Wire> for Workload {
             strategy: spec.strategy.or(spec.update_strategy).unwrap_or_default(),
             replicas: spec.replicas.unwrap_or(status.desired_number_scheduled),
             min_ready_seconds: spec.min_ready_seconds,
+            starts_in_order: spec.pod_management_policy.as_deref() == Some("OrderedReady"),
             status,
         }
     }

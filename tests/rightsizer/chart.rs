@@ -108,7 +108,11 @@ fn a_job_waits_for_its_file_on_a_volume_and_is_replaced_when_disrupted() {
     );
     home.create(object("v1", "PersistentVolumeClaim", "files", claim));
     let notes = output_of(&mut install(&home, "--set recommendations.persistentVolumeClaim.name=files"));
-    let first = eventually("the Job's pod", || home.list("pod").into_iter().find(is_ready));
+    let ready = || eventually("the Job's pod", || home.list("pod").into_iter().find(is_ready));
+    let deleted = format!("pod/{}", name_of(&ready()));
+    home.delete(&deleted);
+    until("the pod to go", || home.find(&deleted).is_none());
+    let first = ready();
     home.evict(name_of(&first));
     let sheet = std::fs::read_to_string(space.sheet(&["deploy/web app 5m keep"])).unwrap();
     until("the pod to go", || home.find(&format!("pod/{}", name_of(&first))).is_none());
@@ -230,6 +234,9 @@ fn every_setting_reaches_the_binary_and_the_schema_refuses_a_typo() {
             "--retarget-hpa",
         ],
     );
+    let both = template(r#"{"settings": {"dryRun": "server"}, "remediation": {"enabled": true}}"#).stdout;
+    let both = String::from_utf8(both).unwrap();
+    assert!(both.contains("--dry-run=true") && !both.contains("eviction"), "a dry run covers remediation");
     mentions(&pod["metadata"]["annotations"], &["karpenter.sh/do-not-disrupt", "safe-to-evict"]);
     Tool::wrapped(space.folder.path(), Tool::BINARY, arguments)
         .run()

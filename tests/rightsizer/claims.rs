@@ -105,3 +105,24 @@ fn the_clock_restarts_after_use_or_a_long_gap_and_all_is_checked_again_before_de
         [true, false, false]
     );
 }
+
+#[test]
+#[ignore = "needs a cluster"]
+fn a_watch_sees_a_short_use_and_a_namespace_can_opt_out() {
+    let space = Space::new();
+    abandon(&space, &["db"]);
+    space.run("remediate orphan-pvcs --unused-for 14").refuses(&["expected a unit"]);
+    let is_stamped = || space.get("pvc/data-db-0")["metadata"]["annotations"][SINCE].is_string();
+    let mut watching = space.tool(&format!("remediate orphan-pvcs --watch -n {}", space.name)).spawn();
+    watching.says("WAITING");
+    assert!(is_stamped());
+    space.create(mounting(pod("user"), "db"));
+    watching.says("user uses it").signal("TERM").finish();
+    assert!(!is_stamped());
+
+    space.delete("pod/user");
+    until("the pod to go", || space.list("pod").is_empty());
+    let opt_out = json!({"metadata": {"annotations": {"k8s-rightsizer/skip": "true"}}});
+    call("PATCH", &format!("/api/v1/namespaces/{}", space.name), &opt_out);
+    space.run(RULE).expect(&["data-db-0 SKIPPED"]).row_says(0, &["its namespace"]);
+}

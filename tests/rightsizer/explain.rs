@@ -68,3 +68,14 @@ fn a_removal_outranks_the_exit_code_that_it_caused() {
         assert_eq!([&found["reason"], &found["terminatedBy"]], ["PodTerminated", "EvictionByEvictionAPI"]);
     }
 }
+
+#[test]
+#[ignore = "needs a cluster"]
+fn a_job_that_has_removed_its_pods_says_why() {
+    let space = Space::new();
+    space.create(job("late").spec(json!({"activeDeadlineSeconds": 2})));
+    until("it to fail", || {
+        space.get("job/late")["status"].to_string().contains("\"Failed\"") && space.list("pod").is_empty()
+    });
+    assert_eq!(explain(&space, "job/late")["terminatedBy"], "DeadlineExceeded");
+}

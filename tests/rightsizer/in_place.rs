@@ -170,16 +170,23 @@ fn a_stateful_set_survives_a_crash_at_every_step() {
 
 #[test]
 #[ignore = "needs a cluster"]
-fn an_undo_that_a_quota_refuses_part_way_does_not_leave_it_paused() {
+fn an_undo_that_any_pod_refuses_is_rolled_out() {
     let space = Space::new();
     space.start([deployment("web").replicas(3)]);
     space.check("--mode in-place", &["deploy/web app 5m keep => APPLIED"]);
-    space.start([quota(json!({"requests.cpu": "20m"}))]);
-    space
-        .run("undo deploy/web --allow quota")
-        .expect(&["FAILED - ROLLBACK INCOMPLETE ResizeRefused"])
-        .row_says(0, &["rollout restart"]);
-    assert!(space.get("deploy/web")["spec"]["paused"].is_null());
+    let refusing = format!("/{}/resize", name_of(&space.pods("web")[0]));
+    let proxy =
+        Proxy::new(
+            &space,
+            "apply",
+            move |request| {
+                if request.url.contains(&refusing) { Fault::Status(403) } else { Fault::None }
+            },
+        );
+    let ran =
+        proxy.carry(space.tool(&format!("undo deploy/web -o json -n {}", space.name))).finish().expect(&["APPLIED"]);
+    assert_eq!([&ran.row(0)["method"], &ran.row(0)["restarts"]], [&json!("rollout"), &json!(3)]);
+    runs_at(&space, "deploy/web", "10m");
 }
 
 #[test]

@@ -42,7 +42,9 @@ fn a_second_ctrl_c_sigterm_or_sighup_reverts_rollouts_and_leaves_soaks() {
         assert_eq!([space.cpu("deploy/stuck"), space.cpu("deploy/soaking")], ["10m", "5m"]);
         assert!(space.folder.path().join(format!("{signal}.xlsx")).exists());
     }
-    space.check("", &["deploy/soaking app 5m keep => APPLIED"]).row_says(0, &["Resumed"]);
+    let ran = space.check("", &["deploy/soaking app 5m keep => APPLIED"]).row_says(0, &["Resumed"]);
+    let (_, hint) = text(&ran.json["summary"]["notes"][0]).split_once("k8s-rightsizer ").unwrap();
+    space.run(&format!("{hint} --dry-run")).expect(&["WOULD APPLY"]);
 }
 
 #[test]

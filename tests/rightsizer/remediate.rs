@@ -14,7 +14,7 @@ fn holding_still<const N: usize>(space: &Space, apps: [&str; N]) -> [String; N] 
     eventually("the crash loops to hold still", || {
         let pods = space.list("pod");
         let still = apps.iter().map(|app| {
-            let pod = pods.iter().find(|pod| pod["metadata"]["labels"]["app"] == *app)?;
+            let pod = pods.iter().find(|pod| pod["metadata"]["labels"]["app"] == *app || name_of(pod) == *app)?;
             ["containerStatuses", "initContainerStatuses"].iter().find_map(|list| rests(&pod["status"][list][0]))?;
             Some(name_of(pod).to_owned())
         });
@@ -156,4 +156,40 @@ fn a_stateful_sets_replacement_is_never_hit() {
         .finish()
         .expect(&["db-0 SKIPPED"]);
     assert!(!space.is_gone("db-0"));
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn a_pod_that_its_stateful_set_would_not_bring_back_is_spared() {
+    let space = Space::new();
+    let sets = [stateful_set("ordered"), stateful_set("parallel").spec(json!({"podManagementPolicy": "Parallel"}))];
+    space.start(sets.map(|set| set.replicas(2).app(json!({"resources": {"requests": {"cpu": "5m"}}})).gated("exit 1")));
+    ["ordered", "parallel"].iter().for_each(|app| space.open_gate(app));
+    let pods = ["ordered-0", "ordered-1", "parallel-0", "parallel-1"];
+    holding_still(&space, pods);
+    let expected = ["ordered-0 REMOVED", "ordered-1 SKIPPED", "parallel-0 REMOVED", "parallel-1 REMOVED"];
+    space.run(&format!("remediate {LOOPING}")).expect(&expected).row_says(1, &["while ordered-0 is not ready"]);
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn old_pods_of_a_paused_rollout_still_go_one_at_a_time_and_a_missing_replacement_is_told() {
+    let space = Space::new();
+    let labelled = json!({"template": {"metadata": {"labels": {"kube-remediator/OldPodDeleter": "true"}}}});
+    let halting = json!({"strategy": {"rollingUpdate": {"maxSurge": 0, "maxUnavailable": 1}}});
+    space.start([deployment("web").replicas(2).spec(labelled).spec(halting).serving().gated("true")]);
+    space.patch("deploy/web", app_patch(json!({"resources": {"requests": {"cpu": "5m"}}})));
+    space.pod_where("web", |pod| cpu_of(pod) == "5m");
+    space.patch("deploy/web", json!({"spec": {"paused": true}}));
+    space.open_gate("web");
+    until("both to be ready", || space.pods("web").iter().filter(|pod| is_ready(pod)).count() == 2);
+    let mut running =
+        space.tool(&format!("remediate old-pods --older-than 0s --timeout 40s -o json -n {}", space.name)).spawn();
+    until("the pass to end", || {
+        assert!(space.pods("web").iter().any(is_ready), "both pods were down at once");
+        running.has_ended()
+    });
+    let ran = running.finish();
+    assert_eq!(ran.json["summary"]["statuses"], json!({"REMOVED": 2}));
+    assert_eq!(ran.stdout.matches("replacement was not seen ready").count(), 1);
 }
