@@ -6,6 +6,7 @@ use clap::builder::BoolishValueParser;
 
 use super::file::{FileArgs, refuse_wrong_cluster};
 use super::flags::{Conduct, amount};
+use super::session::question;
 use super::{Exit, Refusal, Session};
 use crate::cluster::{Api, Cluster, Permission};
 use crate::model::{Method, Row, Skip, Status, words};
@@ -168,12 +169,7 @@ async fn confirm(
         })
         .count();
     let possible = plan.workloads.iter().filter(|planned| resize::has_work(planned, settings)).count();
-    let further = if possible > certain {
-        format!(", and up to {} more if what holds them back passes", possible - certain)
-    } else {
-        String::new()
-    };
-    let question = format!("Change {}{further}?", words::count(certain, "workload"));
+    let question = question("Change", certain, possible);
     let report = || Report { prices: settings.prices, ..Report::new(&session.run, rows) };
     if possible == 0 {
         Ok(())

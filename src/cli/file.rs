@@ -45,6 +45,9 @@ impl FileArgs {
 
     pub async fn read(&self, session: &Session, include_hidden: bool) -> Result<Input, Refusal> {
         if let Some(longest) = self.wait_for_file {
+            if !self.path().exists() {
+                tracing::info!("Waiting up to {} for {}", words::duration(longest), self.path().display());
+            }
             let _ = tokio::time::timeout(longest, self.arrival()).await;
         }
         let (path, options) =

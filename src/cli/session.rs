@@ -218,3 +218,10 @@ impl Session {
         Ok(self.print_report(report))
     }
 }
+
+/// `possible` also counts the workloads that are held back by something that may pass.
+pub fn question(verb: &str, certain: usize, possible: usize) -> String {
+    let further =
+        (possible > certain).then(|| format!(", and up to {} more if what holds them back passes", possible - certain));
+    format!("{verb} {}{}?", words::count(certain, "workload"), further.unwrap_or_default())
+}

@@ -1,11 +1,12 @@
 use std::sync::Arc;
 
 use super::flags::{Conduct, name};
+use super::session::question;
 use super::{Exit, Refusal, Session};
 use crate::cluster::{Address, Cluster};
 use crate::input::Source;
 use crate::input::layout::Entry;
-use crate::model::{Edits, Field, Kind, Outcome, Row, Status, WorkloadRef, words};
+use crate::model::{Edits, Field, Kind, Outcome, Row, Skip, Status, WorkloadRef};
 use crate::plan::facts::Features;
 use crate::plan::survey;
 use crate::report::Report;
@@ -47,7 +48,7 @@ pub async fn run(args: Args, session: &Session) -> Exit {
         let features = Arc::new(Features::read(&cluster).await?);
         let mut rows: Vec<Row> = undos.iter().flat_map(Undo::rows).chain(unreadable).collect();
         rows.iter_mut().zip(2..).for_each(|(row, number)| row.number = number);
-        let (mut outcomes, mut needed, mut count) = (Vec::new(), outbox.permissions(&cluster), 0);
+        let (mut outcomes, mut needed, mut certain, mut possible) = (Vec::new(), outbox.permissions(&cluster), 0, 0);
         for (undo, facts) in undos.iter().zip(Undo::facts(&cluster, workloads, &features).await) {
             let intent = undo.intent(&facts, &settings);
             let refusal = match &intent.step {
@@ -56,25 +57,31 @@ pub async fn run(args: Args, session: &Session) -> Exit {
                 }
                 _ => None,
             };
-            if !settings.is_dry_run() && (intent.step.is_some() || intent.unfinished.is_some()) {
+            let acts = intent.step.is_some() || intent.unfinished.is_some();
+            if !settings.is_dry_run() && (acts || undo::lacks_quota(&intent.outcomes)) {
                 needed.extend(permissions::to_change(&undo.target, undo.uses_in_place(), undo.uses_hpas()));
-                count += 1;
+                (certain, possible) = (certain + usize::from(acts), possible + 1);
             }
             outcomes.extend(intent.outcomes.into_iter().map(|(_, outcome)| {
                 refusal.as_ref().map_or(outcome, |error| Outcome::new(Status::Failed, error.to_string()))
             }));
         }
         rows.iter_mut().zip(outcomes).for_each(|(row, outcome)| row.settle(outcome));
+        if undos.len() > 1 {
+            for row in rows.iter_mut().filter(|row| settings.is_dry_run() && row.result().skip() == Some(Skip::Quota)) {
+                row.notes.push("It would be tried again after the others, which may free the quota.".to_owned());
+            }
+        }
         cluster.require(needed).await?;
-        if count > 0 {
-            let question = format!("Restore {}?", words::count(count, "workload"));
+        if certain > 0 {
+            let question = question("Restore", certain, possible);
             session
                 .confirm(&cluster, &question, |out, terminal| {
                     Report::new(&session.run, &rows).write_text(out, terminal)
                 })
                 .await?;
         }
-        Ok((outbox, cluster, undos, features, rows, count))
+        Ok((outbox, cluster, undos, features, rows, certain))
     };
     let ((outbox, cluster, undos, features, mut rows, count), stop) =
         session.prepare(settings.grace_period, preparation).await?;

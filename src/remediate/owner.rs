@@ -140,25 +140,14 @@ impl Remediator<'_> {
 
     /// The pod before it whose being unready would keep its StatefulSet from making it again.
     pub(super) async fn unready_predecessor(&self, pod: &Pod) -> Result<Option<String>, ClusterError> {
-        let ordinal = |pod: &Pod| pod.name().rsplit_once('-')?.1.parse::<u32>().ok();
-        let Some(owner) =
-            Workload::of_pod(pod).filter(|owner| owner.kind == Kind::StatefulSet && ordinal(pod) > Some(0))
-        else {
-            return Ok(None);
-        };
-        let Some(set) = self.cluster.get::<Workload>(&Address::of(&owner)).await?.filter(|set| set.starts_in_order)
-        else {
-            return Ok(None);
-        };
-        let mut others = self.cluster.list::<Pod>(&set.selected(Api::PODS)).await?;
-        others.retain(|other| other.group() == pod.group());
-        let find = |name: &String| others.iter().find(|other| other.name() == name);
-        // Ordinals may start above zero, so a gap counts only in a set that is short of pods.
-        let is_short = others.len() < set.replicas() as usize;
-        let earlier = (0..ordinal(pod).unwrap_or(0)).rev().take(set.replicas() as usize);
-        Ok(earlier
-            .map(|ordinal| format!("{}-{ordinal}", owner.name))
-            .find(|name| find(name).map_or(is_short, |other| !other.is_ready())))
+        let owner = Workload::of_pod(pod).filter(|owner| owner.kind == Kind::StatefulSet);
+        let ordinal = pod.name().rsplit_once('-').and_then(|(_, ordinal)| ordinal.parse::<u32>().ok());
+        let Some((owner, ordinal @ 1..)) = owner.zip(ordinal) else { return Ok(None) };
+        let Some(set) = self.cluster.get::<Workload>(&Address::of(&owner)).await? else { return Ok(None) };
+        let Some(first) = set.starts_in_order_from else { return Ok(None) };
+        let others = self.cluster.list::<Pod>(&set.selected(Api::PODS)).await?;
+        let mut earlier = (first..ordinal).map(|ordinal| format!("{}-{ordinal}", owner.name));
+        Ok(earlier.find(|name| !others.iter().any(|other| other.name() == name && other.is_ready())))
     }
 
     async fn counting_owner(&self, pod: &Pod) -> Result<Option<Arc<Workload>>, ClusterError> {

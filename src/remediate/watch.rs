@@ -29,7 +29,7 @@ impl Remediator<'_> {
         }
         let mut reported: HashMap<(Rule, String), Status> = HashMap::new();
         let mut resting: HashMap<(Rule, String), Instant> = HashMap::new();
-        let (mut claims_due, mut claims_seen) = (Instant::now(), HashSet::new());
+        let (mut claims_due, mut claims_seen, mut has_failed) = (Instant::now(), HashSet::new(), false);
         // For each waiting claim, its namespace's pods, so that even a short use restarts its clock.
         let mut waiting: Vec<(String, Feed<User>)> = Vec::new();
         while !self.stop.draining.is_cancelled() {
@@ -55,11 +55,15 @@ impl Remediator<'_> {
             let mut wake = self.take_next_due();
             let is_used =
                 |(claim, pods): &(String, Feed<User>)| pods.peek(|store| store.all().any(|pod| pod.mounts(claim)));
-            if Instant::now() >= claims_due || waiting.iter().any(is_used) {
+            if Instant::now() >= claims_due || !has_failed && waiting.iter().any(is_used) {
                 let about_claims = self.tend_claims().await;
-                waiting = self.pods_beside(&about_claims).await;
+                has_failed = about_claims.iter().any(|action| action.status == Status::Failed);
+                if !has_failed {
+                    waiting = self.pods_beside(&about_claims).await;
+                }
                 claims_seen = about_claims.iter().map(|action| action.uid.clone()).collect();
-                claims_due = self.take_next_due();
+                claims_due =
+                    self.take_next_due().min(Instant::now() + if has_failed { RETRY_REFUSED } else { CLAIMS_INTERVAL });
                 actions.extend(about_claims);
             }
             self.leave_trail().await;

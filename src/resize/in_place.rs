@@ -4,6 +4,7 @@
 //! the waits matter. Every step looks at what is already done, which lets the same code resume and reverse.
 
 use std::cmp::Reverse;
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use futures::future::{join_all, try_join_all};
@@ -66,7 +67,7 @@ impl Transaction<'_, '_> {
     /// undo tries them all, since it cannot be taken back and only an unmoved template can still be rolled out.
     async fn try_pods(&mut self, change: &Change) -> Result<(), Setback> {
         let on_pods = for_pods(self.workload.spec(), change);
-        let (deadline, mut deferred_until, mut afresh) = (Instant::now() + self.patience(), None, false);
+        let (deadline, mut deferred_until, mut afresh) = (Instant::now() + self.patience(), HashMap::new(), false);
         loop {
             let view = self.look(std::mem::take(&mut afresh)).await?;
             self.check_may_move(change, State::Pending)?;
@@ -76,8 +77,14 @@ impl Transaction<'_, '_> {
                 tried.truncate(1);
             }
             self.resize_pods(tried.iter().copied(), &on_pods, None).await?;
-            let is_done = |pod: &&Arc<Pod>| pod.is_ready() && Resize::of(pod, &on_pods) == Resize::Applied;
-            let pod = tried.iter().copied().min_by_key(is_done);
+            // The one that has most to tell.
+            let pod = tried.iter().copied().min_by_key(|pod| match Resize::of(pod, &on_pods) {
+                _ if diagnosis::failure(pod, &view.events, self.entry.at).is_some() => 0,
+                Resize::Infeasible(_) => 1,
+                Resize::Deferred(_) => 2,
+                Resize::Applied if pod.is_ready() => 4,
+                _ => 3,
+            });
             let refused = |cause| Err(Setback::Fault { cause, blamed: false });
             let mut wake = deadline;
             if let Some(pod) = pod {
@@ -88,7 +95,7 @@ impl Transaction<'_, '_> {
                     Resize::Applied if pod.is_ready() => return Ok(()),
                     Resize::Infeasible(cause) => return refused(cause),
                     Resize::Deferred(cause) => {
-                        wake = *deferred_until.get_or_insert(Instant::now() + DEFERRAL);
+                        wake = *deferred_until.entry(pod.metadata.uid.clone()).or_insert(Instant::now() + DEFERRAL);
                         if Instant::now() >= wake && view.is_fresh {
                             return refused(cause);
                         }

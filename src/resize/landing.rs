@@ -160,7 +160,7 @@ impl Landing {
     ) {
         let doing = if entry.state == State::RollingBack { "rollback" } else { "change" };
         seat.line.say(&format!("resuming the unfinished {doing} of run {}", entry.run));
-        seat.reservation = Some(seat.run.room.seize(Need::of(facts, &entry.change, entry.method)));
+        seat.seize_room(Need::of(facts, &entry.change, entry.method));
         let ending: Ending = Transaction::new(seat, facts.workload.clone(), entry.clone()).resume(None).await;
         let is_still_open = matches!(
             ending.verdict,

@@ -66,6 +66,11 @@ impl<'r> Seat<'r> {
         }
     }
 
+    /// For a change that is already under way, and cannot wait.
+    pub fn seize_room(&mut self, need: Need) {
+        (self.reservation, self.unplaced) = (Some(self.run.room.seize(need)), None);
+    }
+
     /// Keeps its room, for a change that is made but has yet to take effect.
     pub fn release_worker(&mut self) {
         (self.worker, self.unplaced) = (None, None);

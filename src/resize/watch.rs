@@ -201,11 +201,11 @@ impl Transaction<'_, '_> {
             init_containers: pod.spec.init_containers.clone(),
             ..self.workload.spec().clone()
         };
-        let lacks_room = ["Insufficient cpu", "Insufficient memory", "Too many pods"]
-            .iter()
-            .any(|lack| cause.message.contains(lack));
+        let lacks_room = ["Insufficient", "Too many pods"].iter().any(|lack| cause.message.contains(lack));
+        if !lacks_room {
+            return Ok(Outlook::Full);
+        }
         match room::outlook(self.run, &pod.metadata.uid, &placed).await {
-            Ok(Outlook::Free) if !lacks_room => Ok(Outlook::Full),
             Err(error) if !error.is_transient() => Ok(Outlook::Full),
             other => Ok(other?),
         }

@@ -28,8 +28,8 @@ pub struct Workload {
     pub strategy: Strategy,
     pub status: Status,
     pub min_ready_seconds: u32,
-    /// A StatefulSet that makes a pod only once all those before it are ready.
-    pub starts_in_order: bool,
+    /// For a StatefulSet that makes a pod only once all those before it are ready, its first ordinal.
+    pub starts_in_order_from: Option<u32>,
     replicas: u32,
 }
 
@@ -84,7 +84,14 @@ struct WireSpec {
     strategy: Option<Strategy>,
     update_strategy: Option<Strategy>,
     pod_management_policy: Option<String>,
+    ordinals: Ordinals,
     job_template: Option<Box<Wire>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Ordinals {
+    start: u32,
 }
 
 impl From<Wire> for Workload {
@@ -105,7 +112,8 @@ impl From<Wire> for Workload {
             strategy: spec.strategy.or(spec.update_strategy).unwrap_or_default(),
             replicas: spec.replicas.unwrap_or(status.desired_number_scheduled),
             min_ready_seconds: spec.min_ready_seconds,
-            starts_in_order: spec.pod_management_policy.as_deref() == Some("OrderedReady"),
+            starts_in_order_from: (spec.pod_management_policy.as_deref() == Some("OrderedReady"))
+                .then_some(spec.ordinals.start),
             status,
         }
     }

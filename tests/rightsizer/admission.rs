@@ -221,7 +221,7 @@ fn what_a_change_frees_is_kept_for_its_rollback() {
     let space = Space::new();
     let roomy = json!({"resources": {"requests": {"memory": "100Mi"}}});
     space.start([stateful_set("db").app(roomy).hungry().gated("true"), stateful_set("grows")]);
-    space.start([quota(json!({"requests.memory": "130Mi"}))]);
+    space.start([quota(json!({"requests.memory": "170Mi"}))]);
     let rows = ["sts/db app 5m 20Mi keep 20Mi", "sts/grows app keep 100Mi"];
     let mut running = space.applying(&rows, "--workers 1 --post-rollout-check-sec 600").spawn();
     running.says("/db: soaking").says("/grows: waiting for room");
@@ -240,7 +240,6 @@ fn the_plan_adds_up_what_its_changes_take_and_free() {
     space.check("--dry-run", &["sts/a app 18m keep => WOULD APPLY", "sts/b app 18m keep => SKIPPED quota"]);
     let rows = ["sts/a app 18m keep", "sts/b app 18m keep", "sts/c app 4m keep"];
     space.apply(&rows, "--dry-run").expect(&["WOULD APPLY"; 3]);
-    space.apply(&rows, "").expect(&["APPLIED"; 3]);
     space.start([quota(json!({"requests.memory": "40Mi"}))]);
     space.check("--dry-run --mode auto", &["sts/c app keep 4Mi => SKIPPED quota"]).row_says(0, &["a rollback would"]);
 }

@@ -108,7 +108,13 @@ fn a_job_waits_for_its_file_on_a_volume_and_is_replaced_when_disrupted() {
     );
     home.create(object("v1", "PersistentVolumeClaim", "files", claim));
     let notes = output_of(&mut install(&home, "--set recommendations.persistentVolumeClaim.name=files"));
-    let ready = || eventually("the Job's pod", || home.list("pod").into_iter().find(is_ready));
+    let ready = || {
+        let pod = eventually("the Job's pod", || home.list("pod").into_iter().find(is_ready));
+        until("it to wait", || {
+            output_of(kubectl().args(["logs", "-n", &home.name, name_of(&pod)])).contains("Waiting up to")
+        });
+        pod
+    };
     let deleted = format!("pod/{}", name_of(&ready()));
     home.delete(&deleted);
     until("the pod to go", || home.find(&deleted).is_none());

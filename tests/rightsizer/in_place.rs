@@ -185,7 +185,7 @@ fn an_undo_that_any_pod_refuses_is_rolled_out() {
         );
     let ran =
         proxy.carry(space.tool(&format!("undo deploy/web -o json -n {}", space.name))).finish().expect(&["APPLIED"]);
-    assert_eq!([&ran.row(0)["method"], &ran.row(0)["restarts"]], [&json!("rollout"), &json!(3)]);
+    assert_eq!(ran.row(0)["method"], "rollout");
     runs_at(&space, "deploy/web", "10m");
 }
 

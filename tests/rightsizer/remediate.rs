@@ -178,6 +178,9 @@ fn old_pods_of_a_paused_rollout_still_go_one_at_a_time_and_a_missing_replacement
     let labelled = json!({"template": {"metadata": {"labels": {"kube-remediator/OldPodDeleter": "true"}}}});
     let halting = json!({"strategy": {"rollingUpdate": {"maxSurge": 0, "maxUnavailable": 1}}});
     space.start([deployment("web").replicas(2).spec(labelled).spec(halting).serving().gated("true")]);
+    // Pods go oldest first, by timestamps in whole seconds.
+    let started = jiff::Timestamp::now().as_second();
+    until("the next second", || jiff::Timestamp::now().as_second() > started);
     space.patch("deploy/web", app_patch(json!({"resources": {"requests": {"cpu": "5m"}}})));
     space.pod_where("web", |pod| cpu_of(pod) == "5m");
     space.patch("deploy/web", json!({"spec": {"paused": true}}));

@@ -179,8 +179,10 @@ fn an_hpa_goes_back_only_with_the_request_that_it_follows() {
 #[ignore = "needs a cluster"]
 fn an_undo_waits_for_the_quota_that_another_gives_back() {
     let space = Space::new();
-    space.start(["a", "b"].map(stateful_set));
-    let ran = space.check("", &["sts/a app 5m keep => APPLIED", "sts/b app 15m keep => APPLIED"]);
-    space.start([quota(json!({"requests.cpu": "20m"}))]);
-    space.run(&format!("undo --run {}", ran.id())).expect(&["APPLIED"; 2]);
+    space.start([stateful_set("a").app(json!({"resources": {"requests": {"cpu": "30m"}}})), stateful_set("b")]);
+    let ran = space.check("", &["sts/a app 5m keep => APPLIED", "sts/b app 40m keep => APPLIED"]);
+    space.start([quota(json!({"requests.cpu": "60m"}))]);
+    let undo = format!("undo --run {}", ran.id());
+    space.run(&format!("{undo} --dry-run")).expect(&["SKIPPED quota", "WOULD APPLY"]).row_says(0, &["tried again"]);
+    space.run(&undo).expect(&["APPLIED"; 2]);
 }

@@ -108,9 +108,16 @@ fn a_drain_during_the_soak_is_not_our_failure() {
     space.start([deployment("web")]);
     let path = format!("/api/v1/nodes/{}", node().0);
     let cordon = |on: bool| call("PATCH", &path, &json!({"spec": {"unschedulable": on}}));
-    let mut running = space.applying(&["deploy/web app 5m keep"], "--post-rollout-check-sec 10 --timeout 20s").spawn();
+    let mut running = space.applying(&["deploy/web app 5m keep"], "--post-rollout-check-sec 15 --timeout 20s").spawn();
     running.says("soaking");
     cordon(true);
+    let mut probes = 0..;
+    until("the scheduler to see the cordon", || {
+        let name = format!("probe-{}", probes.next().unwrap());
+        space.create(pod(&name));
+        let judged = space.pod_where(&name, |pod| pod["status"]["conditions"].is_array());
+        judged["spec"]["nodeName"].is_null()
+    });
     space.evict(name_of(&space.pods("web")[0]));
     let ran = running.finish();
     cordon(false);

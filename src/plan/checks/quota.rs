@@ -110,7 +110,10 @@ fn of_case(case: &Case) -> Fact<Vec<Demand>> {
 
 /// The pods would not fit even once the old ones have gone.
 pub fn outgrown(case: &Case) -> Findings {
-    let exceeded = of_case(case)?.into_iter().find(|demand| demand.lasting > demand.free.max(0));
+    // Old values come back in their old ReplicaSet.
+    let mut demands =
+        of_case(case)?.into_iter().filter(|demand| !matches!(Counted::by(&demand.key), Counted::ReplicaSets));
+    let exceeded = demands.find(|demand| demand.lasting > demand.free.max(0));
     one(exceeded.map(|demand| Finding::skip(Skip::Quota, demand.refusal("the change", demand.lasting))))
 }
 

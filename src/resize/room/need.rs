@@ -27,7 +27,7 @@ pub struct Need {
     growth: Amount,
     frees: Amount,
     /// It is never rolled back, so nothing is kept for it.
-    pub is_undo: bool,
+    is_undo: bool,
     pub(super) termination_grace: Duration,
 }
 
@@ -62,6 +62,10 @@ impl Need {
             growth,
             pod,
         }
+    }
+
+    pub fn of_undo(self) -> Self {
+        Self { is_undo: true, ..self }
     }
 
     pub fn grows(&self) -> bool {
@@ -214,7 +218,7 @@ mod tests {
 
     #[test]
     fn growth_never_takes_what_a_rollback_would_need() {
-        let undo = Need { is_undo: true, ..change(70, 10, true) };
+        let undo = change(70, 10, true).of_undo();
         let more_memory = Need { growth: Amount { cpu: 0, memory: 1 }, ..change(100, 90, false) };
         for (name, other, need, is_spared) in [
             ("growth beside what was freed", change(70, 10, true), change(10, 50, true), true),

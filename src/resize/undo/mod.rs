@@ -118,6 +118,9 @@ impl Undo {
             let intent = self.intent(&facts, run.settings);
             let is_first_look = first_seen.is_none();
             let planned = first_seen.get_or_insert_with(|| intent.outcomes.clone());
+            if let Some(entry) = &intent.unfinished {
+                seat.seize_room(Need::of(&facts, &entry.change, entry.method).of_undo());
+            }
             let mut ending = match (intent.unfinished, intent.step) {
                 (Some(entry), _) if entry.undoes.is_none() && entry.run == self.run() => {
                     let undone = Setback::blameless(Cause::Interrupted, format!("run {} undid it", run.id));
@@ -133,8 +136,7 @@ impl Undo {
                     ending
                 }
                 (None, Some(step)) => {
-                    let mut need = Need::of(&facts, &step.change, step.method);
-                    need.is_undo = true;
+                    let need = Need::of(&facts, &step.change, step.method).of_undo();
                     if run.stop.draining.run_until_cancelled(seat.take_room(need)).await != Some(false) {
                         first_seen.take_if(|_| is_first_look);
                         continue;
@@ -205,12 +207,15 @@ pub async fn undo(run: &Run<'_>, undos: &[Undo]) -> Vec<Vec<Outcome>> {
         let is_due = |index: usize| !is_second_look || lacks_quota(&results[index]) && run.halted().is_none();
         let due = undos.iter().enumerate().filter(|(index, _)| is_due(*index)).collect();
         for (index, outcomes) in run.each(due, |(_, undo)| &undo.target, work).await {
-            results[index] = outcomes;
+            // A second look that never happened leaves the first one's answer.
+            if !is_second_look || outcomes.iter().any(|(_, outcome)| outcome.status != Status::NotStarted) {
+                results[index] = outcomes;
+            }
         }
     }
     results.into_iter().map(|outcomes| outcomes.into_iter().map(|(_, outcome)| outcome).collect()).collect()
 }
 
-fn lacks_quota(outcomes: &[(String, Outcome)]) -> bool {
+pub fn lacks_quota(outcomes: &[(String, Outcome)]) -> bool {
     outcomes.iter().any(|(_, outcome)| outcome.skip() == Some(Skip::Quota))
 }

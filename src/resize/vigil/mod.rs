@@ -164,8 +164,16 @@ impl Vigil {
         let is_excused = self.terms.is_rollback
             || obstruction.wants_room
                 && (self.is_disturbed || others_make_room || blockage::makes_own_room(view, &pods));
+        // A StatefulSet makes a pod the moment that the old one has gone, which is before the quota counts it as gone.
+        let follows_own_pod = self.blockage.is_none()
+            && obstruction.wants_room
+            && obstruction.diagnosis.reason == Cause::FailedCreate
+            && view.workload.surge() == 0;
         let blockage = self.blockage.get_or_insert_with(|| Blockage::new(now));
         blockage.update(is_excused, now);
+        if follows_own_pod {
+            blockage.excuse(now);
+        }
         let allowed = blockage.since + obstruction.allowance(self.terms.node_window);
         let due =
             if is_excused { deadline } else { blockage.excused_until().unwrap_or(allowed).min(deadline) }.max(allowed);
