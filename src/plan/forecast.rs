@@ -10,19 +10,29 @@ use super::{Decision, Job, Planned, Step, decide};
 use crate::model::{Quantity, Skip};
 use crate::settings::Settings;
 
+const MOST_ROUNDS: usize = 10;
+
 pub fn all(jobs: impl Iterator<Item = (Job, Facts)>, settings: &Settings) -> Vec<Planned> {
     let alone = |(job, facts): (Job, Facts)| Planned { decisions: in_turn(&job, &facts, settings), job, facts };
     let mut workloads: Vec<Planned> = jobs.map(alone).collect();
     // Those that only free quota go first, and the rest share what is then left.
-    let (takers, givers): (Vec<_>, Vec<_>) = workloads.iter_mut().partition(|planned| {
+    let (mut takers, givers): (Vec<_>, Vec<_>) = workloads.iter_mut().partition(|planned| {
         lasting_demands(planned).any(|demand| demand.lasting > 0)
             || planned.outcomes().any(|outcome| outcome.skip() == Some(Skip::Quota))
     });
     let mut ledger = Ledger::default();
     givers.into_iter().for_each(|planned| ledger.book(planned));
-    for planned in takers {
-        planned.decisions = in_turn(&planned.job, &ledger.added_to(&planned.facts), settings);
-        ledger.book(planned);
+    // One that takes CPU may free the memory that an earlier one lacked.
+    for _ in 0..MOST_ROUNDS {
+        let waiting = takers.len();
+        takers.retain_mut(|planned| {
+            planned.decisions = in_turn(&planned.job, &ledger.added_to(&planned.facts), settings);
+            ledger.book(planned);
+            planned.steps().next().is_none()
+        });
+        if takers.len() == waiting {
+            break;
+        }
     }
     workloads
 }

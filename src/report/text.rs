@@ -138,7 +138,8 @@ impl Report<'_> {
             };
             let (cpu, memory) = (shift(summary.freed.cores(), "cores"), shift(summary.freed.gib(), "GiB"));
             lines.push(format!(
-                "CPU requests {cpu} and memory requests {memory}{money}; {} {restart}",
+                "CPU requests {cpu} and memory requests {memory}{money}; {}{} {restart}",
+                if self.rows.iter().any(|row| row.result().resumed_run.is_some()) { "at least " } else { "" },
                 words::count(summary.restarts, "pod")
             ));
         }

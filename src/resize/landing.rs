@@ -192,11 +192,14 @@ impl Landing {
     async fn wait_out(&mut self, seat: &mut Seat<'_>, facts: &Facts, decision: &Decision) -> bool {
         let (run, workload) = (seat.run, &facts.workload);
         let Some((passing, longest)) = Passing::of(decision, facts, run.settings) else { return false };
-        let since =
-            self.waiting_since.filter(|(earlier, _)| *earlier == passing).map_or_else(Instant::now, |(_, since)| since);
-        self.waiting_since = Some((passing, since));
         seat.reservation = None;
-        let (deadline, namespace) = (since + longest, &workload.metadata.namespace);
+        let namespace = &workload.metadata.namespace;
+        // Our own changes all come to an end, so the time starts only once they have.
+        let is_renewed = passing == Passing::Quota && run.room.is_changing_quota_of(namespace);
+        let earlier = self.waiting_since.filter(|(earlier, _)| *earlier == passing && !is_renewed);
+        let since = earlier.map_or_else(Instant::now, |(_, since)| since);
+        self.waiting_since = Some((passing, since));
+        let deadline = since + longest;
         if Instant::now() >= deadline
             || passing == Passing::Quota && !run.room.is_loading_quota_of(&run.cluster, namespace).await
         {

@@ -84,6 +84,8 @@ pub struct Transaction<'t, 'r> {
     pub tended: HashSet<String>,
     pub was_healthy: bool,
     pub is_gone: bool,
+    /// A rollback started containers, and was stopped before they had soaked.
+    pub has_cut_soak: bool,
 }
 
 impl<'t, 'r> Transaction<'t, 'r> {
@@ -100,6 +102,7 @@ impl<'t, 'r> Transaction<'t, 'r> {
             restarts: None,
             tended: HashSet::new(),
             is_gone: false,
+            has_cut_soak: false,
         }
     }
 
@@ -111,10 +114,7 @@ impl<'t, 'r> Transaction<'t, 'r> {
                 async { if is_undo { Ok(()) } else { prove_reversible(&run.cluster, &workload, run.settings).await } };
             tokio::try_join!(async { this.open(Timestamp::MAX).await.map_err(|error| error.to_string()) }, reversible)
                 .map_err(Verdict::Refused)?;
-            if let Ok(view) = this.look(false).await {
-                this.original_pods =
-                    Some(view.pods.iter().filter(|pod| pod.is_active()).map(|pod| pod.metadata.uid.clone()).collect());
-            }
+            this.note_original_pods().await;
             this.record_and_patch(undone).await
         })
         .await
@@ -128,9 +128,19 @@ impl<'t, 'r> Transaction<'t, 'r> {
             this.open(this.entry.at)
                 .await
                 .map_err(|error| Verdict::Unverified { why: error.to_string(), reason: None })?;
+            if take_back.is_some() {
+                this.note_original_pods().await;
+            }
             Ok(take_back.or_else(|| this.taken_back()))
         })
         .await
+    }
+
+    async fn note_original_pods(&mut self) {
+        if let Ok(view) = self.look(false).await {
+            let active = view.pods.iter().filter(|pod| pod.is_active());
+            self.original_pods = Some(active.map(|pod| pod.metadata.uid.clone()).collect());
+        }
     }
 
     async fn conduct(mut self, start: impl AsyncFnOnce(&mut Self) -> Result<Option<Setback>, Verdict>) -> Ending {
@@ -152,7 +162,9 @@ impl<'t, 'r> Transaction<'t, 'r> {
                         }
                     }
                     None if matches!(self.stage, Stage::Soaking) => {
-                        return Verdict::interrupted("it rolled out, and the run was stopped during its soak");
+                        return Verdict::interrupted(
+                            "its pods took the new values, and the run was stopped during their soak",
+                        );
                     }
                     None => Err(Setback::blameless(
                         Cause::Interrupted,
@@ -183,6 +195,7 @@ impl<'t, 'r> Transaction<'t, 'r> {
             workload: (!is_unknown).then_some(self.workload),
             restarts: self.restarts,
             method: self.entry.method,
+            has_cut_soak: self.has_cut_soak,
             seconds: started.elapsed().as_secs_f64(),
         }
     }

@@ -47,12 +47,17 @@ pub struct Ending {
     pub restarts: Option<u32>,
     /// An undo in place may have become a rollout.
     pub method: Method,
+    pub has_cut_soak: bool,
     pub seconds: f64,
 }
 
 impl Ending {
     /// Turns what was planned for a container into what happened to it.
     pub fn outcome(&self, planned: &Outcome, container: &str, change: &str) -> Outcome {
+        let state = match self.has_cut_soak {
+            true => "restored and ready, though the run was stopped before those pods had soaked",
+            false => "restored and healthy",
+        };
         let outcome = match &self.verdict {
             Verdict::Applied(seen) => Outcome::new(Status::Applied, format!("{change}; {seen}")),
             Verdict::Unverified { why, reason } => {
@@ -61,7 +66,7 @@ impl Ending {
             Verdict::RolledBack(cause) | Verdict::NotInPlace(cause) => Outcome::failed(
                 Status::RolledBack,
                 cause.clone(),
-                format!("{}; the old values are restored and healthy{}", cause.message, advice(cause)),
+                format!("{}; the old values are {state}{}", cause.message, advice(cause)),
             ),
             Verdict::Incomplete { cause, why } => {
                 Outcome::failed(Status::RollbackIncomplete, cause.clone(), format!("{}; {why}", cause.message))

@@ -95,6 +95,8 @@ impl Transaction<'_, '_> {
             }
             if is_rollback && run.stop.aborting.is_cancelled() {
                 vigil.waive_soak();
+                self.has_cut_soak =
+                    !terms.soak.is_zero() && view.new_pods().any(|pod| pod.has_started_since(terms.began));
             }
             let others_make_room = self
                 .seat

@@ -56,7 +56,7 @@ impl Workload {
     }
 
     /// How many pods a rollout may take down at once.
-    fn unavailable(&self) -> u32 {
+    pub fn unavailable(&self) -> u32 {
         let rolling = self.strategy.rolling_update.as_ref();
         let stated =
             self.share(rolling.and_then(|rolling| rolling.max_unavailable.as_ref()), self.kind == Kind::DaemonSet);

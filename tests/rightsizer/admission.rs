@@ -227,7 +227,7 @@ fn what_a_change_frees_is_kept_for_its_rollback() {
     running.says("/db: soaking").says("/grows: waiting for room");
     space.open_gate("db");
     running.says("watching the pods that it started").signal("TERM");
-    assert_eq!(running.finish().results()[0], "FAILED - ROLLED BACK OOMKilled");
+    assert_eq!(running.finish().row_says(0, &["stopped before"]).results()[0], "FAILED - ROLLED BACK OOMKilled");
     assert!(space.states("sts/grows").is_empty());
 }
 

@@ -122,14 +122,19 @@ fn a_stored_record_opens_and_a_newer_one_is_refused_by_name() {
 #[ignore = "needs a cluster"]
 fn old_values_that_no_pod_could_have_do_not_take_it_down() {
     let space = Space::new();
-    space.start([stateful_set("db")]);
-    space.check("", &["sts/db app 5m keep => APPLIED"]);
-    space.start([quota(json!({"requests.cpu": "9m"}))]);
+    space.start([stateful_set("db"), stateful_set("unfinished"), deployment("web")]);
+    space.check("", &["sts/db app 5m keep => APPLIED", "deploy/web app 9m keep => APPLIED"]);
+    let mut crashed = space.applying(&["sts/unfinished app 5m keep"], "--post-rollout-check-sec 600").spawn();
+    crashed.says("soaking").signal("KILL").finish();
+    until("the old pods to go", || space.list("pod").len() == 3);
+    space.start([quota(json!({"requests.cpu": "23m"}))]);
     let before = space.lives("db");
-    space.run("undo sts/db").expect(&["SKIPPED quota"]).row_says(0, &["needs 5m more"]);
+    for (short, needed) in [("sts/db", "5m"), ("sts/unfinished", "5m"), ("deploy/web", "10m")] {
+        space.run(&format!("undo {short}")).expect(&["SKIPPED quota"]).row_says(0, &[&format!("needs {needed} more")]);
+    }
     assert_eq!(space.lives("db"), before);
 
-    space.run("undo sts/db --allow quota").expect(&["FAILED - ROLLBACK INCOMPLETE FailedCreate"]);
+    space.run("undo sts/db --allow quota --timeout 20s").expect(&["FAILED - ROLLBACK INCOMPLETE FailedCreate"]);
     mentions(&space.run("explain sts/db").json["pods"][0], &["FailedCreate", "exceeded quota"]);
 }
 

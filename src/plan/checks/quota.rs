@@ -108,13 +108,16 @@ fn of_case(case: &Case) -> Fact<Vec<Demand>> {
     Ok(demands(known(&case.facts.namespace.quotas)?, case.workload, &case.before, &case.after, case.method))
 }
 
-/// The pods would not fit even once the old ones have gone.
+/// The pods would not fit even once the old ones have gone, or the old ones may not go first.
 pub fn outgrown(case: &Case) -> Findings {
     // Old values come back in their old ReplicaSet.
     let mut demands =
         of_case(case)?.into_iter().filter(|demand| !matches!(Counted::by(&demand.key), Counted::ReplicaSets));
-    let exceeded = demands.find(|demand| demand.lasting > demand.free.max(0));
-    one(exceeded.map(|demand| Finding::skip(Skip::Quota, demand.refusal("the change", demand.lasting))))
+    let must_surge = case.replaces_pods() && case.workload.unavailable() == 0;
+    one(demands.find_map(|demand| {
+        let needed = if must_surge { demand.extra } else { demand.lasting };
+        (needed > demand.free.max(0)).then(|| Finding::skip(Skip::Quota, demand.refusal("the change", needed)))
+    }))
 }
 
 pub fn quota(case: &Case) -> Findings {

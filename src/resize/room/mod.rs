@@ -157,8 +157,11 @@ impl Room {
                 self.note_draining(namespace, Duration::ZERO);
             }
         }
+        self.is_changing_quota_of(namespace) || self.is_draining(namespace)
+    }
+
+    pub fn is_changing_quota_of(&self, namespace: &str) -> bool {
         self.held.borrow().values().any(|(need, _)| need.namespace == namespace && !need.quotas.is_empty())
-            || self.is_draining(namespace)
     }
 
     fn note_draining(&self, namespace: &str, termination_grace: Duration) {

@@ -39,16 +39,20 @@ impl Undo {
             && facts.pods.is_ok()
             && in_place::obstacles(facts, &back, true).is_empty();
         let step = Step { change: back, method: if in_place { Method::InPlace } else { Method::Rollout } };
-        let is_paused = (workload.paused || workload.partition() > 0)
-            && unfinished.as_ref().is_none_or(|entry| entry.hold.is_none())
-            && !settings.allows(Skip::Paused);
+        // A hold of our own must come off, whatever else is so.
+        let is_held = unfinished.as_ref().is_some_and(|entry| entry.hold.is_some());
+        let is_paused = (workload.paused || workload.partition() > 0) && !is_held && !settings.allows(Skip::Paused);
         let objection = if is_paused {
             let why =
                 "it is paused or partitioned, so its pods would not follow; resume it first, or pass --allow paused";
             Some(Outcome::skipped(Skip::Paused, why))
         } else {
-            let refusal = certain_refusal(facts, &step, settings).filter(|_| moves_template && !closes_it);
-            refusal.map(|(skip, why)| Outcome::skipped(skip, format!("the old values cannot come back: {why}")))
+            let refusal = certain_refusal(facts, &step, settings).filter(|_| moves_template && !is_held);
+            refusal.map(|(skip, why)| {
+                // What follows a semicolon is advice for `apply`.
+                let why = why.split("; ").next().unwrap_or_default();
+                Outcome::skipped(skip, format!("the old values cannot come back: {why}"))
+            })
         };
         let under_way = match unfinished.as_ref().filter(|_| closes_it) {
             Some(entry) if entry.undoes.is_some() => entry.change.clone(),
@@ -63,7 +67,8 @@ impl Undo {
                     ..would_restore(changed, restored, &whole, &step, facts)
                 }),
                 None if live.is_some_and(|live| live.holds(&changed.before)) => {
-                    Outcome::new(Status::Unchanged, "already at its old values")
+                    let state = if workload.is_mid_rollout() { ", but its pods have not all followed" } else { "" };
+                    Outcome::new(Status::Unchanged, format!("already at its old values{state}"))
                 }
                 None if is_undone => Outcome::new(
                     Status::Superseded,
