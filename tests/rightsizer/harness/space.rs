@@ -135,7 +135,7 @@ impl Space {
     fn enforces_quota(&self, name: &str) -> bool {
         [Value::Null, json!(60)].into_iter().any(|deadline| {
             let huge = pod("huge")
-                .app(json!({"resources": {"requests": {"cpu": "900"}}}))
+                .app(json!({"resources": {"requests": {"cpu": "900", "memory": "9Ti"}, "limits": null}}))
                 .pod(json!({"activeDeadlineSeconds": deadline}));
             let refusal =
                 try_call("POST", &format!("{}?dryRun=All", self.path("pod")), &huge.0).err().unwrap_or_default();
