@@ -17,7 +17,6 @@ pub struct Seat<'r> {
     pub run: &'r Run<'r>,
     pub line: Line<'r>,
     pub reservation: Option<Reservation<'r>>,
-
     worker: Option<SemaphorePermit<'r>>,
     /// Held until it has been given room, or no longer asks for any.
     unplaced: Option<RwLockReadGuard<'r, ()>>,

@@ -11,7 +11,6 @@ use serde_json::{Value, json};
 use tokio::time::Instant;
 
 use super::observer::Observer;
-
 use super::verdict::{Ending, Verdict};
 use super::{Run, Seat};
 use crate::cluster::{ClusterError, FIELD_MANAGER};

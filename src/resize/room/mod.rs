@@ -1,6 +1,7 @@
 //! Room to roll. Our own changes must not make each other unschedulable or exhaust a quota, which would roll back
 //! values that are fine, nor take what another would need to be rolled back.
 
+mod applicant;
 mod measure;
 mod need;
 
@@ -11,7 +12,7 @@ use std::time::Duration;
 use tokio::sync::{Mutex, Notify};
 use tokio::time::Instant;
 
-use self::measure::MEASURED_NODES;
+use self::applicant::Applicant;
 pub use self::measure::{Outlook, outlook};
 pub use self::need::Need;
 use self::need::Space;
@@ -29,15 +30,12 @@ enum Phase {
     Soaking,
 }
 
-impl Phase {
-    fn is_moving(self) -> bool {
-        self != Self::Soaking
-    }
-}
+/// The changes that have no verdict yet, by reservation.
+type Held = BTreeMap<u64, (Need, Phase)>;
 
 #[derive(Default)]
 pub struct Room {
-    held: RefCell<BTreeMap<u64, (Need, Phase)>>,
+    held: RefCell<Held>,
     next_id: Cell<u64>,
     spaces: RefCell<Option<Vec<Space>>>,
     /// Until when the old pods of finished changes may still count against each namespace's quota.
@@ -67,43 +65,19 @@ impl Room {
     /// Waits until the need fits beside the changes that are moving pods. One workload may always go.
     pub async fn admit<'a>(&'a self, run: &Run<'_>, need: Need, on_wait: impl Fn()) -> Admission<'a> {
         let _turn = self.queue.lock().await;
-        let (mut has_waited, adds_nodes) = (false, run.features.node_autoscaler.is_some());
-        let competes = |other: &Need| !adds_nodes && need.takes_node_room() && other.takes_node_room();
-        // No autoscaler helps a pod that has to grow back where it is.
-        let is_rival = |other: &Need| need.contests_nodes_with(other) && (!adds_nodes || other.is_in_place);
+        let applicant = Applicant { need: &need, adds_nodes: run.features.node_autoscaler.is_some() };
+        let mut has_waited = false;
         loop {
             let released = self.released.notified();
-            let measures = self.spaces.borrow().is_none()
-                && self
-                    .held
-                    .borrow()
-                    .values()
-                    .any(|(other, phase)| is_rival(other) || phase.is_moving() && competes(other));
+            let measures = self.spaces.borrow().is_none() && applicant.depends_on_nodes(&self.held.borrow());
             if measures {
                 // Unmeasured nodes count as full, so the changes then go one at a time.
                 let measured = measure::spaces(run, &need.homes).await.inspect_err(|error| tracing::debug!("{error}"));
                 self.spaces.replace(Some(measured.unwrap_or_default()));
             }
-            let (has_room, creditors) = {
-                let (held, spaces) = (self.held.borrow(), self.spaces.borrow().clone().unwrap_or_default());
-                let all: Vec<&Need> = held.values().map(|(other, _)| other).collect();
-                let moving: Vec<&Need> =
-                    held.values().filter(|(_, phase)| phase.is_moving()).map(|(other, _)| other).collect();
-                let rivals: Vec<&Need> = all.iter().copied().filter(|other| is_rival(other)).collect();
-                let nodes_matter = moving.iter().any(|other| competes(other));
-                // A DaemonSet needs room on the nodes that were not measured too.
-                let is_unmeasured = moving.iter().copied().chain([&need]).any(Need::spans_all_nodes)
-                    && (spaces.is_empty() || spaces.len() >= MEASURED_NODES);
-                let has_room =
-                    !(nodes_matter && is_unmeasured) && need.fits_beside(&moving, nodes_matter.then(|| spaces.clone()));
-                let (spares_quota, spares_nodes) =
-                    (need.spares_quota_of(&all), rivals.is_empty() || need.spares_nodes_of(&rivals, spaces));
-                let is_creditor = |other: &Need| {
-                    !spares_nodes && is_rival(other) || !spares_quota && other.namespace == need.namespace
-                };
-                let creditors = held.iter().filter(|(_, (other, _))| is_creditor(other)).map(|(id, _)| *id);
-                (has_room, creditors.collect::<Vec<u64>>())
-            };
+            let spaces = self.spaces.borrow().clone().unwrap_or_default();
+            let has_room = applicant.fits(&self.held.borrow(), &spaces);
+            let creditors = applicant.creditors(&self.held.borrow(), &spaces);
             if has_room && creditors.is_empty() {
                 return Admission::Granted { reservation: self.seize(need), has_waited };
             }

@@ -158,7 +158,7 @@ impl Undo {
                 Verdict::Stale => continue,
                 Verdict::RolledBack(_) if has_more => continue,
                 Verdict::RolledBack(_) => {
-                    ending.verdict = Verdict::Applied("taken back before it was finished, and healthy".into())
+                    ending.verdict = Verdict::Applied("taken back before it was finished, and ready".into())
                 }
                 _ => {}
             }
