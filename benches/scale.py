@@ -42,7 +42,8 @@ def plan(workloads: int, containers: list[str], times: int) -> tuple[Cost, str]:
 
 
 def change(workloads: int) -> None:
-    file = sheet([f"{space_of(index)},Deployment,w{index},app,8m,keep" for index in range(workloads)])
+    """Every other workload grows, so that room on the nodes has to be weighed in both directions."""
+    file = sheet([f"{space_of(index)},Deployment,w{index},app,{8 + index % 2 * 4}m,keep" for index in range(workloads)])
     for name, arguments in [("apply --mode auto", f"apply {file} --mode auto"), ("undo", "undo --run {}")]:
         run = re.findall(r'"run": "(.*)"', OUTPUT.read_text())[:1]
         cost = measure(f"{RIGHTSIZER} {arguments.format(*run)} --post-rollout-check-sec 5 -o json")

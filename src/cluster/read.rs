@@ -41,6 +41,13 @@ impl Cluster {
         Ok(self.list_as(address, "application/json").await?.0)
     }
 
+    /// From the server's cache, which may be a moment behind. It has an index by node, where storage is scanned whole.
+    pub async fn list_cached<T: Object>(&self, address: &Address) -> Result<Vec<Arc<T>>, ClusterError> {
+        let url = address.url(&[("resourceVersion", "0")]);
+        let page: Page<T> = self.send(&Call::get(format!("list {address}"), url)).await?;
+        Ok(page.items.into_iter().flatten().map(adopt).collect())
+    }
+
     pub async fn list_metadata(&self, address: &Address) -> Result<Vec<Arc<Named>>, ClusterError> {
         Ok(self.list_as(address, METADATA_ONLY).await?.0)
     }

@@ -16,7 +16,9 @@ fn moving(held: &Held) -> impl Iterator<Item = &Need> {
 
 impl Applicant<'_> {
     fn competes_with_a_surge(&self, held: &Held) -> bool {
-        !self.adds_nodes && self.need.takes_node_room() && moving(held).any(Need::takes_node_room)
+        // Between two resizes in place the kubelet decides, and the one that it defers is safely withdrawn.
+        let competes = |other: &Need| other.takes_node_room() && !(other.is_in_place && self.need.is_in_place);
+        !self.adds_nodes && self.need.takes_node_room() && moving(held).any(competes)
     }
 
     /// No autoscaler helps a pod that has to grow back where it is.

@@ -17,7 +17,8 @@ pub const MEASURED_NODES: usize = 30;
 /// An account confined to some namespaces sees only their pods, and so more room than there is.
 async fn holders(run: &Run<'_>, fields: &str) -> Fact<Vec<Arc<Pod>>> {
     let address = Api::PODS.everywhere().with_fields(fields);
-    match run.cluster.list(&address).await {
+    let is_one_node = fields.starts_with("spec.nodeName=");
+    match if is_one_node { run.cluster.list_cached(&address).await } else { run.cluster.list(&address).await } {
         Err(error) if error.is_forbidden() => run.cluster.list_in(&address, &run.settings.namespaces).await,
         other => other,
     }

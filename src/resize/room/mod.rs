@@ -90,7 +90,6 @@ impl Room {
                 return Admission::After(creditors);
             }
             released.await;
-            self.spaces.replace(None);
             has_waited = true;
         }
     }
@@ -169,8 +168,8 @@ impl Reservation<'_> {
         let mut held = self.room.held.borrow_mut();
         let Some((need, phase)) = held.get_mut(&self.id).filter(|(_, phase)| *phase != Phase::Soaking) else { return };
         *phase = Phase::Soaking;
-        if need.grows() {
-            self.room.spaces.replace(None);
+        if let Some(spaces) = self.room.spaces.borrow_mut().as_mut() {
+            need.take_growth_from(spaces);
         }
         if !need.quotas.is_empty() {
             self.room.note_draining(&need.namespace, need.termination_grace);

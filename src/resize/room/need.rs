@@ -127,6 +127,20 @@ impl Need {
         })
     }
 
+    /// Whether it all fitted. Keeps a measurement true enough that it need not be repeated after every change.
+    pub(super) fn take_growth_from(&self, spaces: &mut [Space]) -> bool {
+        if !self.is_in_place {
+            return Space::place(spaces, self, &vec![(self.growth, 0); self.pieces.len()]);
+        }
+        let on_home = |space: &mut Space| {
+            let grown = self.growth * self.homes.get(&space.node.metadata.name).copied().unwrap_or(0);
+            let fits = grown.fits_in(space.free);
+            space.free = (space.free - grown).max(Amount::default());
+            fits
+        };
+        spaces.iter_mut().map(on_home).filter(|fits| !fits).count() == 0
+    }
+
     /// Whether the changes that it contests nodes with could still be rolled back there.
     pub(super) fn spares_nodes_of(&self, rivals: &[&Self], mut spaces: Vec<Space>) -> bool {
         let owed_on = |node: &String| -> Amount {
@@ -140,7 +154,7 @@ impl Need {
             Space::place(&mut spaces, other, &[(size, 0)]);
         }
         if !self.is_in_place && !self.on_every_node {
-            return Space::place(&mut spaces, self, &vec![(self.growth, 0); self.pieces.len()]);
+            return self.take_growth_from(&mut spaces);
         }
         // These pods grow where they are.
         self.homes.iter().filter(|(node, _)| owed_on(node) != Amount::default()).all(|(node, pods)| {
@@ -161,7 +175,7 @@ impl Space {
         let used = usage.get(&node.metadata.name).copied().unwrap_or_default();
         Self {
             free: (node.allocatable() - used.requests).max(Amount::default()),
-            slots: node.pod_slots() - used.pods,
+            slots: (node.pod_slots() - used.pods).max(0),
             node: node.clone(),
         }
     }
