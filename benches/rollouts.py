@@ -91,12 +91,43 @@ def reaction() -> None:
     print(f"OOM kill to restored template: median {statistics.median(delays):.0f} ms, worst {max(delays):.0f} ms of 10", flush=True)
 
 
+def hold(space: str, names: list[str]) -> None:
+    """From a watch showing each Deployment paused to its showing it unpaused, one workload at a time."""
+    path = f"/apis/apps/v1/namespaces/{space}/deployments"
+    lengths: list[float] = []
+
+    def follow(watching: threading.Barrier) -> None:
+        version = kube.call("GET", path)["metadata"]["resourceVersion"]
+        events = kube.send("GET", f"{path}?watch=true&resourceVersion={version}")
+        watching.wait()
+        paused: dict[str, float] = {}
+        while len(lengths) < len(names):
+            deployment = json.loads(next(events))["object"]
+            name = deployment["metadata"]["name"]
+            if deployment["spec"].get("paused"):
+                paused.setdefault(name, time.perf_counter())
+            elif name in paused:
+                lengths.append((time.perf_counter() - paused.pop(name)) * 1000)
+
+    for cpu, workers in [("14m", 1), ("15m", 4)]:
+        lengths.clear()
+        watching = threading.Barrier(2)
+        thread = threading.Thread(target=follow, args=(watching,))
+        thread.start()
+        watching.wait()
+        by_tool(space, names, cpu, f"--mode auto --workers {workers}")
+        thread.join()
+        summary = f"median {statistics.median(lengths):.0f} ms, worst {max(lengths):.0f} ms of {len(lengths)}"
+        print(f"A Deployment's pause, with --workers {workers}: {summary}", flush=True)
+
+
 def rollouts() -> None:
     names = fleet("even", [(3, SERVE.format(5))] * 12)
     script = by_script("even", names, "11m")
     for work, cpu, flags in [("as rollouts", "12m", ""), ("with --mode auto", "13m", "--mode auto")]:
         ours, remark = by_tool("even", names, cpu, flags)
         compare(f"12 workloads of 3 pods {work}", ours, script, remark)
+    hold("even", names)
     remove("even")
     names = fleet("uneven", [(1, SERVE.format(5))] * 11 + [(3, SERVE.format(5))])
     script = by_script("uneven", names, "11m")

@@ -84,7 +84,7 @@ impl Settings {
         skip.can_be_allowed() && self.allow.contains(&skip)
     }
 
-    /// Waiting for a node is pointless by default where nothing adds nodes.
+    /// Before a patch. Waiting for a node is pointless by default where nothing adds nodes.
     pub fn node_window(&self, has_autoscaler: bool) -> Duration {
         self.node_window.unwrap_or(if has_autoscaler { DEFAULT_NODE_WINDOW } else { Duration::ZERO })
     }
@@ -96,7 +96,7 @@ impl Settings {
 
     pub fn describe(&self) -> Vec<(&'static str, String)> {
         let on_off = |on: bool| if on { "on" } else { "off" }.to_owned();
-        let window = self.node_window.map_or_else(|| "1m 30s under a node autoscaler".to_owned(), words::duration);
+        let window = self.node_window.map_or_else(|| "15m under a node autoscaler".to_owned(), words::duration);
         vec![
             ("Dry run", self.dry_run.to_string()),
             ("Mode", self.mode.to_string()),

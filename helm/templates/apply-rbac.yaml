@@ -4,12 +4,15 @@
 - {apiGroups: [batch], resources: [cronjobs], verbs: [get, list]}
 - {apiGroups: [apps], resources: [replicasets], verbs: [get]}
 - {apiGroups: [""], resources: [pods, limitranges, resourcequotas], verbs: [list]}
+- {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get, list]}
 - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}
 - {apiGroups: [autoscaling], resources: [horizontalpodautoscalers], verbs: [list]}
 - {apiGroups: [autoscaling.k8s.io], resources: [verticalpodautoscalers], verbs: [list]}
 - {apiGroups: [metrics.k8s.io], resources: [pods], verbs: [list]}
 {{- if or (not $settings.dryRun) (eq (toString $settings.dryRun) "server") }}
 - {apiGroups: [apps], resources: [deployments, statefulsets, daemonsets], verbs: [patch]}
+# For dry runs only. An account that may patch a workload can already make any pod in its namespace.
+- {apiGroups: [""], resources: [pods], verbs: [create]}
 {{- if contains "unverifiable" (toJson (list $settings.allow .Values.extraArgs)) }}
 - {apiGroups: [batch], resources: [cronjobs], verbs: [patch]}
 {{- end }}
@@ -35,7 +38,13 @@
 {{- define "rightsizer.applyClusterRules" -}}
 - {apiGroups: [""], resources: [nodes], verbs: [list{{ if not .Values.settings.dryRun }}, watch{{ end }}]}
 - {apiGroups: [""], resources: [namespaces], verbs: [get, list]}
-- {apiGroups: [""], resources: [configmaps], resourceNames: [cluster-autoscaler-status], verbs: [get]}
+- {apiGroups: [""], resources: [configmaps], resourceNames: [cluster-autoscaler-status], verbs: [get, list]}
+- {apiGroups: [""], resources: [persistentvolumes], verbs: [get]}
+{{- if or (not .Values.settings.dryRun) (eq (toString .Values.settings.dryRun) "server") }}
+- apiGroups: [admissionregistration.k8s.io]
+  resources: [mutatingadmissionpolicies, mutatingadmissionpolicybindings, mutatingwebhookconfigurations]
+  verbs: [list]
+{{- end }}
 {{- end }}
 
 {{- if and .Values.apply.enabled .Values.rbac.create }}

@@ -10,7 +10,7 @@ use super::session::question;
 use super::{Exit, Refusal, Session};
 use crate::cluster::{Api, Cluster, Permission};
 use crate::model::{Method, Row, Skip, Status, words};
-use crate::plan::{Plan, Planned};
+use crate::plan::{Plan, Planned, holds};
 use crate::report::Report;
 use crate::report::patches::Patches;
 use crate::resize::{self, Run, permissions};
@@ -95,8 +95,9 @@ pub async fn run(args: Args, session: &Session) -> Exit {
         let mut plan = Plan::make(&cluster, &mut input.rows, &settings).await?;
         refuse_wrong_cluster(&input.rows, !plan.workloads.is_empty(), &cluster)?;
         cluster.require(outbox.permissions(&cluster).into_iter().chain(needed(&plan, &settings))).await?;
-        if settings.dry_run == DryRun::Server {
-            plan.rehearse(&cluster, &settings).await;
+        // A real run asks again just before each patch, so here it is only for the sake of a person who reads the plan.
+        if settings.dry_run == DryRun::Server || !settings.is_dry_run() && session.will_ask() {
+            plan = plan.ask_admission(&cluster, &settings).await;
         }
         plan.settle(&mut input.rows);
         if !settings.is_dry_run() {
@@ -112,6 +113,8 @@ pub async fn run(args: Args, session: &Session) -> Exit {
             written.map_err(|error| Refusal(format!("cannot write the patches to {}: {error}", folder.display())))?;
         input.notes.push(format!("Patches: {} in {}", words::count(files, "file"), folder.display()));
     }
+    let unchanged: Vec<_> =
+        plan.workloads.iter().filter(|_| settings.is_dry_run()).map(|planned| planned.facts.workload.clone()).collect();
     if !settings.is_dry_run() {
         let run = Run::new(&session.run, &cluster, &settings, &session.progress, stop, plan.features.clone());
         resize::apply(&run, plan, &mut input.rows).await;
@@ -119,6 +122,9 @@ pub async fn run(args: Args, session: &Session) -> Exit {
         let runs: BTreeSet<&String> =
             applied.map(|outcome| outcome.resumed_run.as_ref().unwrap_or(&session.run)).collect();
         input.notes.extend(runs.iter().rev().map(|run| format!("To take it back: k8s-rightsizer undo --run {run}")));
+    }
+    if !session.was_stopped() {
+        input.notes.extend(holds::describe_all(&cluster, &settings.namespaces, &input.rows, unchanged.iter()).await);
     }
     let mut about = vec![("File", args.file.path().display().to_string())];
     about.extend(settings.describe());

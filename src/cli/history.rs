@@ -62,6 +62,7 @@ fn as_json((workload, entry): &(&Workload, Entry)) -> Value {
         "containers": entry.change.containers,
         "hpas": entry.change.hpas,
         "undoes": entry.undoes,
+        "hold": workload.holder().filter(|(holder, _)| holder.id == entry.id).map(|(_, hold)| hold.name()),
         "reason": entry.failure.as_ref().map(|failure| failure.reason),
     })
 }
@@ -77,6 +78,7 @@ fn as_record((workload, entry): &(&Workload, Entry)) -> text::Record {
     let remarks = [
         entry.undoes.as_ref().map(|run| format!("Undoes run {run}.")),
         entry.failure.as_ref().map(|failure| words::sentence(&failure.message)),
+        entry.hold.and_then(|_| workload.describe_hold()).map(|hold| words::sentence(&hold)),
     ];
     let cells = vec![
         stacked([entry.run.clone(), entry.at.strftime("%Y-%m-%d %H:%M:%S").to_string()]),

@@ -1,5 +1,7 @@
 use std::sync::Arc;
 
+use futures::future::join_all;
+
 use super::flags::{Conduct, name};
 use super::session::question;
 use super::{Exit, Refusal, Session};
@@ -49,22 +51,18 @@ pub async fn run(args: Args, session: &Session) -> Exit {
         let mut rows: Vec<Row> = undos.iter().flat_map(Undo::rows).chain(unreadable).collect();
         rows.iter_mut().zip(2..).for_each(|(row, number)| row.number = number);
         let (mut outcomes, mut needed, mut certain, mut possible) = (Vec::new(), outbox.permissions(&cluster), 0, 0);
-        for (undo, facts) in undos.iter().zip(Undo::facts(&cluster, workloads, &features).await) {
-            let intent = undo.intent(&facts, &settings);
-            let refusal = match &intent.step {
-                Some(step) if settings.dry_run == DryRun::Server => {
-                    step.rehearse(&cluster, &facts.workload).await.err()
-                }
-                _ => None,
-            };
+        let facts = Undo::facts(&cluster, workloads, &features).await;
+        let intents = undos.iter().zip(facts).map(async |(undo, mut facts)| match settings.dry_run {
+            DryRun::Server => undo.admitted_intent(&cluster, &mut facts, &settings).await,
+            _ => undo.intent(&facts, &settings),
+        });
+        for (undo, intent) in undos.iter().zip(join_all(intents).await) {
             let acts = intent.step.is_some() || intent.unfinished.is_some();
             if !settings.is_dry_run() && (acts || undo::lacks_quota(&intent.outcomes)) {
                 needed.extend(permissions::to_change(&undo.target, undo.uses_in_place(), undo.uses_hpas()));
                 (certain, possible) = (certain + usize::from(acts), possible + 1);
             }
-            outcomes.extend(intent.outcomes.into_iter().map(|(_, outcome)| {
-                refusal.as_ref().map_or(outcome, |error| Outcome::new(Status::Failed, error.to_string()))
-            }));
+            outcomes.extend(intent.outcomes.into_iter().map(|(_, outcome)| outcome));
         }
         rows.iter_mut().zip(outcomes).for_each(|(row, outcome)| row.settle(outcome));
         if undos.len() > 1 {

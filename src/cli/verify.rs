@@ -7,7 +7,7 @@ use super::{Exit, Session};
 use crate::cluster::Api;
 use crate::objects::Event;
 use crate::plan::verify::{is_suspect, verify};
-use crate::plan::{resolve, survey};
+use crate::plan::{holds, resolve, survey};
 use crate::report::Report;
 
 #[derive(Debug, clap::Args)]
@@ -41,6 +41,8 @@ pub async fn run(args: Args, session: &Session) -> Exit {
     for ((job, _), facts) in jobs.iter().zip(&facts) {
         job.settle(&mut input.rows, job.wishes.iter().map(|wish| verify(wish, facts, &events)));
     }
+    let workloads = jobs.iter().map(|(_, workload)| workload);
+    input.notes.extend(holds::describe_all(&cluster, &session.global.namespaces, &input.rows, workloads).await);
     let about = vec![("File", args.file.path().display().to_string())];
     session
         .finish(

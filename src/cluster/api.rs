@@ -40,6 +40,12 @@ impl Api {
     pub const VPAS: Self = Self { group: "autoscaling.k8s.io", version: "v1", plural: "verticalpodautoscalers" };
     pub const POD_METRICS: Self = Self { group: "metrics.k8s.io", version: "v1beta1", plural: "pods" };
 
+    pub const MUTATING_WEBHOOKS: Self = Self::admission("v1", "mutatingwebhookconfigurations");
+
+    pub const fn admission(version: &'static str, plural: &'static str) -> Self {
+        Self { group: "admissionregistration.k8s.io", version, plural }
+    }
+
     const fn of<K: k8s_openapi::Resource>() -> Self {
         Self { group: K::GROUP, version: K::VERSION, plural: K::URL_PATH_SEGMENT }
     }

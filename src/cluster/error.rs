@@ -64,6 +64,21 @@ impl ClusterError {
         self.code == Some(403)
     }
 
+    /// Refused by the authorizer, where admission control answers with the same status.
+    pub fn lacks_permission(&self) -> bool {
+        self.is_forbidden() && self.message.contains("User \"") && self.message.contains("\" cannot ")
+    }
+
+    /// The server understood who asks and for what, and validation or a policy said no.
+    pub fn is_refused_by_admission(&self) -> bool {
+        !(self.is_transient() || self.is_not_found() || self.is_conflict() || self.lacks_permission())
+    }
+
+    pub fn is_refused_by_quota(&self) -> bool {
+        let phrases = ["exceeded quota: ", "failed quota: ", "status unknown for quota: "];
+        self.is_forbidden() && phrases.iter().any(|phrase| self.message.contains(phrase))
+    }
+
     pub fn is_refused_by_budget(&self) -> bool {
         self.refused_by_budget
     }

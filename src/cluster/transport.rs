@@ -112,7 +112,7 @@ impl Cluster {
         if error.code.is_none() {
             *last = Some(Instant::now());
         }
-        error.is_forbidden() && error.message.contains(" cannot ") && last.is_some_and(|at| at.elapsed() < WARM_UP)
+        error.lacks_permission() && last.is_some_and(|at| at.elapsed() < WARM_UP)
     }
 
     /// Every write is guarded or repeatable, so writes are retried like reads.

@@ -59,9 +59,14 @@ impl Cluster {
         self.write(Method::PATCH, address, patch, false).await.map(adopt)
     }
 
-    /// Puts a patch to validation and admission control, and stores nothing.
-    pub async fn rehearse(&self, address: &Address, patch: &Value) -> Result<(), ClusterError> {
-        self.write::<IgnoredAny>(Method::PATCH, address, patch, true).await.map(drop)
+    /// Puts a patch to validation and admission control, and returns what would be stored.
+    pub async fn dry_run_patch(&self, address: &Address, patch: &Value) -> Result<Value, ClusterError> {
+        self.write(Method::PATCH, address, patch, true).await
+    }
+
+    /// Likewise for a new object.
+    pub async fn dry_run_create<T: Object>(&self, address: &Address, object: &Value) -> Result<T, ClusterError> {
+        self.write(Method::POST, address, object, true).await
     }
 
     /// Sends the patch that `edit` makes for `current`, guarded by its version. After a conflict it reads the object

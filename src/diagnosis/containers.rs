@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::{about, events, removal};
+use super::{Baseline, about, events, removal};
 use crate::model::{Cause, Diagnosis, Field, Quantity, words};
 use crate::objects::{ContainerStatus, Event, Pod, Termination};
 
@@ -13,7 +13,7 @@ const BACKOFF_RESET: SignedDuration = SignedDuration::from_mins(10);
 /// How much later than the last time a crash may come and be reported.
 const CRASH_JITTER: SignedDuration = SignedDuration::from_secs(15);
 /// The exit code of a process that was sent SIGKILL.
-const KILLED: i32 = 137;
+pub const KILLED: i32 = 137;
 /// One container's OOM kill often brings another down.
 const KNOCK_ON: SignedDuration = SignedDuration::from_secs(10);
 
@@ -77,7 +77,7 @@ fn out_of_memory(pod: &Pod, container: &str, exit_code: Option<i32>) -> Diagnosi
 }
 
 /// The most telling container death since a moment: the latest, or an OOM kill just before it.
-pub fn death(pod: &Pod, events: &[Arc<Event>], since: Timestamp) -> Option<Diagnosis> {
+pub fn death(pod: &Pod, events: &[Arc<Event>], since: Timestamp, baseline: &Baseline) -> Option<Diagnosis> {
     let is_leaving = pod.metadata.is_terminating() || removal::is_disrupted(pod);
     let deaths = pod.statuses().flat_map(|status| {
         let present = status.state.terminated.as_deref().filter(|ended| !is_leaving || is_oom(ended));
@@ -93,7 +93,10 @@ pub fn death(pod: &Pod, events: &[Arc<Event>], since: Timestamp) -> Option<Diagn
     let counts = |(status, ended): &(&ContainerStatus, &Termination)| {
         // `Unknown` is what a node's restart leaves on every container.
         let is_lost = matches!(ended.reason.as_str(), "Unknown" | "ContainerStatusUnknown");
-        (is_oom(ended) || is_crash(pod, status, ended)) && !is_lost && ended.finished_at.is_none_or(|at| at >= since)
+        (is_oom(ended) || is_crash(pod, status, ended))
+            && !is_lost
+            && ended.finished_at.is_none_or(|at| at >= since)
+            && !baseline.explains_death(pod, status, ended)
     };
     let weight = |ended: &Termination| {
         ended

@@ -23,9 +23,14 @@ fn is_liveness_kill(event: &Event) -> bool {
     event.reason == "Killing" && event.message.contains("failed liveness probe")
 }
 
-/// Readiness and startup probes share the reason, and may fail harmlessly.
+/// All three probes share the reason.
+pub fn is_probe_failure(event: &Event, probe: &str) -> bool {
+    event.reason == "Unhealthy"
+        && event.message.strip_prefix(probe).is_some_and(|rest| rest.starts_with(" probe failed"))
+}
+
 fn is_liveness_failure(event: &Event) -> bool {
-    event.reason == "Unhealthy" && event.message.starts_with("Liveness probe failed")
+    is_probe_failure(event, "Liveness")
 }
 
 /// A kill long before this death explains an earlier one.
@@ -52,13 +57,15 @@ pub fn probe_kills(pod: &Pod, container: &str, events: &[Arc<Event>]) -> Option<
 }
 
 /// A liveness kill, or three failures of one container's probe, whether or not the container has died yet.
-pub fn repeated_liveness_failure(pod: &Pod, events: &[Arc<Event>]) -> Option<Diagnosis> {
+/// `usual` says how many failures a container would have had anyway.
+pub fn repeated_liveness_failure(pod: &Pod, events: &[Arc<Event>], usual: impl Fn(&str) -> u32) -> Option<Diagnosis> {
     pod.spec.all_containers().filter(|_| pod.is_active()).find_map(|container| {
         let own = || of(pod, events).filter(|event| event.container() == Some(&container.name));
         let failures: u32 = own().filter(|event| is_liveness_failure(event)).map(|event| event.occurrences()).sum();
-        let what = match own().any(|event| is_liveness_kill(event)) {
+        let usual = usual(&container.name);
+        let what = match usual == 0 && own().any(|event| is_liveness_kill(event)) {
             true => "was killed for failing its liveness probe".to_owned(),
-            false if failures >= LIVENESS_FAILURES => format!("failed its liveness probe {failures} times"),
+            false if failures >= LIVENESS_FAILURES + usual => format!("failed its liveness probe {failures} times"),
             false => return None,
         };
         let diagnosis =

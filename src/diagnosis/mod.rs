@@ -1,5 +1,6 @@
 //! A pod and its events into why it stopped. Prechecks, rollback, `verify`, `remediate` and `explain` all ask here.
 
+mod baseline;
 mod containers;
 mod events;
 mod removal;
@@ -10,6 +11,7 @@ use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
 
+pub use self::baseline::Baseline;
 pub use self::containers::is_crash_looping;
 pub use self::events::{of_vanished_pod, repeated_liveness_failure};
 pub use self::removal::{REMOVED_BY, REMOVED_FOR, is_disrupted};
@@ -54,9 +56,14 @@ fn with_present_state(pod: &Pod, mut failure: Diagnosis) -> Diagnosis {
 
 /// What has gone wrong with the pod itself since a moment. Being removed by someone else is not that.
 pub fn failure(pod: &Pod, events: &[Arc<Event>], since: Timestamp) -> Option<Diagnosis> {
+    new_failure(pod, events, since, &Baseline::default())
+}
+
+/// Likewise, but for what it did before the change too.
+pub fn new_failure(pod: &Pod, events: &[Arc<Event>], since: Timestamp, baseline: &Baseline) -> Option<Diagnosis> {
     let is_new = pod.metadata.creation_timestamp.is_none_or(|created| created >= since);
     let since = if is_new { Timestamp::MIN } else { since };
-    containers::death(pod, events, since)
+    containers::death(pod, events, since, baseline)
         .or_else(|| containers::cannot_start(pod, events))
         .or_else(|| removal::by_kubelet_for_its_size(pod, since))
 }
@@ -66,7 +73,8 @@ pub fn critical_error(pod: &Pod, now: Timestamp) -> Option<Diagnosis> {
     let is_stuck =
         pod.statuses().any(|status| is_crash_looping(pod, status) || containers::is_between_crashes(pod, status, now));
     let since = if is_stuck { Timestamp::MIN } else { now.checked_sub(RECENT).ok()? };
-    let death = containers::death(pod, &[], since).filter(|death| is_stuck || death.reason == Cause::OomKilled);
+    let death = containers::death(pod, &[], since, &Baseline::default())
+        .filter(|death| is_stuck || death.reason == Cause::OomKilled);
     death.or_else(|| containers::cannot_start(pod, &[])).filter(|_| pod.is_active())
 }
 

@@ -85,7 +85,7 @@ fn only_three_liveness_failures_count() {
         ("Startup probe failed: x", 9, false),
     ] {
         assert_eq!(
-            repeated_liveness_failure(&pod(json!({})), &[event("Unhealthy", message, count)]).is_some(),
+            repeated_liveness_failure(&pod(json!({})), &[event("Unhealthy", message, count)], |_| 0).is_some(),
             fails,
             "{message} {count}"
         );

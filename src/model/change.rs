@@ -66,6 +66,18 @@ pub struct HpaChange {
     pub targets: Vec<HpaTarget>,
 }
 
+impl HpaChange {
+    /// Where someone edited a target between two of our moves, only the later move can be taken back.
+    fn extend(&mut self, later: &HpaTarget) {
+        let is_same = |known: &&mut HpaTarget| (known.resource, &known.container) == (later.resource, &later.container);
+        match self.targets.iter_mut().find(is_same) {
+            Some(known) if known.after == later.before => known.after = later.after,
+            Some(known) => *known = later.clone(),
+            None => self.targets.push(later.clone()),
+        }
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Change {
     pub containers: Vec<ContainerChange>,
@@ -91,17 +103,59 @@ impl Change {
 
     /// The part whose new values are live. The rest was changed since, or never written.
     pub fn still_held(&self, live: impl Fn(&str) -> Option<Resources>) -> Self {
-        let held = |container: &ContainerChange| {
-            let live = live(&container.name)?;
-            let after: Edits = container.after.iter().filter(|&(field, value)| live[field] == value).collect();
-            let before = container.before.iter().filter(|&(field, _)| after.get(field).is_some()).collect();
+        self.filtered(|name, field| {
+            let wrote = self.container(name).and_then(|changed| changed.after.get(field));
+            live(name).is_some_and(|live| Some(live[field]) == wrote)
+        })
+    }
+
+    /// The part whose fields `keep` accepts, given each container's name.
+    pub fn filtered(&self, keep: impl Fn(&str, Field) -> bool) -> Self {
+        let part = |container: &ContainerChange| {
+            let kept =
+                |edits: &Edits| edits.iter().filter(|(field, _)| keep(&container.name, *field)).collect::<Edits>();
+            let (before, after) = (kept(&container.before), kept(&container.after));
             (!after.is_empty()).then(|| ContainerChange { name: container.name.clone(), before, after })
         };
-        Self { containers: self.containers.iter().filter_map(held).collect(), hpas: self.hpas.clone() }
+        Self { containers: self.containers.iter().filter_map(part).collect(), hpas: self.hpas.clone() }
+    }
+
+    /// Makes this one change out of itself and one that came after it.
+    pub fn extend(&mut self, later: &Self) {
+        for part in &later.containers {
+            match self.containers.iter_mut().find(|known| known.name == part.name) {
+                Some(known) => {
+                    known.before = part.before.iter().chain(known.before.iter()).collect();
+                    known.after = known.after.iter().chain(part.after.iter()).collect();
+                }
+                None => self.containers.push(part.clone()),
+            }
+        }
+        for part in &later.hpas {
+            match self.hpas.iter_mut().find(|known| known.name == part.name) {
+                Some(known) => part.targets.iter().for_each(|target| known.extend(target)),
+                None => self.hpas.push(part.clone()),
+            }
+        }
+    }
+
+    pub fn touches(&self, container: &str, field: Field) -> bool {
+        self.container(container).is_some_and(|changed| changed.touches(field))
     }
 
     pub fn is_empty(&self) -> bool {
         self.containers.is_empty()
+    }
+
+    /// For a change that is the gap between what was asked and what came of it: `CPU request 50m in place of 5m for
+    /// container app`.
+    pub fn describe_as_substitution(&self) -> String {
+        words::list(self.containers.iter().flat_map(|container| {
+            container.moves().map(|(field, asked, got)| {
+                let (asked, got) = (words::or_unset(asked), words::or_unset(got));
+                format!("{} {got} in place of {asked} for container {}", field.label(), container.name)
+            })
+        }))
     }
 
     pub fn describe(&self) -> String {

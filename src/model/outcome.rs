@@ -93,6 +93,8 @@ pub struct Outcome {
     pub restarts: Option<u32>,
     /// Those of `restarts` that `--mode auto` would spare.
     pub avoidable_restarts: u32,
+    /// It is skipped, and `--mode auto` would resize it in place.
+    pub could_resize_in_place: bool,
     /// Shares its rollout with an earlier row, which carries the restarts in totals.
     pub shares_rollout: bool,
     pub seconds: Option<f64>,

@@ -36,6 +36,9 @@ pub enum Skip {
     Nodes,
     Heap,
     Usage,
+    Qos,
+    Downtime,
+    Admission,
 }
 
 impl Skip {

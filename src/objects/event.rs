@@ -12,8 +12,17 @@ pub struct Event {
     pub message: String,
     pub count: u32,
     pub series: Option<Series>,
+    pub first_timestamp: Option<Timestamp>,
     pub last_timestamp: Option<Timestamp>,
     pub event_time: Option<Timestamp>,
+    pub source: Source,
+    pub reporting_component: String,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Source {
+    component: String,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -39,6 +48,10 @@ impl Event {
     pub fn last_seen(&self) -> Option<Timestamp> {
         let in_series = self.series.as_ref().and_then(|series| series.last_observed_time);
         in_series.or(self.last_timestamp).or(self.event_time).or(self.metadata.creation_timestamp)
+    }
+
+    pub fn reporter(&self) -> &str {
+        if self.reporting_component.is_empty() { &self.source.component } else { &self.reporting_component }
     }
 
     /// From `spec.containers{app}`.

@@ -8,14 +8,16 @@ mod policy;
 mod requirements;
 mod scaling;
 mod template;
+mod volume;
 
 pub use event::Event;
 pub use meta::{Labels, ManagedFields, Meta, Named, Object, Selector};
 pub use node::Node;
-pub use pod::{ContainerStatus, Pod, Termination};
+pub use pod::{ContainerStatus, Pod, Termination, newest_pod};
 pub use policy::{Budget, LimitRange, LimitRule, Quota};
 pub use scaling::{Hpa, PodMetrics, TargetRef, Utilization, Vpa};
-pub use template::{Container, PodSpec, Qos, Template, Volume};
+pub use template::{Container, PodSpec, Probe, Qos, ResourceFieldRef, Template};
+pub use volume::{Claim, PersistentVolume, Volume};
 
 use serde::Deserialize;
 

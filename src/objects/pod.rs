@@ -1,3 +1,5 @@
+use std::sync::Arc;
+
 use jiff::Timestamp;
 use serde::Deserialize;
 
@@ -118,6 +120,11 @@ impl Pod {
         self.status.init_container_statuses.iter().chain(&self.status.container_statuses)
     }
 
+    /// Of the containers that run for its whole life.
+    pub fn lasting_statuses(&self) -> impl Iterator<Item = &ContainerStatus> {
+        self.statuses().filter(|status| !self.spec.is_plain_init(&status.name))
+    }
+
     /// The hash that ties it to a revision of its workload's template.
     pub fn revision(&self) -> Option<&str> {
         self.metadata.label("controller-revision-hash").or(self.metadata.label("pod-template-hash"))
@@ -130,6 +137,11 @@ impl Pod {
     }
 }
 
+/// The active pod that shows best what admission does today.
+pub fn newest_pod<'a>(pods: impl IntoIterator<Item = &'a Arc<Pod>>) -> Option<&'a Arc<Pod>> {
+    pods.into_iter().filter(|pod| pod.is_active()).max_by_key(|pod| pod.metadata.creation_timestamp)
+}
+
 impl Object for Pod {
     fn meta(&self) -> &Meta {
         &self.metadata
@@ -138,7 +150,10 @@ impl Object for Pod {
     /// Pods are by far the most numerous thing that we hold, and most of their spec is read from the template.
     fn trim(&mut self) {
         self.metadata.managed_fields = Vec::new();
-        (self.spec.tolerations, self.spec.volumes, self.spec.affinity) = (Vec::new(), Vec::new(), None);
+        (self.spec.volumes, self.spec.affinity) = (Vec::new(), None);
+        // Every pod is given these two, which only delay its eviction.
+        self.spec.tolerations.retain(|toleration| toleration.toleration_seconds.is_none());
+        self.spec.tolerations.shrink_to_fit();
         self.status
             .conditions
             .retain(|condition| condition.kind != "PodReadyToStartContainers" && condition.kind != "Initialized");
@@ -148,6 +163,7 @@ impl Object for Pod {
         self.metadata.owner_references.shrink_to_fit();
         for container in self.spec.all_containers_mut() {
             (container.env, container.command, container.args, container.image) = Default::default();
+            (container.ports, container.volume_mounts) = Default::default();
         }
     }
 }

@@ -4,8 +4,8 @@ use k8s_openapi::api::core::v1::{NodeAffinity, Toleration};
 use serde::Deserialize;
 
 use super::requirements::Requirements;
-use super::{Labels, Meta};
-use crate::model::{Amount, Change, Field, Quantity, Resource, Resources};
+use super::{Labels, Meta, Selector, Volume};
+use crate::model::{Amount, Change, ContainerChange, Field, Quantity, Resource, Resources};
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
@@ -44,30 +44,35 @@ pub struct Overhead {
 #[serde(rename_all = "camelCase")]
 pub struct Affinity {
     pub node_affinity: Option<NodeAffinity>,
+    pub pod_anti_affinity: Option<PodAntiAffinity>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct PodAntiAffinity {
+    #[serde(rename = "requiredDuringSchedulingIgnoredDuringExecution")]
+    pub required: Vec<PodAffinityTerm>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Volume {
-    pub host_path: Option<HostPath>,
-    pub persistent_volume_claim: Option<ClaimSource>,
+pub struct PodAffinityTerm {
+    pub label_selector: Option<Selector>,
+    pub topology_key: String,
+    pub namespaces: Vec<String>,
+    pub match_label_keys: Vec<String>,
 }
 
-impl Volume {
-    pub fn is_claim(&self, name: &str) -> bool {
-        self.persistent_volume_claim.as_ref().is_some_and(|source| source.claim_name == name)
-    }
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Port {
+    pub container_port: u16,
+    pub host_port: u16,
 }
 
-#[derive(Clone, Debug, Deserialize)]
-pub struct HostPath {
-    pub path: String,
-}
-
-#[derive(Clone, Debug, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct ClaimSource {
-    pub claim_name: String,
+#[derive(Clone, Debug, Default, Deserialize)]
+pub struct VolumeMount {
+    pub name: String,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -81,6 +86,8 @@ pub struct Container {
     pub command: Vec<String>,
     pub args: Vec<String>,
     pub env: Vec<EnvVar>,
+    pub ports: Vec<Port>,
+    pub volume_mounts: Vec<VolumeMount>,
     pub liveness_probe: Option<Probe>,
     pub readiness_probe: Option<Probe>,
     pub startup_probe: Option<Probe>,
@@ -127,6 +134,7 @@ pub struct ResourceFieldRef {
 pub struct Probe {
     pub initial_delay_seconds: u32,
     pub period_seconds: u32,
+    pub timeout_seconds: u32,
     pub failure_threshold: u32,
 }
 
@@ -197,6 +205,15 @@ impl PodSpec {
             .eq(other.all_containers().map(|container| container.resources.sizes))
     }
 
+    /// What would give its containers the sizes that they have in `other`.
+    pub fn change_to(&self, other: &Self) -> Change {
+        let changed = |container: &Container| {
+            let target = other.resources_of(&container.name)?.to_edits();
+            ContainerChange::between(&container.name, &container.resources.sizes, &target)
+        };
+        Change { containers: self.all_containers().filter_map(changed).collect(), hpas: Vec::new() }
+    }
+
     pub fn with(&self, change: &Change) -> Self {
         let mut changed = self.clone();
         for container in changed.all_containers_mut() {
@@ -225,8 +242,8 @@ impl PodSpec {
         Amount { cpu: of(Resource::Cpu), memory: of(Resource::Memory) }
     }
 
-    /// With what admission added to a pod of this template: injected containers, a runtime's overhead, and defaults
-    /// for the resources that we never change.
+    /// With what admission added to a pod of this template: injected containers, a runtime's overhead, tolerations,
+    /// and defaults for the resources that we never change.
     pub fn with_additions_of(mut self, pod: &Self) -> Self {
         for container in self.all_containers_mut() {
             if let Some(running) = pod.container(&container.name) {
@@ -243,6 +260,8 @@ impl PodSpec {
                 }
             }
         }
+        let added: Vec<_> = pod.tolerations.iter().filter(|one| !self.tolerations.contains(one)).cloned().collect();
+        self.tolerations.extend(added);
         Self { overhead: pod.overhead.clone(), ..self }
     }
 

@@ -4,9 +4,8 @@ use std::collections::BTreeSet;
 
 use super::checks::{self, Case, Finding};
 use super::facts::Facts;
-use super::{Wish, in_place};
-use crate::model::{Amount, Change, ContainerChange, Method, Outcome, Resources, Skip, Status, words};
-use crate::objects::PodSpec;
+use super::{Effect, Wish, in_place};
+use crate::model::{Change, ContainerChange, Method, Outcome, Resources, Skip, Status, words};
 use crate::settings::{Mode, Settings};
 use crate::workload::record::{Entry, Record, State};
 
@@ -59,11 +58,15 @@ pub fn decide(wishes: &[Wish], facts: &Facts, settings: &Settings, refusal: Opti
         let blocks = |finding: &&Finding| finding.skip.is_some_and(|skip| !settings.allows(skip));
         let blocking: Vec<&Finding> = findings.iter().filter(blocks).collect();
         let by_row = blocking.iter().any(|finding| finding.container.is_some());
+        let effect = case.effect();
+        let could_resize_in_place = !blocking.is_empty() && !by_row && would_go_in_place(&case, &blocking, refusal);
         for index in open.iter().copied() {
             let name = &wishes[index].container;
             let own: Vec<&Finding> = blocking.iter().copied().filter(|finding| finding.concerns(name)).collect();
             if !own.is_empty() && (!by_row || own.iter().any(|finding| finding.container.is_some())) {
-                settled[index] = Some(Outcome { frees: case.frees(name), ..turned_down(&own) });
+                let mut outcome = Outcome { frees: effect.frees(name), ..turned_down(&own) };
+                outcome.notes.extend(case.why_not_in_place().map(|why| words::sentence(&why)));
+                settled[index] = Some(if could_resize_in_place { offering_auto(outcome) } else { outcome });
             }
         }
         if !by_row {
@@ -74,7 +77,7 @@ pub fn decide(wishes: &[Wish], facts: &Facts, settings: &Settings, refusal: Opti
             for (place, index) in open.iter().enumerate() {
                 settled[*index] = Some(Outcome {
                     shares_rollout: place > 0,
-                    ..would_apply(&wishes[*index].container, &case, &findings)
+                    ..effect.report(&wishes[*index].container, would_apply(&wishes[*index].container, &case, &findings))
                 });
             }
             decision.step =
@@ -96,7 +99,7 @@ fn resumed(wish: &Wish, entry: &Entry, facts: &Facts) -> Option<Outcome> {
     if entry.undoes.is_some() || !after.resources_of(&wish.container)?.holds(&wish.recommendation.target) {
         return None;
     }
-    let before = after.with(&entry.change.reversed());
+    let planned = Effect::of(facts, &entry.change, None).report(&wish.container, Outcome::default());
     let outcome = match (entry.state, &entry.failure) {
         (State::RollingBack, Some(failure)) if failure.blamed => {
             let detail = format!(
@@ -105,45 +108,38 @@ fn resumed(wish: &Wish, entry: &Entry, facts: &Facts) -> Option<Outcome> {
             );
             Outcome::skipped(Skip::FailedBefore, detail)
         }
-        (State::Pending, _)
-            if workload.spec().holds(&entry.change) || entry.method == Method::InPlace && !entry.moved =>
-        {
+        (State::Pending, _) if workload.spec().holds(&entry.change) || entry.is_before_template() => {
             let detail = format!(
                 "run {} left this change unfinished, and it would be watched to a verdict: {}",
                 entry.run,
                 changed.describe()
             );
-            Outcome { after: after.resources_of(&wish.container), ..Outcome::new(Status::WouldApply, detail) }
+            Outcome { after: planned.after, ..Outcome::new(Status::WouldApply, detail) }
         }
         _ => return None,
     };
-    Some(Outcome {
-        before: before.resources_of(&wish.container),
-        frees: frees(&facts.admitted(before), &facts.admitted(after), &entry.change, &wish.container)
-            * workload.replicas(),
-        method: Some(entry.method),
-        ..outcome
-    })
+    Some(Outcome { before: planned.before, frees: planned.frees, method: Some(entry.method), ..outcome })
 }
 
-/// What one pod stops requesting because of one container's part of a change. The parts add up to the whole, even
-/// where init containers or pod-level resources hide some of them.
-pub fn frees(before: &PodSpec, after: &PodSpec, change: &Change, container: &str) -> Amount {
-    if change.containers.len() == 1 {
-        return before.requests() - after.requests();
+/// Whether all that stands against a rollout would fall away under `--mode auto`.
+fn would_go_in_place(case: &Case, blocking: &[&Finding], refusal: Option<&str>) -> bool {
+    let is_about_rolling = |finding: &&Finding| {
+        use Skip::*;
+        !finding.is_unknown && matches!(finding.skip, Some(OnDelete | Pdb | Recreate | Quota | Downtime | Admission))
+    };
+    if case.settings.mode != Mode::Rollout || case.settings.emits_patches || !blocking.iter().all(is_about_rolling) {
+        return false;
     }
-    let mut spec = before.clone();
-    for changed in &change.containers {
-        let earlier = spec.requests();
-        let resources = after.resources_of(&changed.name).unwrap_or_default();
-        spec.all_containers_mut()
-            .filter(|one| one.name == changed.name)
-            .for_each(|one| one.resources.sizes = resources);
-        if changed.name == container {
-            return earlier - spec.requests();
-        }
-    }
-    Amount::default()
+    let auto = Settings { mode: Mode::Auto, ..case.settings.clone() };
+    let case = Case::new(case.wishes.clone(), case.facts, case.record, &auto, refusal);
+    case.method == Method::InPlace
+        && checks::run(&case).iter().all(|finding| finding.skip.is_none_or(|skip| auto.allows(skip)))
+}
+
+fn offering_auto(outcome: Outcome) -> Outcome {
+    let detail =
+        format!("{}; --mode auto would resize it in place, with no restart.", outcome.detail.trim_end_matches('.'));
+    Outcome { detail, could_resize_in_place: true, ..outcome }
 }
 
 pub fn missing_container(name: &str, facts: &Facts) -> Outcome {
@@ -207,8 +203,6 @@ fn would_apply(container: &str, case: &Case, findings: &[Finding]) -> Outcome {
         case.settings.mode == Mode::Rollout && in_place::obstacles(case.facts, &case.change, false).is_empty();
     Outcome {
         notes: findings.iter().filter(|finding| finding.concerns(container)).map(note).collect(),
-        after: workload.spec().resources_of(container).zip(changed).map(|(live, changed)| live.with(&changed.after)),
-        frees: case.frees(container),
         method: Some(case.method),
         restarts: Some(restarts),
         avoidable_restarts: if is_avoidable { restarts } else { 0 },

@@ -5,9 +5,10 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
+use super::admission::Preview;
 use crate::cluster::{Api, Cluster, ClusterError};
 use crate::model::{Amount, Resources};
-use crate::objects::{Budget, Hpa, LimitRange, Named, Node, Pod, PodMetrics, PodSpec, Quota, Vpa};
+use crate::objects::{Budget, Claim, Hpa, LimitRange, Named, Node, Pod, PodMetrics, PodSpec, Quota, Vpa, newest_pod};
 use crate::workload::Workload;
 
 pub type Fact<T> = Result<T, ClusterError>;
@@ -28,6 +29,10 @@ pub struct Facts {
     pub nodes: Arc<Listed<Node>>,
     /// By node name. Read only when a DaemonSet grows.
     pub node_usage: Arc<Fact<HashMap<String, NodeUsage>>>,
+    /// Its claims that only one pod, or only one node, can use at a time. Read only where a surge pod must share them.
+    pub exclusive_claims: Listed<Claim>,
+    /// The changes that admission control has been asked about.
+    pub previews: Vec<Arc<Preview>>,
     pub now: Timestamp,
 }
 
@@ -39,6 +44,8 @@ pub struct NamespaceFacts {
     pub vpas: Listed<Vpa>,
     pub limit_ranges: Listed<LimitRange>,
     pub quotas: Listed<Quota>,
+    /// Read only where a workload grows under a quota, which their rollouts need room in too.
+    pub deployments: Listed<Workload>,
 }
 
 impl NamespaceFacts {
@@ -46,19 +53,22 @@ impl NamespaceFacts {
     pub fn defaults(&self) -> Resources {
         self.limit_ranges.iter().flatten().fold(Resources::default(), |all, range| all.or(&range.defaults()))
     }
+
+    pub fn defaulted(&self, mut spec: PodSpec) -> PodSpec {
+        let defaults = self.defaults();
+        spec.all_containers_mut()
+            .for_each(|container| container.resources.sizes = container.resources.sizes.defaulted().or(&defaults));
+        spec
+    }
 }
 
 impl Facts {
     /// A template as its pods come out of admission, going by the namespace's defaults and by a running pod.
     pub fn admitted(&self, mut spec: PodSpec) -> PodSpec {
-        let active = self.pods.iter().flatten().filter(|pod| pod.is_active());
-        if let Some(newest) = active.max_by_key(|pod| pod.metadata.creation_timestamp) {
+        if let Some(newest) = newest_pod(self.pods.iter().flatten()) {
             spec = spec.with_additions_of(&newest.spec);
         }
-        let defaults = self.namespace.defaults();
-        spec.all_containers_mut()
-            .for_each(|container| container.resources.sizes = container.resources.sizes.defaulted().or(&defaults));
-        spec
+        self.namespace.defaulted(spec)
     }
 }
 
@@ -66,6 +76,8 @@ impl Facts {
 #[derive(Clone, Debug, Default)]
 pub struct Features {
     pub node_autoscaler: Option<&'static str>,
+    /// None was found, but we could not look in every namespace.
+    pub may_hide_autoscaler: bool,
     pub has_vpa: bool,
     pub has_metrics: bool,
     pub resizes_in_place: bool,
@@ -73,21 +85,33 @@ pub struct Features {
 
 impl Features {
     pub async fn read(cluster: &Cluster) -> Fact<Self> {
-        let status = Api::CONFIG_MAPS.within("kube-system").named("cluster-autoscaler-status");
-        let (groups, core, status) =
-            tokio::join!(cluster.api_groups(), cluster.core_resources(), cluster.get::<Named>(&status));
-        let groups = groups?;
+        let (groups, core, has_status) =
+            tokio::try_join!(cluster.api_groups(), cluster.core_resources(), has_autoscaler_status(cluster))?;
         let serves = |group: &str| groups.iter().any(|name| name == group);
-        // Not being allowed to look only makes us stricter: we then expect no node to be added.
-        let has_status = status.or_else(|error| if error.is_forbidden() { Ok(None) } else { Err(error) })?.is_some();
+        let node_autoscaler = serves("karpenter.sh")
+            .then_some("Karpenter")
+            .or((has_status == Some(true)).then_some("Cluster Autoscaler"));
         Ok(Self {
-            node_autoscaler: serves("karpenter.sh")
-                .then_some("Karpenter")
-                .or(has_status.then_some("Cluster Autoscaler")),
+            node_autoscaler,
+            may_hide_autoscaler: node_autoscaler.is_none() && has_status.is_none(),
             has_vpa: serves(Api::VPAS.group),
             has_metrics: serves(Api::POD_METRICS.group),
-            resizes_in_place: core?.iter().any(|name| name == "pods/resize"),
+            resizes_in_place: core.iter().any(|name| name == "pods/resize"),
         })
+    }
+}
+
+/// Cluster Autoscaler keeps its status in its own namespace, which may be any. `None` when we may not find out.
+async fn has_autoscaler_status(cluster: &Cluster) -> Fact<Option<bool>> {
+    const NAME: &str = "cluster-autoscaler-status";
+    let anywhere = Api::CONFIG_MAPS.everywhere().with_fields(format!("metadata.name={NAME}"));
+    match cluster.list_cached::<Named>(&anywhere).await {
+        Err(error) if error.is_forbidden() => {}
+        other => return Ok(Some(!other?.is_empty())),
+    }
+    match cluster.get::<Named>(&Api::CONFIG_MAPS.within("kube-system").named(NAME)).await {
+        Err(error) if error.is_forbidden() => Ok(None),
+        other => Ok(other?.map(|_| true)),
     }
 }
 

@@ -50,7 +50,7 @@ fn in_turn(job: &Job, facts: &Facts, settings: &Settings) -> Vec<Decision> {
 }
 
 /// Moves the facts to where a step would leave them.
-fn take(facts: &mut Facts, step: &Step) {
+pub fn take(facts: &mut Facts, step: &Step) {
     let mut ledger = Ledger::default();
     ledger.add(facts, step_demands(facts, step));
     *facts = ledger.added_to(facts);
@@ -69,7 +69,7 @@ fn step_demands(facts: &Facts, step: &Step) -> Vec<Demand> {
         return Vec::new();
     }
     let (before, after) = (facts.admitted(spec.clone()), facts.admitted(spec.with(&step.change)));
-    demands(quotas, &facts.workload, &before, &after, step.method)
+    demands(facts, &before, &after, step.method)
 }
 
 fn lasting_demands(planned: &Planned) -> impl Iterator<Item = Demand> {

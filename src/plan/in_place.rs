@@ -3,17 +3,19 @@
 use super::checks::Finding;
 use super::facts::Facts;
 use crate::model::{Change, ContainerChange, Field, Kind, Resource, Skip, words};
-use crate::objects::{Container, Pod, PodSpec};
+use crate::objects::{Container, Pod, PodSpec, ResourceFieldRef};
 
 /// A template's change as a change to its pods, in which a request that the template leaves out follows the limit.
 pub fn for_pods(template: &PodSpec, change: &Change) -> Change {
     let one = |changed: &ContainerChange| {
         let live = template.resources_of(&changed.name)?;
-        ContainerChange::between(
-            &changed.name,
-            &live.with(&changed.before).defaulted(),
-            &live.with(&changed.after).defaulted().to_edits(),
-        )
+        let (old, new) = (live.with(&changed.before).defaulted(), live.with(&changed.after).defaulted());
+        let fields = || Field::ALL.into_iter().filter(|field| changed.touches(*field) || old[*field] != new[*field]);
+        Some(ContainerChange {
+            name: changed.name.clone(),
+            before: fields().map(|field| (field, old[field])).collect(),
+            after: fields().map(|field| (field, new[field])).collect(),
+        })
     };
     Change { containers: change.containers.iter().filter_map(one).collect(), hpas: Vec::new() }
 }
@@ -66,7 +68,7 @@ fn obstacle(spec: &PodSpec, changed: &ContainerChange, restoring: bool) -> Optio
             .iter()
             .any(|policy| policy.resource_name == resource.name() && policy.restart_policy == "RestartContainer")
     };
-    changed.moves().find_map(|(field, before, after)| {
+    changed.moves().filter(|(_, before, after)| before != after).find_map(|(field, before, after)| {
         let label = field.label();
         if after.is_none() {
             Some(format!("the {label} is removed, which needs new pods"))
@@ -81,22 +83,25 @@ fn obstacle(spec: &PodSpec, changed: &ContainerChange, restoring: bool) -> Optio
             Some(format!("container {name} asks to be restarted when its {} changes", field.resource().name()))
         } else {
             read_at_start(spec, name, field)
-                .map(|variable| format!("the {label} is read once at start, through {variable}"))
+                .map(|source| format!("the {label} is read once at start, through {source}"))
         }
     })
 }
 
-/// The environment variable, in any container, that holds this value.
-fn read_at_start<'a>(spec: &'a PodSpec, container: &str, field: Field) -> Option<&'a str> {
+/// The environment variable or mounted volume, in any container, that holds this value.
+fn read_at_start(spec: &PodSpec, container: &str, field: Field) -> Option<String> {
     let path = format!("{}.{}", field.section(), field.resource().name());
-    spec.lasting_containers().find_map(|reader| {
+    spec.all_containers().find_map(|reader| {
+        let is_it = |source: &ResourceFieldRef| {
+            let subject = if source.container_name.is_empty() { &reader.name } else { &source.container_name };
+            subject == container && source.resource == path
+        };
         let variable = reader.env.iter().find(|variable| {
-            let source = variable.value_from.as_ref().and_then(|source| source.resource_field_ref.as_ref());
-            source.is_some_and(|source| {
-                let subject = if source.container_name.is_empty() { &reader.name } else { &source.container_name };
-                subject == container && source.resource == path
-            })
+            variable.value_from.as_ref().and_then(|source| source.resource_field_ref.as_ref()).is_some_and(is_it)
         });
-        variable.map(|variable| variable.name.as_str())
+        let volume = spec.volumes.iter().find(|volume| {
+            volume.resource_fields().any(is_it) && reader.volume_mounts.iter().any(|mount| mount.name == volume.name)
+        });
+        variable.map(|variable| variable.name.clone()).or(volume.map(|volume| format!("volume {}", volume.name)))
     })
 }

@@ -1,12 +1,14 @@
 //! Rows and live state into changes. A dry run is this and nothing more.
 
+pub mod admission;
 pub mod checks;
 mod decide;
+mod effect;
 pub mod facts;
 mod forecast;
 mod gather;
+pub mod holds;
 pub mod in_place;
-mod rehearsal;
 mod resolve;
 pub mod survey;
 #[cfg(test)]
@@ -17,12 +19,12 @@ use std::sync::Arc;
 
 use futures::future::join_all;
 
-pub use self::decide::{Decision, Step, decide, frees, missing_container};
+pub use self::decide::{Decision, Step, decide, missing_container};
+pub use self::effect::Effect;
 use self::facts::{Facts, Features};
-pub use self::rehearsal::prove_reversible;
 pub use self::resolve::resolve;
 use crate::cluster::{Api, Cluster, ClusterError};
-use crate::model::{Amount, Outcome, Recommendation, Row, Status, WorkloadRef};
+use crate::model::{Amount, Outcome, Recommendation, Row, WorkloadRef};
 use crate::settings::{Settings, Strategy};
 
 /// What the file wants for one container.
@@ -74,6 +76,21 @@ impl Planned {
         self.decisions.iter().filter_map(|decision| decision.step.as_ref())
     }
 
+    /// Returns how many of its steps the server had not been asked about.
+    async fn ask_admission(&mut self, cluster: &Cluster) -> usize {
+        let (mut moved, mut previews) = (self.facts.clone(), Vec::new());
+        for step in self.steps() {
+            if moved.preview_of(&step.change).is_none() {
+                previews
+                    .push(admission::preview(cluster, &self.facts, moved.workload.spec().clone(), &step.change).await);
+            }
+            forecast::take(&mut moved, step);
+        }
+        let asked = previews.len();
+        self.facts.previews.extend(previews);
+        asked
+    }
+
     pub fn outcomes(&self) -> impl Iterator<Item = &Outcome> {
         self.decisions.iter().flat_map(|decision| &decision.outcomes)
     }
@@ -95,25 +112,16 @@ impl Plan {
         Ok(Self { workloads: forecast::all(jobs, settings), features })
     }
 
-    /// Puts each patch to admission control, and fails the rows that it refuses.
-    pub async fn rehearse(&mut self, cluster: &Cluster, settings: &Settings) {
-        let decisions = self.workloads.iter_mut().flat_map(|planned| {
-            let workload = &planned.facts.workload;
-            planned.decisions.iter_mut().map(move |decision| (workload, decision))
-        });
-        join_all(decisions.map(async |(workload, decision)| {
-            let Some(step) = &decision.step else { return };
-            let (forth, back) =
-                tokio::join!(step.rehearse(cluster, workload), prove_reversible(cluster, workload, settings));
-            if let Err(why) = forth.map_err(|error| error.to_string()).and(back) {
-                decision.step = None;
-                for outcome in decision.outcomes.iter_mut().filter(|outcome| outcome.status == Status::WouldApply) {
-                    *outcome =
-                        Outcome { before: outcome.before, after: outcome.before, ..Outcome::new(Status::Failed, &why) };
-                }
+    /// Puts each change to admission control, and decides again with the answers. That can bring other changes up.
+    pub async fn ask_admission(mut self, cluster: &Cluster, settings: &Settings) -> Self {
+        loop {
+            let asked = join_all(self.workloads.iter_mut().map(|planned| planned.ask_admission(cluster))).await;
+            if asked.into_iter().sum::<usize>() == 0 {
+                return self;
             }
-        }))
-        .await;
+            let jobs = self.workloads.into_iter().map(|planned| (planned.job, planned.facts));
+            self.workloads = forecast::all(jobs, settings);
+        }
     }
 
     pub fn settle(&self, rows: &mut [Row]) {

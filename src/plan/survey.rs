@@ -11,7 +11,7 @@ use super::facts::{Fact, Facts, Features, Listed, NamespaceFacts, NodeUsage};
 use super::gather::{Want, gather, per_namespace};
 use crate::cluster::{Address, Api, Cluster};
 use crate::model::{Field, Kind, WorkloadRef};
-use crate::objects::{Named, Node, Object, Pod, PodMetrics};
+use crate::objects::{Claim, Named, Node, Object, PersistentVolume, Pod, PodMetrics};
 use crate::workload::Workload;
 
 /// An aggregated API that is down stays down for far longer than a run should wait.
@@ -59,18 +59,15 @@ pub async fn facts(
     let workloads: Vec<&Arc<Workload>> = jobs.iter().map(|(_, workload)| workload).collect();
     let names: Vec<&str> =
         jobs.iter().map(|(job, _)| job.target.namespace.as_str()).collect::<BTreeSet<_>>().into_iter().collect();
-    let grows_everywhere = jobs.iter().any(|(job, workload)| {
-        workload.kind == Kind::DaemonSet
-            && job.wishes.iter().any(|wish| {
-                let live = workload.spec().resources_of(&wish.container).unwrap_or_default();
-                !live.with(&wish.recommendation.target).requests().fits_in(live.requests())
-            })
-    });
+    let growing: Vec<&Workload> =
+        jobs.iter().filter(|(job, workload)| grows(job, workload)).map(|(_, workload)| workload.as_ref()).collect();
+    let grows_everywhere = growing.iter().any(|workload| workload.kind == Kind::DaemonSet);
     let node_usage = async { if grows_everywhere { NodeUsage::read(cluster).await } else { Ok(HashMap::new()) } };
-    let (mut pods, namespaces, metrics, nodes, node_usage) = tokio::join!(
+    let (mut pods, namespaces, metrics, claims, nodes, node_usage) = tokio::join!(
         pods(cluster, &workloads),
-        namespaces(cluster, &names, features),
+        namespaces(cluster, &names, &growing, features),
         metrics(cluster, jobs, features),
+        exclusive_claims(cluster, &workloads),
         nodes,
         node_usage
     );
@@ -90,13 +87,67 @@ pub async fn facts(
             features: features.clone(),
             nodes: nodes.clone(),
             node_usage: node_usage.clone(),
+            exclusive_claims: claims_to_share(workload)
+                .filter_map(|key| claims.get(&key).cloned())
+                .collect::<Fact<Vec<_>>>()
+                .map(|found| found.concat()),
+            previews: Vec::new(),
             now,
         })
     };
     jobs.iter().filter_map(assemble).collect()
 }
 
-async fn namespaces(cluster: &Cluster, names: &[&str], features: &Features) -> HashMap<String, Arc<NamespaceFacts>> {
+/// Whether any request or limit rises.
+fn grows(job: &Job, workload: &Workload) -> bool {
+    job.wishes.iter().any(|wish| {
+        let live = workload.spec().resources_of(&wish.container).unwrap_or_default();
+        let new = live.with(&wish.recommendation.target);
+        !new.requests().fits_in(live.requests()) || !new.limits().fits_in(live.limits())
+    })
+}
+
+/// By namespace and name, the claims that an old pod still holds while its surge pod starts.
+fn claims_to_share(workload: &Workload) -> impl Iterator<Item = (String, String)> {
+    let volumes = workload.spec().volumes.iter().filter(|_| workload.must_surge());
+    volumes.filter_map(|volume| Some((workload.metadata.namespace.clone(), volume.claim_name()?.to_owned())))
+}
+
+async fn exclusive_claims(cluster: &Cluster, workloads: &[&Arc<Workload>]) -> HashMap<(String, String), Listed<Claim>> {
+    let keys: BTreeSet<_> = workloads.iter().flat_map(|workload| claims_to_share(workload)).collect();
+    let want = |key: (String, String)| Want {
+        namespace: key.0.clone(),
+        alone: Api::CLAIMS.within(&key.0).named(&key.1),
+        expected: 1,
+        key,
+    };
+    let key_of = |claim: &Claim| Some((claim.metadata.namespace.clone(), claim.metadata.name.clone()));
+    let mut claims = gather(cluster, Api::CLAIMS, keys.into_iter().map(want).collect(), key_of).await;
+    let is_exclusive = async |claim: &Claim| {
+        if !claim.is_only("ReadWriteOnce") || claim.spec.volume_name.is_empty() {
+            return claim.is_only("ReadWriteOncePod");
+        }
+        // A volume that cannot be read is taken for the usual kind, a disk.
+        let volume = cluster.get::<PersistentVolume>(&Api::VOLUMES.everywhere().named(&claim.spec.volume_name)).await;
+        volume.ok().flatten().is_none_or(|volume| volume.attaches_to_a_node())
+    };
+    join_all(claims.values_mut().flatten().map(async |found| {
+        if let Some(claim) = found.first()
+            && !is_exclusive(claim).await
+        {
+            found.clear();
+        }
+    }))
+    .await;
+    claims
+}
+
+async fn namespaces(
+    cluster: &Cluster,
+    names: &[&str],
+    growing: &[&Workload],
+    features: &Features,
+) -> HashMap<String, Arc<NamespaceFacts>> {
     let want = |name: &&str| Want {
         key: (*name).to_owned(),
         namespace: String::new(),
@@ -113,6 +164,10 @@ async fn namespaces(cluster: &Cluster, names: &[&str], features: &Features) -> H
         per_namespace(cluster, Api::LIMIT_RANGES, names),
         per_namespace(cluster, Api::QUOTAS, names),
     );
+    let has_quota = |name: &&str| quotas.get(*name).is_some_and(|found| found.iter().flatten().next().is_some());
+    let contested: BTreeSet<&str> =
+        growing.iter().map(|workload| workload.metadata.namespace.as_str()).filter(has_quota).collect();
+    let mut deployments = per_namespace(cluster, Api::DEPLOYMENTS, &Vec::from_iter(contested)).await;
     fn take<T: Object>(lists: &mut HashMap<String, Listed<T>>, name: &str) -> Listed<T> {
         lists.remove(name).unwrap_or(Ok(Vec::new()))
     }
@@ -124,6 +179,7 @@ async fn namespaces(cluster: &Cluster, names: &[&str], features: &Features) -> H
             vpas: take(&mut vpas, name),
             limit_ranges: take(&mut limit_ranges, name),
             quotas: take(&mut quotas, name),
+            deployments: take(&mut deployments, name),
         };
         ((*name).to_owned(), Arc::new(facts))
     };

@@ -13,6 +13,7 @@ struct Scene {
     budget: Option<Value>,
     quota: Option<Value>,
     hpa: Option<Value>,
+    claim: Option<Value>,
 }
 
 /// What is decided for a new request of 50m and memory limit of 100Mi.
@@ -28,6 +29,7 @@ fn decided(scene: Scene) -> String {
         vpas: listed(None),
         limit_ranges: listed(None),
         quotas: listed(scene.quota),
+        deployments: listed(None),
     };
     let facts = Facts {
         workload: deployment(scene.workload.unwrap_or(json!({}))),
@@ -37,6 +39,8 @@ fn decided(scene: Scene) -> String {
         features: Arc::default(),
         nodes: Arc::new(Ok(vec![build(node, scene.node.unwrap_or(json!({})))])),
         node_usage: Arc::new(Ok(Default::default())),
+        exclusive_claims: listed(scene.claim),
+        previews: Vec::new(),
         now: at(0),
     };
     let target = [(Field::CpuRequest, Quantity::parse("50m")), (Field::MemoryLimit, Quantity::parse("100Mi"))]

@@ -40,7 +40,8 @@ pub fn verify(wish: &Wish, facts: &Facts, events: &[Arc<Event>]) -> Outcome {
             }
         }
     };
-    Outcome { before: live, after: live, ..outcome }
+    let notes = facts.workload.describe_hold().map(|hold| words::sentence(&hold)).into_iter().collect();
+    Outcome { before: live, after: live, notes, ..outcome }
 }
 
 fn verify_pods(wish: &Wish, facts: &Facts, pods: &[Arc<Pod>], events: &[Arc<Event>]) -> Outcome {

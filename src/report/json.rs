@@ -84,7 +84,7 @@ impl Report<'_> {
         let skips = summary.skips.iter().map(|(skip, tally)| {
             (
                 skip.to_string(),
-                json!({"rows": tally.rows, "heldBack": amount(tally.amount), "releasedBy": skip.release_flag()}),
+                json!({"rows": tally.rows, "heldBack": amount(tally.amount), "releasedBy": tally.release_flag(*skip)}),
             )
         });
         let mut json = json!({

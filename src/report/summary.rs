@@ -11,9 +11,24 @@ const HOURS_PER_MONTH: f64 = 730.0;
 pub struct Tally {
     pub rows: usize,
     pub amount: Amount,
+    /// Of rows that are skipped, those that `--mode auto` would resize in place.
+    pub in_place: usize,
 }
 
 impl Tally {
+    /// The flag to try first on rows that are skipped for this reason.
+    pub fn release_flag(&self, skip: Skip) -> Option<String> {
+        if self.in_place > 0 { Some("--mode auto".to_owned()) } else { skip.release_flag() }
+    }
+
+    /// The flags that would release them, for a person.
+    pub fn cure(&self, skip: Skip) -> Option<String> {
+        let own = skip.release_flag();
+        let Some(own) = own.as_ref().filter(|_| self.in_place > 0) else { return own };
+        let share = if self.in_place < self.rows { format!(" for {} of them", self.in_place) } else { String::new() };
+        Some(format!("--mode auto{share}, or else {own}"))
+    }
+
     fn add(&mut self, amount: Amount) {
         (self.rows, self.amount) = (self.rows + 1, self.amount + amount);
     }
@@ -44,7 +59,9 @@ impl Summary {
             }
             if let Some(skip) = outcome.skip() {
                 // Growth that is held back is no saving, and must not hide those that are.
-                summary.skips.entry(skip).or_default().add(outcome.frees.max(Amount::default()));
+                let tally = summary.skips.entry(skip).or_default();
+                tally.add(outcome.frees.max(Amount::default()));
+                tally.in_place += usize::from(outcome.could_resize_in_place);
             } else if outcome.method.is_some() && !outcome.shares_rollout {
                 summary.restarts += outcome.restarts.unwrap_or(0);
                 summary.avoidable_restarts += outcome.avoidable_restarts;

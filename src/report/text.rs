@@ -152,8 +152,8 @@ impl Report<'_> {
             } else {
                 format!(", holding back {}", amount(tally.amount))
             };
-            let flag = skip
-                .release_flag()
+            let flag = tally
+                .cure(*skip)
                 .filter(|_| *skip != Skip::Hidden)
                 .map(|flag| format!("; see {flag}"))
                 .unwrap_or_default();

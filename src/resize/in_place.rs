@@ -13,16 +13,15 @@ use tokio::time::Instant;
 
 use super::observer::View;
 use super::transaction::{Setback, Transaction};
-use super::vigil::{DEFERRAL, Resize};
-use crate::cluster::Api;
-use crate::diagnosis;
+use super::vigil::{DEFERRAL, Resize, Terms, Vigil};
+use crate::cluster::{Api, Updated, found};
 use crate::model::{Cause, Change, Kind, Method};
 use crate::objects::Pod;
 use crate::plan::in_place::for_pods;
-use crate::workload::Revision;
-use crate::workload::record::{Hold, State};
+use crate::workload::record::State;
+use crate::workload::{Hold, Revision};
 
-const REVISION_LABEL: &str = "controller-revision-hash";
+pub const REVISION_LABEL: &str = "controller-revision-hash";
 
 impl Transaction<'_, '_> {
     pub async fn resize_in_place(&mut self) -> Result<(), Setback> {
@@ -31,7 +30,11 @@ impl Transaction<'_, '_> {
             if self.entry.hold.is_none() && !self.workload.spec().holds(&change) {
                 self.try_pods(&change).await?;
             }
-            self.move_template(&change, State::Pending).await
+            self.move_template(&change, State::Pending).await?;
+            // A Deployment's controller does not look at its pods' sizes, so they can wait until it is unpaused.
+            let view = self.until(|view| view.workload.is_observed()).await?;
+            self.check_may_move(&change, State::Pending)?;
+            self.resize_pods(view.new_pods(), &for_pods(view.workload.spec(), &change), None).await
         };
         match sequence.await.map_err(Setback::refusal_as_fault) {
             // An undo has to happen one way or the other.
@@ -54,10 +57,10 @@ impl Transaction<'_, '_> {
     }
 
     async fn roll_instead(&mut self, change: &Change) -> Result<(), Setback> {
-        self.write(|workload, entry, patch| {
+        self.write(|workload, entry, draft| {
             if entry.method == Method::InPlace && workload.spec().holds(&change.reversed()) {
-                (entry.method, *patch) = (Method::Rollout, workload.patch_for(change));
-                entry.hold.take().inspect(|hold| hold.release(workload, patch));
+                (entry.method, draft.sizes) = (Method::Rollout, change.clone());
+                draft.release_hold(workload, entry);
             }
         })
         .await
@@ -68,9 +71,15 @@ impl Transaction<'_, '_> {
     async fn try_pods(&mut self, change: &Change) -> Result<(), Setback> {
         let on_pods = for_pods(self.workload.spec(), change);
         let (deadline, mut deferred_until, mut afresh) = (Instant::now() + self.patience(), HashMap::new(), false);
+        let terms = Terms { on_pods: Some(on_pods.clone()), ..self.terms(change) };
+        let mut vigil = Vigil::new(terms, &self.look(false).await?, Instant::now());
         loop {
             let view = self.look(std::mem::take(&mut afresh)).await?;
             self.check_may_move(change, State::Pending)?;
+            vigil.take_note(&view, &view.new_pods().collect::<Vec<_>>(), Instant::now());
+            let failure_of = |pod: &Pod| {
+                vigil.failure_of(pod, &view, Instant::now()).filter(|failure| !vigil.may_pass(failure, &view))
+            };
             let mut tried: Vec<&Arc<Pod>> = view.new_pods().filter(|pod| pod.is_active()).collect();
             tried.sort_by_key(|pod| Reverse((pod.spec.holds(&on_pods), pod.is_ready(), pod.name())));
             if self.entry.undoes.is_none() {
@@ -79,7 +88,7 @@ impl Transaction<'_, '_> {
             self.resize_pods(tried.iter().copied(), &on_pods, None).await?;
             // The one that has most to tell.
             let pod = tried.iter().copied().min_by_key(|pod| match Resize::of(pod, &on_pods) {
-                _ if diagnosis::failure(pod, &view.events, self.entry.at).is_some() => 0,
+                _ if failure_of(pod).is_some() => 0,
                 Resize::Infeasible(_) => 1,
                 Resize::Deferred(_) => 2,
                 Resize::Applied if pod.is_ready() => 4,
@@ -88,8 +97,8 @@ impl Transaction<'_, '_> {
             let refused = |cause| Err(Setback::Fault { cause, blamed: false });
             let mut wake = deadline;
             if let Some(pod) = pod {
-                if let Some(cause) = diagnosis::failure(pod, &view.events, self.entry.at) {
-                    return Err(Setback::Fault { cause, blamed: true });
+                if let Some(cause) = failure_of(pod) {
+                    return Err(self.fault(cause, &view, &vigil).await);
                 }
                 match Resize::of(pod, &on_pods) {
                     Resize::Applied if pod.is_ready() => return Ok(()),
@@ -142,12 +151,12 @@ impl Transaction<'_, '_> {
         let must_release =
             state == State::RollingBack && !matches!(&moved, Err(Setback::Api(error)) if error.is_transient());
         if moved.is_ok() || must_release {
-            self.write(|workload, entry, patch| {
+            self.write(|workload, entry, draft| {
                 if entry.state == state {
                     if must_release && workload.spec().holds(&to.reversed()) {
-                        *patch = workload.patch_for(to);
+                        draft.sizes = to.clone();
                     }
-                    entry.hold.take().inspect(|hold| hold.release(workload, patch));
+                    draft.release_hold(workload, entry);
                 }
             })
             .await?;
@@ -156,57 +165,59 @@ impl Transaction<'_, '_> {
         if must_release { Ok(()) } else { moved }
     }
 
-    /// One write of the sequence, which also puts the hold on if it is not on. Returns once the controller has seen it.
-    async fn write_held(&mut self, to: &Change, state: State, with_template: bool) -> Result<View, Setback> {
-        self.write(|workload, entry, patch| {
+    /// Written first, so that it is there whenever a crash leaves the hold on.
+    async fn announce_hold(&self) {
+        let Some(hold) = Hold::needed_by(&self.workload).filter(|_| self.entry.hold.is_none()) else { return };
+        let (run, hold, arguments) = (&self.entry.run, hold.name(), self.workload.reference().arguments());
+        let message = format!(
+            "run {run} of k8s-rightsizer is setting a {hold} for a moment, to resize in place; should it stay, repeat that run's command or run `k8s-rightsizer undo {arguments}` to release it"
+        );
+        self.run.cluster.leave_event(self.workload.as_event_subject(), false, "ResizeHold", &message).await;
+    }
+
+    /// One write of the sequence, which also puts the hold on if it is not on.
+    async fn write_held(&mut self, to: &Change, state: State, with_template: bool) -> Result<(), Setback> {
+        self.write(|workload, entry, draft| {
             if entry.state != state || !workload.spec().holds(&to.reversed()) || state == State::Pending && entry.moved
             {
                 return;
             }
             if with_template {
-                (*patch, entry.moved) = (workload.patch_for(to), true);
+                (draft.sizes, entry.moved) = (to.clone(), true);
             }
             if let Some(hold) =
                 Hold::needed_by(workload).filter(|hold| entry.hold.is_none() || with_template && *hold != Hold::Paused)
             {
                 entry.hold.get_or_insert(hold);
-                hold.impose(workload, patch);
+                hold.impose(workload, &mut draft.rest);
             }
         })
         .await?;
-        self.check_may_move(to, state)?;
-        self.until(|view| view.workload.is_observed()).await
+        self.check_may_move(to, state)
     }
 
     async fn move_deployment(&mut self, to: &Change, state: State) -> Result<(), Setback> {
-        let cluster = &self.run.cluster;
-        let view = self.write_held(to, state, false).await?;
+        let (cluster, view) = (&self.run.cluster, self.look(false).await?);
+        let (deleted, ()) = tokio::join!(self.delete_twins(&view, to), self.announce_hold());
+        deleted?;
+        self.write_held(to, state, false).await?;
+        let view = self.until(|view| view.workload.is_observed()).await?;
         let view =
             if view.workload.newest_revision(&view.revisions).is_some() { view } else { self.look(true).await? };
         let Some(current) = view.workload.newest_revision(&view.revisions).cloned() else {
             return Err(Setback::blameless(Cause::ResizeRefused, "its current ReplicaSet could not be found"));
         };
-        // The controller would switch to an old ReplicaSet that has the target template, and replace the pods.
-        let target = current.spec.with(to);
-        let is_twin = |old: &&Arc<Revision>| {
-            old.metadata.uid != current.metadata.uid
-                && old.is_empty()
-                && old.shape == current.shape
-                && old.spec.has_sizes_of(&target)
-        };
-        try_join_all(
-            view.revisions.iter().filter(is_twin).map(|twin| cluster.delete(Api::REPLICA_SETS, &twin.metadata, false)),
-        )
-        .await?;
+        self.delete_twins(&view, to).await?;
 
         let address = Api::REPLICA_SETS.within(&current.metadata.namespace).named(&current.metadata.name);
-        let retemplate = |set: &Revision| {
-            (!set.spec.holds(to)).then(|| json!({"spec": {"template": {"spec": set.spec.patch_for(to)}}}))
-        };
-        // Read afresh: were a watch behind, this step could look done when it is not.
-        if let Some(set) = cluster.get::<Revision>(&address).await?
-            && let Some(set) = cluster.update(&address, set, retemplate).await?.object()
-        {
+        // Sent whatever the watch shows: were that behind, this step could look done when it is not.
+        let patch = json!({"metadata": {"uid": current.metadata.uid}, "spec": {"template": {"spec": current.spec.patch_for(to)}}});
+        if let Some(set) = found(cluster.patch::<Revision>(&address, &patch).await)? {
+            let rewrite = current.spec.with(to).change_to(&set.spec);
+            if !rewrite.is_empty() {
+                let stored = format!("an admission policy gave its ReplicaSet {}", rewrite.describe_as_substitution());
+                return Err(Setback::blameless(Cause::ResizeRefused, stored));
+            }
             let is_seen = |seen: &Arc<Revision>| {
                 seen.metadata.uid == set.metadata.uid
                     && seen.metadata.generation >= set.metadata.generation
@@ -214,17 +225,30 @@ impl Transaction<'_, '_> {
             };
             self.until(|view| view.revisions.iter().any(is_seen)).await?;
         }
-        self.write_held(to, state, true).await?;
-        let view = self.look(true).await?;
-        self.resize_pods(view.pods.iter().filter(|pod| current.made(pod)), &for_pods(view.workload.spec(), to), None)
-            .await
+        self.write_held(to, state, true).await
+    }
+
+    /// The controller would switch to an old ReplicaSet that has the target template, and replace the pods.
+    async fn delete_twins(&self, view: &View, to: &Change) -> Result<(), Setback> {
+        let Some(current) = view.workload.newest_revision(&view.revisions) else { return Ok(()) };
+        let target = current.spec.with(to);
+        let twins = view.revisions.iter().filter(|old| {
+            old.metadata.uid != current.metadata.uid
+                && old.is_empty()
+                && old.shape == current.shape
+                && old.spec.has_sizes_of(&target)
+        });
+        try_join_all(twins.map(|twin| self.run.cluster.delete(Api::REPLICA_SETS, &twin.metadata, false))).await?;
+        Ok(())
     }
 
     async fn move_stateful_set(&mut self, to: &Change, state: State) -> Result<(), Setback> {
+        self.announce_hold().await;
         self.write_held(to, state, true).await?;
         self.until(|view| view.current_revision().is_some()).await?;
         let (deadline, mut afresh) = (Instant::now() + self.patience(), true);
-        // A pod that is deleted meanwhile returns at the old size, so this goes on until the controller counts them all.
+        // A pod that is deleted meanwhile returns at the old size, so this goes on until the controller counts all that
+        // are active. One that is still terminating is not waited for: it returns at the new size once the hold is off.
         loop {
             let view = self.look(std::mem::take(&mut afresh)).await?;
             self.check_may_move(to, state)?;
@@ -234,13 +258,9 @@ impl Transaction<'_, '_> {
                     pod.is_active() && view.revision_of(pod).is_some_and(|own| own.shape == current.shape)
                 };
                 let alike: Vec<&Arc<Pod>> = view.pods.iter().filter(is_alike).collect();
-                let has_strangers = alike.len() < view.pods.iter().filter(|pod| pod.is_active()).count();
-                let wanted = if has_strangers {
-                    alike.len() as u32
-                } else {
-                    view.workload.replicas().min(view.pods.len() as u32)
-                };
-                if alike.iter().all(|pod| current.made(pod)) && view.workload.status.updated_replicas >= wanted {
+                if alike.iter().all(|pod| current.made(pod))
+                    && view.workload.status.updated_replicas as usize >= alike.len()
+                {
                     return Ok(());
                 }
                 self.resize_pods(alike.into_iter(), &for_pods(view.workload.spec(), to), Some(&current.metadata.name))
@@ -269,19 +289,26 @@ impl Transaction<'_, '_> {
         let resizes = pods.collect::<Vec<_>>().into_iter().map(async |pod| {
             let address = Api::PODS.within(&pod.metadata.namespace).named(pod.name());
             let resize = |pod: &Pod| (!pod.spec.holds(change)).then(|| json!({"spec": pod.spec.patch_for(change)}));
-            let Some(pod) = cluster.update(&address.clone().subresource("resize"), pod.clone(), resize).await?.object()
-            else {
-                return Ok(());
+            let pod = match cluster.update(&address.clone().subresource("resize"), pod.clone(), resize).await? {
+                Updated::Written(pod) if !pod.spec.holds(change) => {
+                    let stored = pod.spec.with(change).change_to(&pod.spec).describe_as_substitution();
+                    return Err(Setback::blameless(
+                        Cause::ResizeRefused,
+                        format!("an admission policy gave pod {} {stored}", pod.name()),
+                    ));
+                }
+                Updated::Written(pod) | Updated::Declined(pod) => pod,
+                Updated::Gone => return Ok(()),
             };
             let relabel = |pod: &Pod| {
                 revision
                     .filter(|revision| pod.revision() != Some(revision))
                     .map(|revision| json!({"metadata": {"labels": {REVISION_LABEL: revision}}}))
             };
-            cluster.update(&address, pod, relabel).await.map(drop)
+            cluster.update(&address, pod, relabel).await.map(drop).map_err(Setback::Api)
         });
         // One refusal must not keep the other pods from being told.
-        join_all(resizes).await.into_iter().collect::<Result<(), _>>().map_err(Setback::Api)
+        join_all(resizes).await.into_iter().collect()
     }
 
     async fn until(&mut self, holds: impl Fn(&View) -> bool) -> Result<View, Setback> {

@@ -95,8 +95,10 @@ impl Landing {
                 Some(Ok(None)) => {
                     self.settle_all(&Outcome::skipped(Skip::NotFound, format!("{} no longer exists", self.open.target)))
                 }
-                Some(Ok(Some(facts))) => {
-                    let decision = decide(&self.open.wishes, &facts, run.settings, self.refusal.as_deref());
+                Some(Ok(Some((facts, _)))) if facts.changed_under_a_preview() && attempts < MOST_ATTEMPTS => {
+                    attempts += 1
+                }
+                Some(Ok(Some((facts, decision)))) => {
                     attempts += usize::from(decision.step.is_some() || decision.unfinished.is_some());
                     self.act(seat, &facts, decision, attempts >= MOST_ATTEMPTS).await;
                 }
@@ -106,11 +108,20 @@ impl Landing {
         self.done
     }
 
-    async fn survey(&self, run: &Run<'_>) -> Fact<Option<Facts>> {
+    async fn survey(&self, run: &Run<'_>) -> Fact<Option<(Facts, Decision)>> {
         let Some(workload) = run.cluster.get::<Workload>(&Address::of(&self.open.target)).await? else {
             return Ok(None);
         };
-        Ok(survey::facts(&run.cluster, &[(self.open.clone(), workload)], &run.features, run.nodes()).await.pop())
+        let surveyed =
+            survey::facts(&run.cluster, &[(self.open.clone(), workload)], &run.features, run.nodes()).await.pop();
+        let Some(mut facts) = surveyed else { return Ok(None) };
+        loop {
+            let decision = decide(&self.open.wishes, &facts, run.settings, self.refusal.as_deref());
+            let step = decision.step.as_ref().filter(|_| decision.unfinished.is_none());
+            if !facts.ask_admission(&run.cluster, step).await {
+                return Ok(Some((facts, decision)));
+            }
+        }
     }
 
     /// Settles what it can. Whatever stays open is surveyed again.
@@ -134,7 +145,7 @@ impl Landing {
             if step.method == Method::InPlace { "resizing in place" } else { "rolling out" },
             step.change.describe()
         ));
-        let ending = Transaction::new(seat, facts.workload.clone(), new_entry(run, facts, step)).begin(&[]).await;
+        let ending = Transaction::new(seat, facts, new_entry(run, facts, step)).begin(&[]).await;
         match &ending.verdict {
             Verdict::Stale if !is_last_try => {}
             Verdict::NotInPlace(cause) if self.refusal.is_none() => self.refusal = Some(cause.message.clone()),
@@ -161,7 +172,7 @@ impl Landing {
         let doing = if entry.state == State::RollingBack { "rollback" } else { "change" };
         seat.line.say(&format!("resuming the unfinished {doing} of run {}", entry.run));
         seat.seize_room(Need::of(facts, &entry.change, entry.method));
-        let ending: Ending = Transaction::new(seat, facts.workload.clone(), entry.clone()).resume(None).await;
+        let ending: Ending = Transaction::new(seat, facts, entry.clone()).resume(None).await;
         let is_still_open = matches!(
             ending.verdict,
             Verdict::Incomplete { .. } | Verdict::Unverified { reason: None | Some(Reason::Failure(_)), .. }
@@ -171,8 +182,13 @@ impl Landing {
             _ => false,
         };
         let summary = ending.outcome(&Outcome::default(), "", &entry.change.describe());
-        self.notes
-            .push(format!("Resumed the unfinished {doing} of run {}, which ended as {}.", entry.run, summary.status));
+        let hold = facts.workload.holder().map(|(_, hold)| format!(", which had left a {} on it and", hold.name()));
+        self.notes.push(format!(
+            "Resumed the unfinished {doing} of run {}{} ended as {}.",
+            entry.run,
+            hold.as_deref().unwrap_or(", which"),
+            summary.status
+        ));
         let outcomes = self.open.wishes.iter().zip(&decision.outcomes).zip(&decision.resumed).map(
             |((wish, planned), is_resumed)| {
                 let described = entry

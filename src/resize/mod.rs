@@ -9,6 +9,8 @@ mod landing;
 mod observer;
 mod opening;
 pub mod permissions;
+mod recheck;
+mod replace;
 mod rollback;
 mod room;
 mod seat;
@@ -17,6 +19,7 @@ pub mod undo;
 mod verdict;
 mod vigil;
 mod watch;
+mod write;
 
 use std::cell::RefCell;
 use std::collections::{HashMap, HashSet};

@@ -161,6 +161,11 @@ impl Observer {
         Ok(Some(view))
     }
 
+    /// With those from before the change.
+    pub fn all_events(&self, pods: &[Arc<Pod>]) -> Vec<Arc<Event>> {
+        self.events.peek(|store| pods.iter().flat_map(|pod| store.group(&pod.metadata.uid)).cloned().collect())
+    }
+
     fn new_events(&self, view: &View) -> Vec<Arc<Event>> {
         let subjects = view.pods.iter().map(|pod| pod.metadata.uid.as_str()).chain(view.pod_owners());
         let since_change = |event: &Arc<Event>| match self.earlier_events.get(&event.metadata.uid) {

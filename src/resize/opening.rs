@@ -1,13 +1,14 @@
 //! The start of a transaction: the last precautions, and the first write.
 
 use jiff::Timestamp;
-use serde_json::json;
 
+use super::hpa::raises_a_target;
 use super::observer::Observer;
 use super::transaction::{Setback, Stage, Transaction};
 use super::verdict::Verdict;
+use super::write::Draft;
 use crate::cluster::{ClusterError, Updated};
-use crate::model::{Cause, Kind, Method};
+use crate::model::{Change, Kind, Method};
 use crate::workload::Workload;
 use crate::workload::record::{Record, State};
 
@@ -30,6 +31,8 @@ impl Transaction<'_, '_> {
         if self.run.halted().is_some() {
             return Err(Verdict::Stale);
         }
+        entry.staged = entry.method == Method::Rollout && raises_a_target(&entry.change);
+        let pods = &self.last_view.pods;
         self.stage = Stage::Writing;
         let result = cluster.update(&address, self.workload.clone(), |workload| {
             let mut record = Record::of(workload).ok().filter(|record| Some(record) == checked_record.as_ref())?;
@@ -37,9 +40,15 @@ impl Transaction<'_, '_> {
             let is_as_checked = workload.metadata.generation == generation
                 && (workload.is_fully_available() || !was_healthy || entry.undoes.is_some());
             is_as_checked.then(|| {
-                let mut patch =
-                    if entry.method == Method::Rollout { workload.patch_for(&entry.change) } else { json!({}) };
+                let draft =
+                    Draft::new(if entry.is_before_template() { Change::default() } else { entry.change.clone() });
                 entry.note_owners(workload);
+                entry.expected = Some(draft.expected(workload));
+                let mut patch = draft.into_patch(workload);
+                // The evidence goes with the pods that this change replaces.
+                for earlier in record.0.iter_mut().filter(|earlier| earlier.is_in_force()) {
+                    earlier.failure = earlier.late_oom_kill(pods).or(earlier.failure.take());
+                }
                 record
                     .0
                     .iter_mut()
@@ -69,17 +78,10 @@ impl Transaction<'_, '_> {
             }
         };
         (self.workload, self.stage) = (written, Stage::Changing);
-        if is_as_written && self.entry.method == Method::Rollout && !self.workload.spec().holds(&self.entry.change) {
-            // What a webhook stored in place of our values is still our doing, so it is ours to take back.
-            for container in &mut self.entry.change.containers {
-                let live = self.workload.spec().resources_of(&container.name).unwrap_or_default();
-                container.after = container.after.iter().map(|(field, _)| (field, live[field])).collect();
-            }
-            return Ok(Some(Setback::blameless(
-                Cause::ResizeRefused,
-                "an admission policy replaced the values in the patch",
-            )));
-        }
-        Ok(None)
+        let checked = match &self.entry.expected {
+            Some(sent) if is_as_written => self.take_rewrite(sent.rewrite_in(&self.workload)),
+            _ => self.check_unanswered_write(),
+        };
+        Ok(checked.err())
     }
 }

@@ -19,7 +19,7 @@ pub fn to_change(target: &WorkloadRef, in_place: bool, retargets_hpa: bool) -> V
         needed.extend([("get", on(Api::PODS)), ("patch", on(Api::PODS).subresource("resize"))]);
     }
     match target.kind {
-        Kind::Deployment if resizes_pods => needed.extend(["get", "patch", "delete"].map(|verb| (verb, on(revisions)))),
+        Kind::Deployment if resizes_pods => needed.extend(["patch", "delete"].map(|verb| (verb, on(revisions)))),
         // Deleting is for the stuck pod of a rollback, and patching for the revision label.
         Kind::StatefulSet => {
             needed.extend([("delete", on(Api::PODS))].into_iter().chain(resizes_pods.then(|| ("patch", on(Api::PODS)))))

@@ -1,5 +1,6 @@
 //! Taking a change back.
 
+use super::hpa::hpa_advice;
 use super::room::Reservation;
 use super::transaction::{Setback, Stage, Transaction};
 use super::verdict::Verdict;
@@ -25,13 +26,12 @@ impl Transaction<'_, '_> {
         self.stage = Stage::RollingBack(cause.clone());
         self.seat.reservation.iter().for_each(Reservation::roll_back);
         self.seat.line.say(&format!("rolling back, because {}", cause.message));
-        let failure = Failure {
-            reason: cause.reason,
-            container: cause.container.clone(),
-            message: cause.message.clone(),
-            blamed,
-        };
-        let result = self.restore(failure).await;
+        let result = self.restore(Failure::new(&cause, blamed)).await;
+        if matches!(&result, Err(Setback::Fault { cause: again, .. }) if again.reason == cause.reason) {
+            // The old values fail in the same way, so it was not the size.
+            let cleared = self.write(|_, entry, _| entry.failure.iter_mut().for_each(|failure| failure.blamed = false));
+            let _ = cleared.await;
+        }
         let is_as_before = self.workload.spec().holds(&self.entry.change.reversed());
         let verdict = match result {
             Err(Setback::Gone) => return self.gone(),
@@ -43,6 +43,10 @@ impl Transaction<'_, '_> {
                     &format!("the old values are restored, but it is unhealthy{known}: {}", again.message),
                 )
             }
+            _ if self.rewritten_rollback.is_some() => {
+                let stored = self.rewritten_rollback.clone().unwrap_or_default();
+                self.incomplete(cause, &format!("it is healthy, but not as it was, since in the rollback {stored}"))
+            }
             _ if !is_as_before => Verdict::Superseded(format!(
                 "{}; someone else had changed some of these values, so theirs stand and the rest are restored",
                 cause.message
@@ -51,12 +55,14 @@ impl Transaction<'_, '_> {
             _ => Verdict::RolledBack(cause),
         };
         // Even if it is unhealthy there is no more that a rerun could do, and an open entry would block a cure.
-        self.settle(State::RollingBack, State::RolledBack).await;
+        let _ = self.settle(State::RollingBack, State::RolledBack).await;
         verdict
     }
 
     async fn restore(&mut self, failure: Failure) -> Result<String, Setback> {
-        self.write(|workload, entry, patch| {
+        // An HPA that cannot be reached is reported, and is no reason to leave the pods failing.
+        let raised = self.raise_hpa_targets(&self.entry.change.reversed()).await;
+        self.write(|workload, entry, draft| {
             if matches!(entry.state, State::RolledBack | State::Superseded | State::Undone) {
                 return;
             }
@@ -64,8 +70,8 @@ impl Transaction<'_, '_> {
             entry.failure.get_or_insert_with(|| failure.clone());
             if !reverses_in_place(workload, entry) {
                 // Only what still holds our values, so that other people's edits and images stand.
-                *patch = workload.patch_for(&workload.held(&entry.change).reversed());
-                entry.hold.take().inspect(|hold| hold.release(workload, patch));
+                draft.sizes = workload.held(&entry.change).reversed();
+                draft.release_hold(workload, entry);
             }
         })
         .await?;
@@ -74,37 +80,32 @@ impl Transaction<'_, '_> {
             self.move_template(&self.entry.change.reversed(), State::RollingBack).await?;
         }
         self.tended.clear();
-        self.give_fields_back().await;
-        let hpas = self.retarget_hpas(true).await;
+        self.give_fields_back().await?;
         let seen = self.watch(true).await;
-        hpas.map_err(Setback::Api).and(seen)
+        raised.map_err(Setback::Api).and(seen)
     }
 
     /// With the command that finishes whatever is left.
     pub fn incomplete(&self, cause: Diagnosis, why: &str) -> Verdict {
         let (workload, arguments) = (&self.workload, self.workload.reference().arguments());
-        let back: Change =
-            if self.entry.undoes.is_some() { Change::default() } else { workload.held(&self.entry.change).reversed() };
+        let back: Change = if self.entry.undoes.is_some() || self.rewritten_rollback.is_some() {
+            Change::default()
+        } else {
+            workload.held(&self.entry.change).reversed()
+        };
         let mut patch = workload.patch_for(&back);
         self.entry.hold.inspect(|hold| hold.release(workload, &mut patch));
         let context =
             self.run.cluster.identity().context.as_ref().map(|name| format!(" --context '{name}'")).unwrap_or_default();
         let restored =
             if self.entry.undoes.is_some() { self.entry.change.clone() } else { self.entry.change.reversed() };
-        let hpas = restored.hpas.iter().flat_map(|hpa| {
-            hpa.targets.iter().map(move |target| {
-                format!(
-                    "; HorizontalPodAutoscaler {} should aim for {}% of {}",
-                    hpa.name,
-                    target.after,
-                    target.resource.name()
-                )
-            })
-        });
         let command = match patch.get("spec") {
             Some(_) => format!(
                 "run the same command again, or finish it with: kubectl patch {arguments}{context} -p '{patch}'"
             ),
+            None if self.rewritten_rollback.is_some() => {
+                format!("exempt it from that policy, and `kubectl edit {arguments}{context}`")
+            }
             None if workload.paused => {
                 format!("its pods follow once you run `kubectl rollout resume {arguments}{context}`")
             }
@@ -113,6 +114,6 @@ impl Transaction<'_, '_> {
             }
             None => format!("look into it with `k8s-rightsizer explain {arguments}{context}`"),
         };
-        Verdict::Incomplete { cause, why: format!("{why}{}; {command}", hpas.collect::<String>()) }
+        Verdict::Incomplete { cause, why: format!("{why}{}; {command}", hpa_advice(&restored)) }
     }
 }

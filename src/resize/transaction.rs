@@ -7,17 +7,19 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use serde_json::{Value, json};
 use tokio::time::Instant;
 
-use super::observer::Observer;
+use super::observer::{Observer, View};
 use super::verdict::{Ending, Verdict};
 use super::{Run, Seat};
-use crate::cluster::{ClusterError, FIELD_MANAGER};
+use crate::cluster::ClusterError;
+use crate::diagnosis::Baseline;
 use crate::model::{Cause, Diagnosis, Method, Skip};
-use crate::plan::prove_reversible;
+use crate::objects::newest_pod;
+use crate::plan::Effect;
+use crate::plan::facts::Facts;
 use crate::workload::Workload;
-use crate::workload::record::{Entry, Record, State};
+use crate::workload::record::{Entry, Failure, Record, State};
 
 /// Why a change did not simply succeed.
 #[derive(Debug)]
@@ -42,6 +44,12 @@ impl From<ClusterError> for Setback {
     }
 }
 
+impl From<Failure> for Setback {
+    fn from(Failure { reason, container, message, blamed }: Failure) -> Self {
+        Self::Fault { cause: Diagnosis { container, ..Diagnosis::new(reason, message) }, blamed }
+    }
+}
+
 impl Setback {
     /// While resizing in place, the server's "no" is about the resize and not about our reaching it.
     pub fn refusal_as_fault(self) -> Self {
@@ -49,6 +57,10 @@ impl Setback {
             Self::Api(error) if !error.is_transient() => Self::blameless(Cause::ResizeRefused, error.to_string()),
             other => other,
         }
+    }
+
+    pub fn from_hpa(error: ClusterError) -> Self {
+        if error.is_transient() { Self::Api(error) } else { Self::blameless(Cause::HpaRefused, error.to_string()) }
     }
 
     pub fn blameless(reason: Cause, message: impl Into<String>) -> Self {
@@ -70,6 +82,8 @@ pub enum Stage {
 pub struct Transaction<'t, 'r> {
     pub run: &'r Run<'r>,
     pub seat: &'t mut Seat<'r>,
+    /// As they were when it was last checked.
+    pub facts: &'t Facts,
     /// The latest version seen.
     pub workload: Arc<Workload>,
     pub entry: Entry,
@@ -78,6 +92,11 @@ pub struct Transaction<'t, 'r> {
     pub observer: Option<Observer>,
     /// The pods that were running before the change. `None` when it is resumed.
     pub original_pods: Option<HashSet<String>>,
+    /// Of the template that an in-place resize started from.
+    pub original_shape: Option<u64>,
+    pub last_view: View,
+    /// What admission stored in place of the old values.
+    pub rewritten_rollback: Option<String>,
     pub restarts: Option<u32>,
     /// Pods that we have already resized or removed in the present direction.
     pub tended: HashSet<String>,
@@ -88,12 +107,16 @@ pub struct Transaction<'t, 'r> {
 }
 
 impl<'t, 'r> Transaction<'t, 'r> {
-    pub fn new(seat: &'t mut Seat<'r>, workload: Arc<Workload>, entry: Entry) -> Self {
+    pub fn new(seat: &'t mut Seat<'r>, facts: &'t Facts, entry: Entry) -> Self {
         Self {
             run: seat.run,
-            was_healthy: workload.is_fully_available(),
+            was_healthy: facts.workload.is_fully_available(),
             seat,
-            workload,
+            facts,
+            workload: facts.workload.clone(),
+            original_shape: None,
+            last_view: View::default(),
+            rewritten_rollback: None,
             entry,
             stage: Stage::Untouched,
             observer: None,
@@ -108,12 +131,13 @@ impl<'t, 'r> Transaction<'t, 'r> {
     /// Makes a new change. `undone` are the entries that it reverses.
     pub async fn begin(self, undone: &[String]) -> Ending {
         self.conduct(async |this| {
-            let (run, workload, is_undo) = (this.run, this.workload.clone(), this.entry.undoes.is_some());
-            let reversible =
-                async { if is_undo { Ok(()) } else { prove_reversible(&run.cluster, &workload, run.settings).await } };
-            tokio::try_join!(async { this.open(Timestamp::MAX).await.map_err(|error| error.to_string()) }, reversible)
-                .map_err(Verdict::Refused)?;
+            this.open(Timestamp::MAX).await.map_err(|error| Verdict::Refused(error.to_string()))?;
             this.note_original_pods().await;
+            // What an undo starts from is the trouble that it is meant to end.
+            if let Some(observer) = this.observer.as_ref().filter(|_| this.entry.undoes.is_none()) {
+                let (pods, now) = (&this.last_view.pods, this.run.cluster.now());
+                this.entry.baseline = Baseline::of(pods, &observer.all_events(pods), &this.entry.change, now);
+            }
             this.record_and_patch(undone).await
         })
         .await
@@ -130,7 +154,12 @@ impl<'t, 'r> Transaction<'t, 'r> {
             if take_back.is_some() {
                 this.note_original_pods().await;
             }
-            Ok(take_back.or_else(|| this.taken_back()))
+            let taken_back = this.taken_back();
+            if let Some(Setback::Fault { cause, .. }) = &taken_back {
+                this.stage = Stage::RollingBack(cause.clone());
+            }
+            let rewritten = this.check_unanswered_write().err();
+            Ok(take_back.or(taken_back).or(rewritten))
         })
         .await
     }
@@ -139,6 +168,7 @@ impl<'t, 'r> Transaction<'t, 'r> {
         if let Ok(view) = self.look(false).await {
             let active = view.pods.iter().filter(|pod| pod.is_active());
             self.original_pods = Some(active.map(|pod| pod.metadata.uid.clone()).collect());
+            self.original_shape = view.current_revision().map(|revision| revision.shape);
         }
     }
 
@@ -189,7 +219,9 @@ impl<'t, 'r> Transaction<'t, 'r> {
         self.seat.reservation = None;
         let is_unknown =
             self.is_gone || matches!(self.stage, Stage::Writing) && matches!(verdict, Verdict::Unverified { .. });
+        let new_pod = newest_pod(self.last_view.new_pods()).map(|pod| &pod.spec);
         Ending {
+            effect: matches!(verdict, Verdict::Applied(_)).then(|| Effect::of(self.facts, &self.entry.change, new_pod)),
             verdict,
             workload: (!is_unknown).then_some(self.workload),
             restarts: self.restarts,
@@ -203,71 +235,37 @@ impl<'t, 'r> Transaction<'t, 'r> {
     pub fn taken_back(&self) -> Option<Setback> {
         let stored = Record::of(&self.workload).ok()?.entry(&self.entry.id)?.clone();
         let failure = stored.failure.filter(|_| matches!(stored.state, State::RollingBack | State::RolledBack))?;
-        Some(Setback::Fault {
-            cause: Diagnosis { container: failure.container, ..Diagnosis::new(failure.reason, failure.message) },
-            blamed: failure.blamed,
-        })
+        Some(failure.into())
     }
 
     async fn go_forward(&mut self) -> Result<String, Setback> {
+        let change = self.entry.change.clone();
+        if self.entry.is_before_template() || !self.workload.held(&change).is_empty() {
+            self.raise_hpa_targets(&change).await.map_err(Setback::from_hpa)?;
+        }
+        if self.entry.staged {
+            self.write(|workload, entry, draft| {
+                if entry.state == State::Pending
+                    && std::mem::take(&mut entry.staged)
+                    && workload.spec().holds(&change.reversed())
+                {
+                    draft.sizes = change.clone();
+                }
+            })
+            .await?;
+        }
         if self.entry.method == Method::InPlace {
             self.resize_in_place().await?;
         }
-        self.give_fields_back().await;
-        if !self.workload.held(&self.entry.change).is_empty() {
-            self.retarget_hpas(false).await.map_err(|error| match error.is_transient() {
-                true => Setback::Api(error),
-                false => Setback::blameless(Cause::HpaRefused, error.to_string()),
-            })?;
-        }
-        if self.entry.method == Method::InPlace {
+        self.give_fields_back().await?;
+        let seen = if self.entry.method == Method::InPlace {
             // Every pod has been told. The kubelet's confirmation is a second away, and waiting for it changes nothing.
             self.seat.release_worker();
-        }
-        let seen = self.watch(false).await;
-        if self.entry.method == Method::InPlace { seen.map_err(Setback::refusal_as_fault) } else { seen }
-    }
-
-    /// Sends the entry as `edit` leaves it, together with whatever `edit` puts in the patch, if either is news.
-    pub async fn write(&mut self, edit: impl Fn(&Workload, &mut Entry, &mut Value)) -> Result<(), Setback> {
-        let (ours, mut latest) = (self.entry.clone(), self.entry.clone());
-        let address = self.workload.address();
-        let updated = self.run.cluster.update(&address, self.workload.clone(), |workload| {
-            let record = Record::of(workload).ok();
-            // `kubectl replace` erases the record, and then our own copy is the best there is.
-            let stored = record.as_ref().and_then(|record| record.entry(&ours.id)).cloned();
-            latest = Entry { change: ours.change.clone(), ..stored.clone().unwrap_or_else(|| ours.clone()) };
-            let mut patch = json!({});
-            edit(workload, &mut latest, &mut patch);
-            let changes_spec = patch.get("spec").is_some();
-            if changes_spec {
-                latest.note_owners(workload);
-            }
-            let record = record.filter(|_| stored.as_ref() != Some(&latest));
-            (changes_spec || record.is_some()).then(|| {
-                if let Some(mut record) = record {
-                    record.put(latest.clone());
-                    record.write_into(&mut patch);
-                }
-                patch
-            })
-        });
-        self.workload = updated.await?.object().ok_or(Setback::Gone)?;
-        self.entry = latest;
-        Ok(())
-    }
-
-    /// Keeps `helm upgrade` and `kubectl apply --server-side` working. Repeated until it has nothing left to do.
-    pub async fn give_fields_back(&mut self) {
-        let (owners, address) = (&self.entry.owners, self.workload.address());
-        match self
-            .run
-            .cluster
-            .update(&address, self.workload.clone(), |workload| owners.give_back(&workload.metadata))
-            .await
-        {
-            Ok(updated) => self.workload = updated.object().unwrap_or_else(|| self.workload.clone()),
-            Err(error) => tracing::warn!("{error}; a server-side apply may report a conflict with {}", FIELD_MANAGER),
-        }
+            self.watch(false).await.map_err(Setback::refusal_as_fault)?
+        } else {
+            self.watch(false).await?
+        };
+        self.recheck_admission().await?;
+        Ok(seen)
     }
 }

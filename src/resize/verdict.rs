@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use crate::model::{Cause, Diagnosis, Method, Outcome, Reason, Status};
+use crate::plan::Effect;
 use crate::workload::Workload;
 
 #[derive(Clone, Debug)]
@@ -41,6 +42,8 @@ impl Verdict {
 
 pub struct Ending {
     pub verdict: Verdict,
+    /// For a change that was applied, as its pods showed it.
+    pub effect: Option<Effect>,
     /// As last seen. `None` when it is gone, or its state is unknown.
     pub workload: Option<Arc<Workload>>,
     /// Pods that were running at the start and are not any more, where we saw both.
@@ -80,7 +83,7 @@ impl Ending {
         };
         // Notes say what the change would bring, which is no longer news once it is gone.
         let stands = matches!(outcome.status, Status::Applied | Status::Unverified);
-        Outcome {
+        let outcome = Outcome {
             notes: planned
                 .notes
                 .iter()
@@ -95,6 +98,10 @@ impl Ending {
             shares_rollout: planned.shares_rollout,
             seconds: Some(self.seconds),
             ..outcome
+        };
+        match &self.effect {
+            Some(effect) => effect.report(container, outcome),
+            None => outcome,
         }
     }
 }

@@ -4,13 +4,13 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::future::try_join_all;
 use tokio::time::Instant;
 
+use super::hpa::lowers_a_target;
 use super::observer::View;
 use super::room::{self, Outlook};
 use super::transaction::{Setback, Stage, Transaction};
-use super::vigil::{Judgement, Terms, Vigil};
+use super::vigil::{DEFERRAL, Judgement, NodeSupply, Resize, Terms, Vigil};
 use crate::cluster::Api;
 use crate::diagnosis;
 use crate::model::{Cause, Change, Diagnosis, Kind, Method, Skip, words};
@@ -24,6 +24,8 @@ const OUTAGE: Duration = Duration::from_secs(2);
 const MOST_OUTAGES_FORGIVEN: u32 = 10;
 /// The old values are proven, so only whether the pods still start is in question.
 const ROLLBACK_SOAK: Duration = Duration::from_secs(30);
+/// A kubelet waits for ever to lower a memory limit that the container's page cache has filled.
+const STALLED_RESIZE: Duration = Duration::from_secs(30);
 /// A rollback does not wait longer than this for a better name for the failure.
 const EVENTS_PATIENCE: Duration = Duration::from_millis(500);
 
@@ -36,6 +38,13 @@ fn held_back(workload: &Workload) -> Option<Skip> {
     }
 }
 
+fn all_pods_have_followed(view: &View, in_place: Option<&Change>) -> bool {
+    let Some(current) = view.current_revision() else { return false };
+    let has_followed =
+        |pod: &Arc<Pod>| current.made(pod) && in_place.is_none_or(|change| Resize::of(pod, change) == Resize::Applied);
+    !view.workload.is_mid_rollout() && view.pods.iter().filter(|pod| pod.is_active()).all(has_followed)
+}
+
 impl Transaction<'_, '_> {
     pub async fn look(&mut self, afresh: bool) -> Result<View, Setback> {
         let observer = self.observer.as_ref().ok_or(Setback::Unwatchable(Skip::Unverifiable))?;
@@ -45,6 +54,7 @@ impl Transaction<'_, '_> {
         self.restarts = self.original_pods.as_ref().map(|original| {
             (original.len() - survivors.filter(|pod| original.contains(&pod.metadata.uid)).count()) as u32
         });
+        self.last_view = view.clone();
         Ok(view)
     }
 
@@ -58,24 +68,43 @@ impl Transaction<'_, '_> {
         self.run.settings.timeout + self.workload.pod_turnaround()
     }
 
+    /// For going forward to `goal`.
+    pub fn terms(&self, goal: &Change) -> Terms {
+        let (features, settings) = (&self.run.features, self.run.settings);
+        let is_in_place = self.entry.method == Method::InPlace;
+        Terms {
+            on_pods: (is_in_place && self.workload.spec().holds(goal)).then(|| for_pods(self.workload.spec(), goal)),
+            since: self.entry.at,
+            is_rollback: false,
+            leaving: goal.reversed(),
+            replicas: self.entry.replicas,
+            images: self.entry.images.clone(),
+            shape: self.original_shape.filter(|_| is_in_place),
+            baseline: self.entry.baseline.clone(),
+            soak: settings.soak,
+            began: self.entry.at,
+            patience: self.patience(),
+            node_supply: match features.node_autoscaler {
+                // Its pods are tied to their nodes.
+                _ if self.workload.kind == Kind::DaemonSet => NodeSupply::Fixed,
+                Some(_) => NodeSupply::Autoscaled,
+                None if features.may_hide_autoscaler => NodeSupply::Unknown,
+                None => NodeSupply::Fixed,
+            },
+            node_window: settings.node_window,
+        }
+    }
+
     /// Until the workload is healthy on its present template, and has soaked. Returns what was seen.
     pub async fn watch(&mut self, is_rollback: bool) -> Result<String, Setback> {
         let (run, settings) = (self.run, self.run.settings);
         let goal = if is_rollback { self.entry.change.reversed() } else { self.entry.change.clone() };
-        let on_pods = (self.entry.method == Method::InPlace && self.workload.spec().holds(&goal))
-            .then(|| for_pods(self.workload.spec(), &goal));
-        let terms = Terms {
-            on_pods: on_pods.clone(),
-            since: if is_rollback { run.cluster.now() } else { self.entry.at },
-            is_rollback,
-            leaving: goal.reversed(),
-            replicas: self.entry.replicas,
-            images: self.entry.images.clone(),
-            soak: if is_rollback { settings.soak.min(ROLLBACK_SOAK) } else { settings.soak },
-            began: self.entry.at,
-            patience: self.patience(),
-            node_window: settings.node_window(run.features.node_autoscaler.is_some()),
-        };
+        let mut terms = self.terms(&goal);
+        if is_rollback {
+            (terms.is_rollback, terms.since, terms.soak) = (true, run.cluster.now(), settings.soak.min(ROLLBACK_SOAK));
+        }
+        let (on_pods, started) = (terms.on_pods.clone(), Instant::now());
+        let mut is_hpa_due = lowers_a_target(&goal);
         let mut vigil = Vigil::new(terms.clone(), &self.look(false).await?, Instant::now());
         let (mut afresh, mut outages, mut in_place) = (false, 0, on_pods);
         let mut second_chances = HashSet::new();
@@ -98,6 +127,9 @@ impl Transaction<'_, '_> {
                 self.has_cut_soak =
                     !terms.soak.is_zero() && view.new_pods().any(|pod| pod.has_started_since(terms.began));
             }
+            if is_hpa_due && all_pods_have_followed(&view, in_place.as_ref()) {
+                is_hpa_due = self.lower_hpa_targets(&goal).await.is_err();
+            }
             let others_make_room = self
                 .seat
                 .reservation
@@ -108,10 +140,16 @@ impl Transaction<'_, '_> {
                 Judgement::Failed(cause) => return Err(self.fault(cause, &view, &vigil).await),
                 Judgement::Wait(deadline) => {
                     self.show_progress(&view, &vigil, is_rollback);
-                    self.tend(&view, in_place.as_ref(), is_rollback).await?;
+                    self.tend(&view, &goal, is_rollback).await?;
+                    match &in_place {
+                        Some(change) if is_rollback => self.resize_back(&view, change, started.elapsed()).await?,
+                        // Pods that were born mid-way, from a template that had not moved yet.
+                        Some(change) => self.resize_pods(view.new_pods(), change, None).await?,
+                        None => {}
+                    }
                     // Other rollouts end, and signals come, without any news of this one.
                     let soon = Instant::now() + Duration::from_secs(1);
-                    let wakes_early = vigil.is_blocked() || is_rollback && vigil.is_soaking();
+                    let wakes_early = vigil.is_blocked() || is_rollback && (vigil.is_soaking() || in_place.is_some());
                     self.wait_for_news(if wakes_early { deadline.min(soon) } else { deadline }).await;
                 }
                 // These conclude from silence, which a dead watch gives too.
@@ -138,7 +176,14 @@ impl Transaction<'_, '_> {
                     return Err(Setback::Inconclusive(format!("a node has stopped reporting, and {}", cause.message)));
                 }
                 Judgement::TimedOut(cause) => return Err(self.fault(cause, &view, &vigil).await),
-                Judgement::Healthy => return self.healthy(&view, &vigil, &terms),
+                Judgement::Healthy => {
+                    let seen = self.healthy(&view, &vigil, &terms)?;
+                    if is_hpa_due {
+                        let lowered = self.lower_hpa_targets(&goal).await;
+                        lowered.map_err(if is_rollback { Setback::Api } else { Setback::from_hpa })?;
+                    }
+                    return Ok(seen);
+                }
             }
         }
     }
@@ -195,14 +240,10 @@ impl Transaction<'_, '_> {
         !spec.requests().fits_in(spec.with(&self.entry.change.reversed()).requests())
     }
 
-    /// A pod is stored without its tolerations and affinity, so the template stands in for those.
+    /// A pod is stored without its affinity, so the template stands in for that.
     async fn outlook(&self, view: &View, cause: &Diagnosis) -> Result<Outlook, Setback> {
         let Some(pod) = view.pod_of(cause) else { return Ok(Outlook::Full) };
-        let placed = PodSpec {
-            containers: pod.spec.containers.clone(),
-            init_containers: pod.spec.init_containers.clone(),
-            ..self.workload.spec().clone()
-        };
+        let placed = PodSpec { affinity: self.workload.spec().affinity.clone(), ..pod.spec.clone() };
         let lacks_room = ["Insufficient", "Too many pods"].iter().any(|lack| cause.message.contains(lack));
         if !lacks_room {
             return Ok(Outlook::Full);
@@ -214,7 +255,7 @@ impl Transaction<'_, '_> {
     }
 
     /// Names the failure as well as it can be named while the pod still exists, and decides whose it is.
-    async fn fault(&self, mut cause: Diagnosis, view: &View, vigil: &Vigil) -> Setback {
+    pub async fn fault(&self, mut cause: Diagnosis, view: &View, vigil: &Vigil) -> Setback {
         let pod = view.pod_of(&cause);
         let is_probed = |pod: &&Arc<Pod>| {
             cause
@@ -240,42 +281,39 @@ impl Transaction<'_, '_> {
         {
             return Setback::Inconclusive(format!("someone else changed its image meanwhile, and {}", cause.message));
         }
-        let is_for_room = matches!(cause.reason, Cause::Unschedulable | Cause::FailedCreate);
-        let may_be_theirs =
-            vigil.has_foreign_template && cause.reason != Cause::OomKilled || vigil.is_disturbed && is_for_room;
-        // The old size would have found no place for a surge pod either.
-        let is_for_surge = cause.reason == Cause::Unschedulable && self.workload.surge() > 0 && !self.grows();
-        if vigil.has_foreign_template {
+        let blamed = vigil.blames_the_size(&cause, view);
+        if vigil.has_foreign_template && !matches!(self.stage, Stage::RollingBack(_)) {
             cause.message.push_str(", after someone else also changed the template");
         }
-        Setback::Fault { blamed: !may_be_theirs && !is_for_surge && cause.reason != Cause::ResizeRefused, cause }
+        Setback::Fault { cause, blamed }
     }
 
-    async fn tend(&mut self, view: &View, in_place: Option<&Change>, is_rollback: bool) -> Result<(), Setback> {
-        let stuck: Vec<_> = view.pods.iter().filter(|pod| self.is_stuck(view, pod, is_rollback)).collect();
-        let stuck: Vec<_> =
-            stuck.into_iter().filter(|pod| self.tended.insert(format!("removed {}", pod.metadata.uid))).collect();
-        try_join_all(stuck.iter().map(|pod| self.run.cluster.delete(Api::PODS, &pod.metadata, false))).await?;
-        // Pods that were born mid-way, from a template that had not moved yet.
-        match in_place {
-            Some(change) => self.resize_pods(view.new_pods(), change, None).await,
-            None => Ok(()),
-        }
-    }
-
-    /// A StatefulSet never replaces a pod that is not ready, so one of the revision being left stays for ever.
-    fn is_stuck(&self, view: &View, pod: &Pod, is_rollback: bool) -> bool {
-        let leaving = if is_rollback { self.entry.change.clone() } else { self.entry.change.reversed() };
-
+    async fn tend(&mut self, view: &View, goal: &Change, is_rollback: bool) -> Result<(), Setback> {
+        let (restores, now) = (is_rollback || self.entry.undoes.is_some(), self.run.cluster.now());
         // Going forward, only a pod that was already failing may be removed, and only because the user allowed that.
-        let is_ours_to_remove = is_rollback
-            || self.entry.undoes.is_some()
-            || !self.was_healthy && diagnosis::critical_error(pod, self.run.cluster.now()).is_some();
-        view.workload.kind == Kind::StatefulSet
-            && view.workload.pods_to_roll() > 0
-            && view.current_revision().is_some()
-            && view.is_left_behind(pod, &leaving)
-            && !pod.is_ready()
-            && is_ours_to_remove
+        let was_failing = !self.was_healthy;
+        let may_delete = |pod: &Pod| restores || was_failing && diagnosis::critical_error(pod, now).is_some();
+        self.delete_stuck_pods(view, &goal.reversed(), may_delete).await
+    }
+
+    /// A way back that is refused in place, or that stalls, is finished with a rollout.
+    async fn resize_back(&mut self, view: &View, change: &Change, waited: Duration) -> Result<(), Setback> {
+        let is_refused = match self.resize_pods(view.new_pods(), change, None).await.map_err(Setback::refusal_as_fault)
+        {
+            Err(Setback::Fault { .. }) => true,
+            other => other.map(|()| false)?,
+        };
+        let stays = |pod: &&Arc<Pod>| match Resize::of(pod, change) {
+            Resize::Applied => false,
+            Resize::Infeasible(_) => true,
+            Resize::Deferred(_) => waited > DEFERRAL,
+            Resize::Underway => is_refused && !pod.spec.holds(change) || waited > STALLED_RESIZE,
+        };
+        let staying: Vec<_> = view.new_pods().filter(|pod| pod.is_active()).filter(stays).collect();
+        if staying.is_empty() {
+            return Ok(());
+        }
+        self.seat.line.say("rolling back with new pods, since the running ones were not resized");
+        self.mark_outdated(view, &staying).await
     }
 }

@@ -1,5 +1,6 @@
 //! Deployments, StatefulSets, DaemonSets and CronJobs as one type.
 
+mod hold;
 mod ownership;
 pub mod record;
 mod revision;
@@ -11,6 +12,7 @@ use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+pub use self::hold::{HOLD_LABEL, Hold};
 pub use self::ownership::{Manager, Owners};
 pub use self::revision::Revision;
 use crate::cluster::{Address, Api};
@@ -177,13 +179,18 @@ impl Workload {
         Some(WorkloadRef { namespace: pod.metadata.namespace.clone(), kind, name: name.to_owned() })
     }
 
+    /// The keys that lead from the workload to its pod template.
+    pub fn template_path(&self) -> &'static [&'static str] {
+        match self.kind {
+            Kind::CronJob => &["spec", "jobTemplate", "spec", "template"],
+            _ => &["spec", "template"],
+        }
+    }
+
     /// Wraps a pod spec's patch, or its field set, in the keys that lead to it from the workload.
     pub fn nest(&self, pod_spec: Value, prefix: &str) -> Value {
-        let path: &[&str] = match self.kind {
-            Kind::CronJob => &["spec", "jobTemplate", "spec", "template", "spec"],
-            _ => &["spec", "template", "spec"],
-        };
-        path.iter().rev().fold(pod_spec, |inner, key| json!({format!("{prefix}{key}"): inner}))
+        let path = self.template_path().iter().chain(&["spec"]);
+        path.rev().fold(pod_spec, |inner, key| json!({format!("{prefix}{key}"): inner}))
     }
 
     pub fn patch_for(&self, change: &Change) -> Value {

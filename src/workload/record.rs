@@ -1,13 +1,16 @@
-//! The annotation that remembers our changes to a workload. docs/record.md gives its format.
+//! The annotation that remembers our changes to a workload. docs/undo.md gives its format.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{Owners, Workload};
-use crate::model::{Cause, Change, Kind, Method, display_as_serialized};
+use super::{Hold, Owners, Workload};
+use crate::diagnosis::{self, Baseline};
+use crate::model::{Cause, Change, ContainerChange, Diagnosis, Edits, Field, Method, display_as_serialized};
+use crate::objects::Pod;
 
 pub const ANNOTATION: &str = "k8s-rightsizer/record";
 const VERSION: u32 = 1;
@@ -39,49 +42,6 @@ pub enum State {
 
 display_as_serialized!(State);
 
-/// What an in-place resize set to keep the controller from replacing pods, and must take off again.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase", rename_all_fields = "camelCase", tag = "type")]
-pub enum Hold {
-    Paused,
-    Partition { had_rolling_update: bool, partition: Option<u32> },
-}
-
-impl Hold {
-    /// `None` where the controller replaces no pods anyway.
-    pub fn needed_by(workload: &Workload) -> Option<Self> {
-        let rolling = workload.strategy.rolling_update.as_ref();
-        match workload.kind {
-            _ if workload.paused || workload.updates_on_delete() => None,
-            Kind::Deployment => Some(Self::Paused),
-            _ => Some(Self::Partition {
-                had_rolling_update: rolling.is_some(),
-                partition: rolling.and_then(|rolling| rolling.partition),
-            }),
-        }
-    }
-
-    pub fn impose(self, workload: &Workload, patch: &mut Value) {
-        match self {
-            Self::Paused => patch["spec"]["paused"] = true.into(),
-            Self::Partition { .. } => {
-                patch["spec"]["updateStrategy"] = json!({"rollingUpdate": {"partition": workload.replicas()}})
-            }
-        }
-    }
-
-    pub fn release(self, workload: &Workload, patch: &mut Value) {
-        match self {
-            Self::Paused => patch["spec"]["paused"] = Value::Null,
-            Self::Partition { .. } if workload.updates_on_delete() => {}
-            Self::Partition { had_rolling_update, partition } => {
-                patch["spec"]["updateStrategy"] =
-                    json!({"rollingUpdate": had_rolling_update.then(|| json!({"partition": partition}))});
-            }
-        }
-    }
-}
-
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Failure {
     pub reason: Cause,
@@ -90,6 +50,35 @@ pub struct Failure {
     pub message: String,
     /// Whether the values are to blame, so that they are not tried again.
     pub blamed: bool,
+}
+
+impl Failure {
+    pub fn new(cause: &Diagnosis, blamed: bool) -> Self {
+        Self { reason: cause.reason, container: cause.container.clone(), message: cause.message.clone(), blamed }
+    }
+}
+
+/// What one of our writes should leave in the template. Other values at that generation are admission's doing.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Expected {
+    pub generation: i64,
+    sizes: BTreeMap<String, Edits>,
+}
+
+impl Expected {
+    pub fn after(workload: &Workload, change: &Change, generation: i64) -> Self {
+        let spec = workload.spec().with(change);
+        let sizes =
+            spec.all_containers().map(|container| (container.name.clone(), container.resources.sizes.to_edits()));
+        Self { generation, sizes: sizes.collect() }
+    }
+
+    /// From what was sent to what is stored.
+    pub fn rewrite_in(&self, stored: &Workload) -> Change {
+        let rewritten =
+            |(name, sent): (&String, &Edits)| ContainerChange::between(name, &stored.spec().resources_of(name)?, sent);
+        Change { containers: self.sizes.iter().filter_map(rewritten).collect(), hpas: Vec::new() }.reversed()
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -119,6 +108,16 @@ pub struct Entry {
     /// An in-place resize has reached the template, so old values there are someone else's doing.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub moved: bool,
+    /// A rollout whose patch is still to come, because an HPA's target has to rise first.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub staged: bool,
+    /// We gave a StatefulSet that had none a partition of 0, and must remove it again.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub zero_partition: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub expected: Option<Expected>,
+    #[serde(default, skip_serializing_if = "Baseline::is_empty")]
+    pub baseline: Baseline,
     #[serde(default, skip_serializing_if = "Owners::is_empty")]
     pub owners: Owners,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
@@ -137,6 +136,10 @@ impl Entry {
             replicas: workload.replicas(),
             images: workload.spec().images(),
             moved: false,
+            staged: false,
+            zero_partition: false,
+            expected: None,
+            baseline: Baseline::default(),
             state: State::Pending,
             method,
             change,
@@ -152,8 +155,29 @@ impl Entry {
         matches!(self.state, State::Pending | State::RollingBack)
     }
 
+    /// Its new values have yet to be written to the template.
+    pub fn is_before_template(&self) -> bool {
+        self.staged || self.method == Method::InPlace && !self.moved
+    }
+
     pub fn is_in_force(&self) -> bool {
         matches!(self.state, State::Applied | State::Unverified)
+    }
+
+    /// An OOM kill that the pods have on record, at a memory value that this change lowered.
+    pub fn late_oom_kill(&self, pods: &[Arc<Pod>]) -> Option<Failure> {
+        pods.iter().find_map(|pod| {
+            let kill = diagnosis::failure(pod, &[], self.at).filter(|cause| cause.reason == Cause::OomKilled)?;
+            // An eviction names no container, and is for passing the request.
+            let field = if kill.container.is_some() { Field::MemoryLimit } else { Field::MemoryRequest };
+            let is_to_blame = |changed: &ContainerChange| {
+                let has = pod.spec.resources_of(&changed.name).and_then(|resources| resources[field]);
+                kill.container.as_ref().is_none_or(|name| *name == changed.name)
+                    && has.is_some()
+                    && changed.lowered(field) == has
+            };
+            self.change.containers.iter().any(is_to_blame).then(|| Failure::new(&kill, true))
+        })
     }
 
     /// Notes who owns the fields that this entry's patches may touch.
@@ -170,7 +194,7 @@ impl Entry {
             }
         }
         let mut fields = workload.nest(pod_spec, "f:");
-        if self.method == Method::InPlace {
+        if self.method == Method::InPlace || self.zero_partition {
             fields["f:spec"]["f:paused"] = json!({});
             fields["f:spec"]["f:updateStrategy"] = json!({"f:rollingUpdate": {".": {}, "f:partition": {}}});
         }

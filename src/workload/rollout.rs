@@ -63,6 +63,11 @@ impl Workload {
         if self.recreates() { self.replicas } else { stated.max(u32::from(self.surge() == 0)) }
     }
 
+    /// Whether a rollout stops no pod until a new one is ready beside it.
+    pub fn must_surge(&self) -> bool {
+        self.pods_to_roll() > 0 && self.unavailable() == 0
+    }
+
     /// Whether a rollout leaves a moment with no pod serving.
     pub fn goes_down_in_rollout(&self) -> bool {
         self.pods_to_roll() > 0 && self.unavailable() >= self.replicas

@@ -101,14 +101,11 @@ fn quota_predictions_agree_with_the_server() {
             let mut probe = pod_with("probe", &sizes);
             probe.0["spec"]["containers"][1] = web.0["spec"]["template"]["spec"]["containers"][1].clone();
             let admitted = is_admitted(&space, &probe);
-            space.check(
-                "--dry-run",
-                &[&format!(
-                    "deploy/web app {} => {}",
-                    sizes.join(" "),
-                    if admitted { "WOULD APPLY" } else { "SKIPPED quota" }
-                )],
-            );
+            let ran = space.apply(&[format!("deploy/web app {}", sizes.join(" "))], "--dry-run");
+            // The server is asked about this rollout only.
+            let is_for_the_next = text(&ran.row(0)["detail"]).contains("its next rollout");
+            assert!(admitted || !is_for_the_next, "{sizes:?} under {hard:?}");
+            ran.expect(&[if admitted && !is_for_the_next { "WOULD APPLY" } else { "SKIPPED quota" }]);
             tally[usize::from(admitted)] += 1;
         }
         space.delete("resourcequota");
@@ -145,47 +142,6 @@ fn our_surges_take_turns_under_a_quota_that_fits_one() {
     space.start([quota(json!({"requests.cpu": "40m"}))]);
     space.apply(&["a", "b", "c"].map(|name| format!("deploy/{name} app 9m keep")), "").expect(&["APPLIED"; 3]);
     assert_eq!(space.events("FailedCreate"), Vec::<Value>::new());
-}
-
-#[test]
-#[ignore = "needs a cluster"]
-fn a_server_dry_run_catches_what_an_admission_policy_refuses() {
-    let space = Space::new();
-    space.start([deployment("web"), deployment("older").app(json!({"resources": {"requests": {"cpu": "5m"}}}))]);
-    let rules =
-        json!([{"apiGroups": ["apps"], "apiVersions": ["v1"], "operations": ["UPDATE"], "resources": ["deployments"]}]);
-    let scope = json!({"resourceRules": rules, "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": space.name}}});
-    let refusal = json!([{"expression": "object.spec.template.spec.containers[0].resources.requests.cpu != '5m'", "message": "too little CPU"}]);
-    let group = "admissionregistration.k8s.io/v1";
-    space.create_in(
-        "",
-        object(
-            group,
-            "ValidatingAdmissionPolicy",
-            &space.name,
-            json!({"matchConstraints": scope, "validations": refusal}),
-        ),
-    );
-    space.create_in(
-        "",
-        object(
-            group,
-            "ValidatingAdmissionPolicyBinding",
-            &space.name,
-            json!({"policyName": space.name, "validationActions": ["Deny"]}),
-        ),
-    );
-    let patch = app_patch(json!({"resources": {"requests": {"cpu": "5m"}}}));
-    until("the policy to bind", || {
-        try_call("PATCH", &format!("{}?dryRun=All", space.path("deploy/web")), &patch).is_err()
-    });
-    space.check("--dry-run", &["deploy/web app 5m keep => WOULD APPLY"]);
-    space.check("--dry-run=server", &["deploy/web app 6m keep => WOULD APPLY"]);
-    for flags in ["--dry-run=server", ""] {
-        space.check(flags, &["deploy/web app 5m keep => FAILED"]).row_says(0, &["too little CPU"]);
-        space.check(flags, &["deploy/older app 6m keep => FAILED"]).row_says(0, &["would refuse a rollback"]);
-    }
-    assert_eq!((space.cpu("deploy/web"), space.states("deploy/web").len()), ("10m".into(), 0));
 }
 
 #[test]
@@ -265,4 +221,35 @@ fn a_limit_range_that_is_newer_than_the_pods_must_not_spoil_the_rollback() {
             .row_says(1, &["rollback would fail"]);
     }
     space.check("--mode in-place --allow limit-range", &["deploy/unlimited app 5m keep => SKIPPED needs-restart"]);
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn growth_leaves_the_room_that_a_rollout_had() {
+    let space = Space::new();
+    space.start([deployment("web").replicas(2).app(json!({"resources": {"requests": {"cpu": "20m"}}}))]);
+    space.start([quota(json!({"requests.cpu": "100m"}))]);
+    space
+        .check("--mode auto", &["deploy/web app 45m keep => SKIPPED quota"])
+        .row_says(0, &["its next rollout needs 45m"]);
+    space.check("--dry-run", &["deploy/web app 35m keep => SKIPPED quota"]);
+    space.check("--mode auto", &["deploy/web app 30m keep => APPLIED"]);
+    space.start([stateful_set("db").app(json!({"resources": {"requests": {"cpu": "5m"}}}))]);
+    space.check("--mode auto", &["sts/db app 11m keep => SKIPPED quota"]).row_says(0, &["rollout of Deployment web"]);
+    space.check("--mode auto", &["sts/db app 10m keep => APPLIED"]);
+    output_of(kubectl().args(["rollout", "restart", "deploy/web", "-n", &space.name]));
+    space.settled("deploy/web");
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn a_removed_limit_must_not_come_back_as_a_lower_default() {
+    let space = Space::new();
+    space.start([deployment("web"), deployment("small").app(json!({"resources": {"limits": {"memory": "32Mi"}}}))]);
+    space.start([limit_range(json!({"type": "Container", "default": {"memory": "64Mi"}}))]);
+    for (flags, result) in [("--dry-run", "WOULD APPLY"), ("", "APPLIED")] {
+        let rows = ["deploy/web app keep keep keep unset", "deploy/small app keep keep keep unset"];
+        let ran = space.apply(&rows, flags).expect(&["SKIPPED limit-range", result]).row_says(0, &["64Mi", "128Mi"]);
+        assert_eq!(ran.row(1)["after"]["memoryLimit"], "64Mi");
+    }
 }

@@ -1,7 +1,8 @@
 //! The promise: whatever happens, the report is true, and after at most one rerun every workload is either verified
-//! on its new values or back on its old ones.
+//! on its new values or back on its old ones, and can still make a pod.
 
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::sync::{Arc, Mutex};
 
 use crate::harness::proxy::{Fault, Proxy, Request};
 use crate::harness::*;
@@ -42,6 +43,36 @@ fn weather(mut random: fastrand::Rng, dies: bool) -> impl FnMut(&Request) -> Fau
     }
 }
 
+/// A policy against the CPU request of 5m, for one of the workloads or its pods.
+struct Drawn {
+    policy: Policy,
+    target: usize,
+    is_on_pods: bool,
+    mutates: bool,
+    /// The write to that workload before which it arrives. `None` when it is there from the start.
+    arrives_at: Option<u32>,
+}
+
+impl Drawn {
+    fn new(space: &Space, random: &mut fastrand::Rng) -> Self {
+        let (target, is_on_pods, mutates) = (random.usize(..FLEET.len()), random.bool(), random.bool());
+        let (kind, name) = FLEET[target].0.split_once('/').unwrap();
+        let resource = if is_on_pods {
+            "pods"
+        } else if kind == "sts" {
+            "statefulsets"
+        } else {
+            "deployments"
+        };
+        let policy = match mutates {
+            true => Policy::cpu_floor(space, resource),
+            false => Policy::requiring(space, resource, "variables.app.resources.requests.cpu != '5m'"),
+        };
+        let arrives_at = (random.u8(..3) > 0).then(|| if is_on_pods { random.u32(1..3) } else { 1 });
+        Self { policy: policy.only(name), target, is_on_pods, mutates, arrives_at }
+    }
+}
+
 /// Returns whether the first run was killed.
 fn round(seed: u64) -> bool {
     let (space, mut random, in_place) = (Space::new(), fastrand::Rng::with_seed(seed), seed % 2 == 1);
@@ -62,17 +93,52 @@ fn round(seed: u64) -> bool {
         if in_place { "--mode auto --post-rollout-check-sec 10" } else { "--post-rollout-check-sec 1" }
     );
 
-    let first =
-        Proxy::new(&space, "apply", weather(random.fork(), true)).run_until_frozen(space.applying(&rows, &flags));
-    let second =
-        Proxy::new(&space, "apply", weather(random.fork(), false)).carry(space.applying(&rows, &flags)).finish();
+    // Three seeds in four have a policy.
+    let drawn = (seed % 8 < 6).then(|| Drawn::new(&space, &mut random));
+    let waiting = Arc::new(Mutex::new(None));
+    match &drawn {
+        Some(Drawn { policy, arrives_at: Some(write), .. }) => {
+            *waiting.lock().unwrap() = Some((policy.clone(), *write))
+        }
+        Some(Drawn { policy, .. }) => drop(policy.clone().install()),
+        None => {}
+    }
+    let mut proxy = |dies: bool| {
+        let (mut weather, waiting) = (weather(random.fork(), dies), waiting.clone());
+        let path = format!("{}?", space.path(FLEET[drawn.as_ref().map_or(0, |drawn| drawn.target)].0));
+        Proxy::new(&space, "apply", move |request| {
+            let is_due = |(_, writes): &mut (Policy, u32)| {
+                *writes -= u32::from(request.is_write() && request.url.starts_with(&path));
+                *writes == 0
+            };
+            waiting.lock().unwrap().take_if(is_due).map(|(policy, _)| policy.install());
+            weather(request)
+        })
+    };
+    let first = proxy(true).run_until_frozen(space.applying(&rows, &flags));
+    let second = proxy(false).carry(space.applying(&rows, &flags)).finish();
     for (index, ((short, _, is_good), original)) in FLEET.into_iter().zip(originals).enumerate() {
         let context = format!("seed {seed}, {short}:\n{}", second.stderr);
-        let truths: &[&str] = if is_good {
-            &["APPLIED", "UNCHANGED"]
-        } else {
-            &["FAILED - ROLLED BACK OOMKilled", "FAILED - ROLLED BACK ContainerExited", "SKIPPED failed-before"]
+        let policy = drawn.as_ref().filter(|drawn| drawn.target == index);
+        let is_applied = space.states(short).last().is_some_and(|state| state == "applied");
+        // A rollout whose pods are given 8m is healthy, and stands.
+        let may_stand =
+            policy.is_none_or(|drawn| drawn.is_on_pods && drawn.mutates && drawn.arrives_at.is_some() && !in_place);
+        assert!(
+            if policy.is_some() { !is_applied || is_good && may_stand } else { is_applied == is_good },
+            "{context}"
+        );
+        let mut truths = match is_applied {
+            true => vec!["APPLIED", "UNCHANGED"],
+            false if is_good => Vec::new(),
+            false => {
+                vec!["FAILED - ROLLED BACK OOMKilled", "FAILED - ROLLED BACK ContainerExited", "SKIPPED failed-before"]
+            }
         };
+        if policy.is_some() && !is_applied {
+            truths.extend(["SKIPPED admission", "SKIPPED failed-before", "FAILED"]);
+            truths.extend(["FAILED - ROLLED BACK ResizeRefused", "FAILED - ROLLED BACK FailedCreate"]);
+        }
         for ran in first.iter().chain([&second]) {
             assert!(
                 ran.results().get(index).is_some_and(|result| truths.contains(&result.as_str())),
@@ -82,13 +148,17 @@ fn round(seed: u64) -> bool {
             );
         }
         let mut expected = original;
-        if is_good {
+        if is_applied {
             let requests = &mut expected["template"]["spec"]["containers"][0]["resources"]["requests"];
             merge(requests, if index == 0 { json!({"cpu": "5m", "memory": "20Mi"}) } else { json!({"cpu": "5m"}) });
         }
         let live = space.get(short);
         assert_eq!(live["spec"], expected, "{context}");
-        assert_eq!(space.states(short), [if is_good { "applied" } else { "rolled-back" }], "{context}");
+        let states = space.states(short);
+        assert!(
+            states == [if is_applied { "applied" } else { "rolled-back" }] || policy.is_some() && states.is_empty(),
+            "{states:?}, {context}"
+        );
         assert!(
             items(&live["metadata"]["managedFields"])
                 .iter()
@@ -97,12 +167,14 @@ fn round(seed: u64) -> bool {
         );
         space.settled(short);
         for pod in space.pods(short.split_once('/').unwrap().1) {
-            assert_eq!(
-                pod["spec"]["containers"][0]["resources"], expected["template"]["spec"]["containers"][0]["resources"],
-                "{context}"
-            );
+            let mut resources = pod["spec"]["containers"][0]["resources"].clone();
+            if policy.is_some() && is_applied && cpu_of(&pod) == "8m" {
+                resources["requests"]["cpu"] = "5m".into();
+            }
+            assert_eq!(resources, expected["template"]["spec"]["containers"][0]["resources"], "{context}");
         }
     }
+    space.replaces_a_pod(FLEET[drawn.map_or_else(|| random.usize(..FLEET.len()), |drawn| drawn.target)].0);
     first.is_none()
 }
 

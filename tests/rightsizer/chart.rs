@@ -193,10 +193,12 @@ fn an_account_has_only_what_its_features_need_and_a_gap_is_found_before_any_chan
             .status
             .success()
     };
+    assert!(can(&roller, &format!("create pods -n {}", space.name)) && !can(&roller, "create pods -n default"));
+    assert!(!can(&reader, "create pods") && !can(account("remediate"), "create pods"));
     assert!(can(&roller, "list nodes") && !can(&roller, "patch deployments -n default"));
     for (role, what) in ["apply", "remediate"]
         .into_iter()
-        .flat_map(|role| ["get secrets", "list secrets", "create pods"].map(|what| (role, what)))
+        .flat_map(|role| ["get secrets", "list secrets", "list configmaps"].map(|what| (role, what)))
     {
         assert!(!can(account(role), what), "{role} may {what}");
     }

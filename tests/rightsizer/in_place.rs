@@ -209,3 +209,61 @@ fn an_undo_that_is_stopped_part_way_does_not_leave_it_paused() {
     runs_at(&space, "deploy/web", "10m");
     assert_eq!(space.lives("web"), lives);
 }
+
+#[test]
+#[ignore = "needs a cluster"]
+fn a_size_that_is_read_from_a_mounted_volume_needs_new_pods() {
+    let space = Space::new();
+    let items =
+        json!({"items": [{"path": "cpu", "resourceFieldRef": {"containerName": "app", "resource": "requests.cpu"}}]});
+    let (plain, projected) =
+        (json!({"downwardAPI": items}), json!({"projected": {"sources": [{"downwardAPI": items}]}}));
+    let with = |name, mut volume: Value| {
+        volume["name"] = "size".into();
+        deployment(name).pod(json!({"volumes": [volume]}))
+    };
+    let mounted = |manifest: Manifest| manifest.app(json!({"volumeMounts": [{"name": "size", "mountPath": "/size"}]}));
+    space.start([
+        mounted(with("plain", plain.clone())),
+        mounted(with("projected", projected)),
+        with("unmounted", plain),
+    ]);
+    let table = [
+        "deploy/plain app 5m keep => SKIPPED needs-restart",
+        "deploy/projected app 5m keep => SKIPPED needs-restart",
+        "deploy/unmounted app 5m keep => WOULD APPLY",
+    ];
+    space.check("--dry-run --mode in-place", &table).row_says(1, &["volume size"]);
+    space.check("--dry-run --mode in-place", &["deploy/plain app keep 20Mi => WOULD APPLY"]);
+}
+
+/// The policy refuses what Kubernetes 1.33 does.
+#[test]
+#[ignore = "needs a cluster"]
+fn a_way_back_that_is_refused_in_place_is_finished_with_a_rollout() {
+    let space = Space::new();
+    space.start([
+        deployment("web").replicas(2).fragile(),
+        stateful_set("db").fragile(),
+        deployment("canary"),
+        stateful_set("first"),
+    ]);
+    Policy::requiring(&space, "pods/resize", "variables.app.resources.limits.memory != '128Mi'").install();
+    let shorts = ["deploy/web", "sts/db", "deploy/canary", "sts/first"];
+    let (specs, rows) = (
+        shorts.map(|short| space.get(short)["spec"].clone()),
+        shorts.map(|short| format!("{short} app 5m keep keep 200Mi")),
+    );
+    let ran = space
+        .apply(&rows[..2], "--mode auto --post-rollout-check-sec 10")
+        .expect(&["FAILED - ROLLED BACK ContainerExited"; 2]);
+    assert_eq!([&ran.row(0)["restarts"], &ran.row(1)["restarts"]], [2, 1]);
+
+    // Only one pod has been resized when the hold is refused, so going back changes no template.
+    let unheld = Proxy::new(&space, "apply", |request| {
+        if request.body.contains(r#""k8s-rightsizer/hold":"true""#) { Fault::Status(403) } else { Fault::None }
+    });
+    unheld.carry(space.applying(&rows[2..], "--mode in-place")).finish().expect(&["SKIPPED needs-restart"; 2]);
+    shorts.iter().for_each(|short| runs_at(&space, short, "10m"));
+    assert_eq!(shorts.map(|short| space.get(short)["spec"].clone()), specs);
+}

@@ -158,3 +158,14 @@ fn their_revert_after_a_crash_is_not_overwritten_by_the_resume() {
     space.check("--mode auto", &["deploy/web app keep 20Mi => APPLIED"]).row_says(0, &["SUPERSEDED"]);
     assert_eq!(space.cpu("deploy/web"), "10m");
 }
+
+#[test]
+#[ignore = "needs a cluster"]
+fn our_stuck_pod_is_not_left_in_the_way_of_their_stateful_set() {
+    let space = Space::new();
+    space.start([stateful_set("db").stuck_at_5m()]);
+    let mut running = mid_rollout(&space, &["sts/db app 5m keep"], "");
+    space.patch("sts/db", app_patch(json!({"resources": {"requests": {"cpu": "7m"}}})));
+    running.finish().expect(&["SUPERSEDED"]);
+    space.pod_where("db", |pod| cpu_of(pod) == "7m" && is_ready(pod));
+}

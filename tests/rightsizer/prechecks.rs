@@ -143,17 +143,6 @@ fn checks_are_made_again_just_before_the_patch_and_at_the_end() {
 
 #[test]
 #[ignore = "needs a cluster"]
-fn the_plan_says_what_will_be_briefly_down() {
-    let space = Space::new();
-    space.start([stateful_set("db"), deployment("web")]);
-    let ran = space
-        .check("--dry-run", &["sts/db app 5m keep => WOULD APPLY", "deploy/web app 5m keep => WOULD APPLY"])
-        .row_says(0, &["briefly down"]);
-    assert_eq!(ran.row(1)["notes"], json!([]));
-}
-
-#[test]
-#[ignore = "needs a cluster"]
 fn a_check_whose_facts_cannot_be_read_fails_the_row() {
     let space = Space::new();
     space.start([deployment("web")]);

@@ -125,25 +125,29 @@ fn an_unschedulable_pod_is_rolled_back() {
         .row_says(0, &["Insufficient cpu"]);
 }
 
-/// The new pod is given an image that does not exist, as if its tag had been deleted since the old pods started.
+/// With no `rollingUpdate`, the controller makes a low ordinal again from the revision that is being left.
 #[test]
 #[ignore = "needs a cluster"]
-fn an_image_that_cannot_be_pulled_is_rolled_back() {
+fn a_stateful_set_with_no_partition_strands_no_pod_on_the_abandoned_revision() {
     let space = Space::new();
-    space.create(deployment("web").pod(json!({"schedulingGates": [{"name": "example.invalid/hold"}]})));
-    let release = |cpu: &str, image: &str| {
-        let pod = space.pod_where("web", |pod| cpu_of(pod) == cpu);
-        space.patch(
-            &format!("pod/{}", name_of(&pod)),
-            json!({"spec": {"schedulingGates": null, "containers": [{"name": "app", "image": image}]}}),
-        );
-    };
-    release("10m", &IMAGE);
-    space.settled("deploy/web");
-    let mut running = space.applying(&["deploy/web app 5m keep"], "").spawn();
-    release("5m", "lab.invalid/Not An Image");
-    running.finish().expect(&["FAILED - ROLLED BACK ImagePullBackOff"]);
-    assert_eq!(space.cpu("deploy/web"), "10m");
+    let db = stateful_set("db").replicas(2).spec(json!({"updateStrategy": {"type": "RollingUpdate"}}));
+    // Once it has failed, every pod of that revision does.
+    let step = json!({"name": "STEP", "valueFrom": {"configMapKeyRef": {"name": "step", "key": "key"}}});
+    let mut db = db.serving().at_5m("eval $STEP");
+    db.0["spec"]["template"]["spec"]["containers"][0]["env"].as_array_mut().unwrap().push(step);
+    space.start([object("v1", "ConfigMap", "step", Value::Null).with(json!({"data": {"key": "true"}})), db]);
+    let before = space.get("sts/db")["spec"].clone();
+    let mut running = space.applying(&["sts/db app 5m keep"], "--post-rollout-check-sec 600").spawn();
+    running.says("soaking");
+    space.patch("configmap/step", json!({"data": {"key": "exit 1"}}));
+    space.delete("pod/db-0");
+    running
+        .says("watching the pods that it started")
+        .signal("TERM")
+        .finish()
+        .expect(&["FAILED - ROLLED BACK ContainerExited"]);
+    assert_eq!(space.get("sts/db")["spec"], before);
+    assert!(space.pods("db").iter().all(|pod| cpu_of(pod) == "10m" && is_ready(pod)));
 }
 
 #[test]

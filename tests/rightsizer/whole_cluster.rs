@@ -73,19 +73,46 @@ fn a_resize_that_the_node_keeps_deferring_is_withdrawn() {
 
 #[test]
 #[ignore = "needs a cluster"]
-fn under_a_node_autoscaler_a_large_pod_is_tried_and_waits_longer_once_a_node_is_promised() {
+fn under_a_node_autoscaler_only_its_own_refusal_or_its_time_is_a_failure() {
     let space = Space::alone();
-    space.start([deployment("refused"), deployment("promised")]);
-    space.create_in("kube-system", object("v1", "ConfigMap", "cluster-autoscaler-status", Value::Null));
-    let mut running =
-        space.applying(&["deploy/promised app 900cores keep"], "--node-compatibility-check-window 8").spawn();
-    space.post_event(&space.pod_where("promised", |pod| cpu_of(pod) == "900"), "TriggeredScaleUp");
-    let refused = space.check(
-        "--node-compatibility-check-window 12",
-        &["deploy/refused app 900cores keep => FAILED - ROLLED BACK Unschedulable"],
-    );
-    assert!(refused.row(0)["seconds"].as_f64().unwrap() >= 12.0);
-    running.signal("TERM").finish().expect(&["FAILED - ROLLED BACK Interrupted"]);
+    space.start(["silent", "promised", "refused", "karpenter", "limited"].map(deployment));
+    space.create_in(&space.name, object("v1", "ConfigMap", "cluster-autoscaler-status", Value::Null));
+    let start = |app: &str, flags: &str| {
+        let running = space.applying(&[format!("deploy/{app} app 900cores keep")], flags).spawn();
+        (running, space.pod_where(app, |pod| cpu_of(pod) == "900"))
+    };
+    let (silent, _) = start("silent", "--timeout 2s");
+    let (promised, pod) = start("promised", "--node-compatibility-check-window 8");
+    space.post_event(&pod, "cluster-autoscaler", "TriggeredScaleUp");
+    for (app, reporter, reason) in
+        [("refused", "cluster-autoscaler", "NotTriggerScaleUp"), ("karpenter", "karpenter", "FailedScheduling")]
+    {
+        let (mut running, pod) = start(app, "");
+        space.post_event(&pod, reporter, reason);
+        running.finish().expect(&["FAILED - ROLLED BACK Unschedulable"]).row_says(0, &["will add no node"]);
+    }
+    let limited = start("limited", "--node-compatibility-check-window 9")
+        .0
+        .finish()
+        .expect(&["FAILED - ROLLED BACK Unschedulable"]);
+    assert!(limited.row(0)["seconds"].as_f64().unwrap() >= 9.0);
+    for mut running in [silent, promised] {
+        running.signal("TERM").finish().expect(&["FAILED - ROLLED BACK Interrupted"]);
+    }
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn a_toleration_that_admission_adds_counts() {
+    let space = Space::alone();
+    let toleration = "[dyn({'key': 'example.invalid/pool', 'operator': 'Exists'})]";
+    Policy::setting(&space, "pods", "'/spec/tolerations'", toleration, "true").only("pooled").install();
+    space.start(["pooled", "plain"].map(deployment));
+    let path = format!("/api/v1/nodes/{}", node().0);
+    call("MERGE", &path, &json!({"spec": {"taints": [{"key": "example.invalid/pool", "effect": "NoSchedule"}]}}));
+    let ran = space.apply(&["deploy/pooled app 5m keep", "deploy/plain app 5m keep"], "");
+    call("MERGE", &path, &json!({"spec": {"taints": null}}));
+    ran.expect(&["APPLIED", "SKIPPED nodes"]);
 }
 
 #[test]

@@ -1,39 +1,16 @@
 //! Whether a row's advice fits the container as it is.
 
 use super::{Case, Finding, Findings, known, one};
-use crate::model::{ContainerChange, Field, GI, MI, Quantity, Resource, Resources, Skip, words};
-use crate::workload::record::State;
+use crate::model::{ContainerChange, Field, GI, Kind, MI, Quantity, Resource, Resources, Skip, words};
+use crate::objects::{Container, Qos};
 
-fn each_container(case: &Case, skip: Skip, check: impl Fn(&ContainerChange) -> Option<String>) -> Findings {
+pub fn each_container(case: &Case, skip: Skip, check: impl Fn(&ContainerChange) -> Option<String>) -> Findings {
     Ok(case
         .change
         .containers
         .iter()
         .filter_map(|changed| Some(Finding::skip(skip, check(changed)?).about(&changed.name)))
         .collect())
-}
-
-pub fn failed_before(case: &Case) -> Findings {
-    let after = case.workload.spec().with(&case.change);
-    each_container(case, Skip::FailedBefore, |changed| {
-        // Values that were allowed and then held up are no longer suspect.
-        let last = case.record.0.iter().rev().find(|entry| {
-            let culprit =
-                entry.failure.as_ref().and_then(|failure| entry.change.container(failure.container.as_deref()?));
-            let same =
-                |tried: &ContainerChange| after.resources_of(&tried.name).is_some_and(|new| new.holds(&tried.after));
-            let repeats = culprit.map_or_else(
-                || entry.change.container(&changed.name).is_some() && after.holds(&entry.change),
-                |culprit| culprit.name == changed.name && same(culprit),
-            );
-            repeats && (entry.state == State::Applied || entry.failure.as_ref().is_some_and(|failure| failure.blamed))
-        })?;
-        Some(format!(
-            "run {} tried these values and rolled them back, because {}",
-            last.run,
-            last.failure.as_ref()?.message
-        ))
-    })
 }
 
 pub fn above_limit(case: &Case) -> Findings {
@@ -129,7 +106,27 @@ pub fn usage(case: &Case) -> Findings {
     })
 }
 
+/// Only a Guaranteed pod is evicted last and can have cores to itself, which databases and pinned services rely on.
 pub fn qos(case: &Case) -> Findings {
     let (before, after) = (case.before.qos(), case.after.qos());
-    one((before != after).then(|| Finding::note(format!("its QoS class changes from {before:?} to {after:?}"))))
+    if before == after {
+        return one(None);
+    }
+    let has_whole_cpus = |container: &Container| container.resources.sizes.milli(Field::CpuRequest) % 1000 == 0;
+    let loss = match before {
+        Qos::Guaranteed if case.workload.kind == Kind::StatefulSet => {
+            Some("be evicted sooner when its node runs short")
+        }
+        Qos::Guaranteed if case.before.resources.is_none() && case.before.lasting_containers().any(has_whole_cpus) => {
+            Some("lose any cores that it has to itself")
+        }
+        _ => None,
+    };
+    let change = format!("its QoS class changes from {before:?} to {after:?}");
+    one(Some(match loss {
+        Some(loss) => {
+            Finding::skip(Skip::Qos, format!("{change}, so it would {loss}; keep its limits equal to its requests"))
+        }
+        None => Finding::note(change),
+    }))
 }

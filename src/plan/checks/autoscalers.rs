@@ -88,7 +88,8 @@ impl Shift<'_> {
                 self.target.resource.show(ceiling)
             ));
         }
-        let percent = i32::try_from((i128::from(self.target.percent) * before + after / 2) / after)
+        // Rounded up, since a trigger under the old one would scale out.
+        let percent = i32::try_from((i128::from(self.target.percent) * before + after - 1) / after)
             .map_err(|_| "set its target by hand")?;
         case.settings
             .retarget_hpa

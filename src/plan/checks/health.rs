@@ -77,18 +77,3 @@ pub fn budget(case: &Case) -> Findings {
         Finding::skip(Skip::Pdb, format!("PodDisruptionBudget {name} allows no disruption ({counts})"))
     }))
 }
-
-pub fn downtime(case: &Case) -> Findings {
-    let workload = case.workload;
-    let pods =
-        if workload.replicas() == 1 { "its only pod".to_owned() } else { format!("all {} pods", workload.replicas()) };
-    one((case.replaces_pods() && workload.goes_down_in_rollout()).then(|| match workload.recreates() {
-        true => Finding::skip(
-            Skip::Recreate,
-            format!("its Recreate strategy stops {pods} before starting another, so it would be briefly down"),
-        ),
-        false => {
-            Finding::note(format!("it will be briefly down, since its rollout stops {pods} before starting another"))
-        }
-    }))
-}

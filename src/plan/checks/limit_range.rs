@@ -8,6 +8,26 @@ pub fn limit_range(case: &Case) -> Findings {
     refusals(case, &case.workload.spec().with(&case.change), &case.after)
 }
 
+/// A limit that the row removes comes back as the namespace's default.
+pub fn default_limit(case: &Case) -> Findings {
+    let mut found = Vec::new();
+    for range in known(&case.facts.namespace.limit_ranges)? {
+        for changed in &case.change.containers {
+            for (field, old, _) in changed.moves().filter(|(field, _, new)| field.is_limit() && new.is_none()) {
+                let Some((default, old)) = range.defaults()[field].zip(old) else { continue };
+                let (name, label) = (&range.metadata.name, field.label());
+                let clause = format!(
+                    "LimitRange {name} would give the pod a {label} of {default} in place of the {old} that is removed"
+                );
+                let finding =
+                    if default < old { Finding::skip(Skip::LimitRange, clause) } else { Finding::note(clause) };
+                found.push(finding.about(&changed.name));
+            }
+        }
+    }
+    Ok(found)
+}
+
 /// A range that is newer than the pods may keep a rollback from bringing them back as they are.
 pub fn reversible(case: &Case) -> Findings {
     let (template, mut pods) = (case.workload.spec(), case.active_pods()?.peekable());

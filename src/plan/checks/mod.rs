@@ -1,7 +1,10 @@
 //! The prechecks. Each is one pure function and one entry in [`CHECKS`]; docs/reasons.md gives each one's cure.
 
+mod admission;
 mod advice;
 mod autoscalers;
+mod downtime;
+mod failed_before;
 mod health;
 mod heap;
 mod limit_range;
@@ -14,9 +17,9 @@ use std::sync::Arc;
 pub use self::autoscalers::retargets;
 pub use self::ownership::{SKIP_ANNOTATION, opts_out};
 use super::facts::{Fact, Facts, known};
-use super::{Step, Wish, decide, in_place};
-use crate::model::{Amount, Change, ContainerChange, Method, Skip};
-use crate::objects::{Pod, PodSpec};
+use super::{Effect, Step, Wish, in_place};
+use crate::model::{Change, ContainerChange, Method, Skip};
+use crate::objects::{Pod, PodSpec, newest_pod};
 use crate::settings::{Mode, Settings};
 use crate::workload::Workload;
 use crate::workload::record::Record;
@@ -25,12 +28,12 @@ type Findings = Fact<Vec<Finding>>;
 type Check = fn(&Case) -> Findings;
 
 /// Each check with the skip that `--allow` must name to go ahead when its facts cannot be read.
-const CHECKS: [(Skip, Check); 23] = [
+const CHECKS: [(Skip, Check); 26] = [
     (Skip::OptedOut, ownership::opted_out),
     (Skip::Critical, ownership::critical),
     (Skip::Operator, ownership::operator),
     (Skip::Gitops, ownership::gitops),
-    (Skip::FailedBefore, advice::failed_before),
+    (Skip::FailedBefore, failed_before::failed_before),
     (Skip::AboveLimit, advice::above_limit),
     (Skip::Stale, advice::stale),
     (Skip::SmallChange, advice::small_change),
@@ -41,14 +44,17 @@ const CHECKS: [(Skip, Check); 23] = [
     (Skip::PodErrors, health::pod_errors),
     (Skip::Degraded, health::settled),
     (Skip::Pdb, health::budget),
-    (Skip::Recreate, health::downtime),
+    (Skip::Recreate, downtime::stops_first),
     (Skip::Vpa, autoscalers::vpa),
     (Skip::Hpa, autoscalers::hpa),
     (Skip::LimitRange, limit_range::limit_range),
+    (Skip::LimitRange, limit_range::default_limit),
     (Skip::LimitRange, limit_range::reversible),
     (Skip::Quota, quota::quota),
     (Skip::Nodes, nodes::nodes),
-    (Skip::Nodes, advice::qos),
+    (Skip::Qos, advice::qos),
+    (Skip::Downtime, downtime::blocked_surge),
+    (Skip::Admission, admission::admission),
 ];
 
 #[derive(Clone, Debug, PartialEq)]
@@ -119,7 +125,10 @@ impl<'a> Case<'a> {
         if wants_in_place && unsettled.iter().any(|(skip, holds)| *holds && settings.allows(*skip)) {
             obstacles.push(Finding::skip(Skip::NeedsRestart, "its pods are not all ready on its present template"));
         }
-        obstacles.extend(refusal.map(|clause| Finding::skip(Skip::NeedsRestart, clause)));
+        let trials = facts.trials_of(&change).filter(|_| wants_in_place);
+        let unproven = trials.and_then(|trials| admission::in_place_obstacle(facts, trials, settings));
+        obstacles
+            .extend(refusal.map(str::to_owned).or(unproven).map(|clause| Finding::skip(Skip::NeedsRestart, clause)));
         let is_in_place = wants_in_place && (obstacles.is_empty() || settings.mode == Mode::InPlace);
         Self {
             before: facts.admitted(spec.clone()),
@@ -135,9 +144,19 @@ impl<'a> Case<'a> {
         }
     }
 
-    /// The requests that one container's part of the change frees, over all replicas.
-    pub fn frees(&self, container: &str) -> Amount {
-        decide::frees(&self.before, &self.after, &self.change, container) * self.workload.replicas()
+    pub fn effect(&self) -> Effect {
+        let new_pod = self.facts.trials_of(&self.change).and_then(|trials| trials.new.pod.admitted());
+        // A resize in place leaves the pods' other values as they are, whatever a new pod would get.
+        let resized = newest_pod(self.facts.pods.iter().flatten())
+            .filter(|_| self.method == Method::InPlace && new_pod.is_some())
+            .map(|pod| pod.spec.with(&in_place::for_pods(self.workload.spec(), &self.change)));
+        Effect::of(self.facts, &self.change, resized.as_ref().or(new_pod))
+    }
+
+    /// Why `--mode auto` rolls it out.
+    pub fn why_not_in_place(&self) -> Option<String> {
+        let obstacle = self.obstacles.first().filter(|_| self.method == Method::Rollout)?;
+        Some(format!("not resized in place, because {}", obstacle.clause))
     }
 
     fn replaces_pods(&self) -> bool {
@@ -166,7 +185,7 @@ pub fn certain_refusal(facts: &Facts, step: &Step, settings: &Settings) -> Optio
         after: facts.admitted(spec.with(&step.change)),
         ..Case::new(Vec::new(), facts, &record, settings, None)
     };
-    let checks: [Check; 3] = [advice::above_limit, limit_range::limit_range, quota::outgrown];
+    let checks: [Check; 4] = [advice::above_limit, limit_range::limit_range, quota::outgrown, admission::forward_only];
     let mut findings = checks.iter().flat_map(|check| check(&case).unwrap_or_default());
     findings.find_map(|finding| Some((finding.skip.filter(|skip| !settings.allows(*skip))?, finding.clause)))
 }
@@ -179,9 +198,6 @@ fn one(finding: Option<Finding>) -> Findings {
 fn method(case: &Case) -> Findings {
     match case.settings.mode {
         Mode::InPlace => Ok(case.obstacles.clone()),
-        _ => one(case
-            .obstacles
-            .first()
-            .map(|obstacle| Finding::note(format!("not resized in place, because {}", obstacle.clause)))),
+        _ => one(case.why_not_in_place().map(Finding::note)),
     }
 }

@@ -19,6 +19,15 @@ pub fn nodes(case: &Case) -> Findings {
     if case.workload.kind == Kind::DaemonSet {
         return room_on_every_node(case);
     }
+    // Each Fargate pod gets a node that is made to its size.
+    let is_made_to_measure = |name: &str| {
+        let mut fargate =
+            nodes.iter().filter(|node| node.metadata.label("eks.amazonaws.com/compute-type") == Some("fargate"));
+        fargate.any(|node| node.metadata.name == name)
+    };
+    if case.active_pods()?.take(1).any(|pod| is_made_to_measure(&pod.spec.node_name)) {
+        return one(None);
+    }
     let needed = case.after.requests();
     let eligible = || nodes.iter().filter(|node| node.accepts(&case.after));
     if eligible().any(|node| needed.fits_in(node.allocatable())) {

@@ -1,11 +1,8 @@
 //! ResourceQuotas, against the most that a change holds at any moment.
 
-use std::sync::Arc;
-
-use super::{Case, Fact, Finding, Findings, known, one};
+use super::{Case, Fact, Facts, Finding, Findings, known, one};
 use crate::model::{Field, Kind, Method, Quantity, Resource, Skip, words};
 use crate::objects::{PodSpec, Quota};
-use crate::workload::Workload;
 
 /// What a change needs of one line of one quota, in thousandths.
 #[derive(Clone, Debug, PartialEq)]
@@ -17,6 +14,15 @@ pub struct Demand {
     /// What stays once the change is complete. Negative for what it frees.
     pub lasting: i128,
     pub free: i128,
+    /// The largest surge pod that a rollout in the namespace has room for today and would still need afterwards.
+    pub keep: Option<SurgePod>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct SurgePod {
+    pub size: i128,
+    /// `None` for the workload's own.
+    of_neighbour: Option<String>,
 }
 
 /// What a line of a quota counts, among the things that a rollout makes more of.
@@ -64,13 +70,8 @@ impl Counted {
 }
 
 /// `before` and `after` are the pods as admission leaves them.
-pub fn demands(
-    quotas: &[Arc<Quota>],
-    workload: &Workload,
-    before: &PodSpec,
-    after: &PodSpec,
-    method: Method,
-) -> Vec<Demand> {
+pub fn demands(facts: &Facts, before: &PodSpec, after: &PodSpec, method: Method) -> Vec<Demand> {
+    let (workload, quotas) = (&facts.workload, facts.namespace.quotas.as_deref().unwrap_or_default());
     let mut demands = Vec::new();
     let (pods, surge) = match method {
         Method::InPlace => (workload.replicas(), 0),
@@ -90,11 +91,36 @@ pub fn demands(
             };
             if extra != 0 || new > 0 && method == Method::Rollout {
                 let free = hard.milli() - quota.status.used.get(key).copied().map_or(0, Quantity::milli);
-                demands.push(Demand { quota: quota.metadata.name.clone(), key: key.clone(), extra, lasting, free });
+                let own = (workload.surge() > 0 && old <= free).then_some(SurgePod { size: new, of_neighbour: None });
+                let keep = own
+                    .into_iter()
+                    .chain(neighbours_surge_pods(facts, quota, &counted).filter(|pod| pod.size <= free))
+                    .filter(|_| lasting > 0 && matches!(counted, Counted::Size(_)))
+                    .max_by_key(|pod| pod.size);
+                demands.push(Demand {
+                    quota: quota.metadata.name.clone(),
+                    key: key.clone(),
+                    extra,
+                    lasting,
+                    free,
+                    keep,
+                });
             }
         }
     }
     demands
+}
+
+/// Of the other Deployments in the namespace that cannot roll at all without one.
+fn neighbours_surge_pods(facts: &Facts, quota: &Quota, counted: &Counted) -> impl Iterator<Item = SurgePod> {
+    let deployments = facts.namespace.deployments.iter().flatten();
+    let others = deployments.filter(|other| other.must_surge() && other.metadata.uid != facts.workload.metadata.uid);
+    others.filter_map(move |other| {
+        let pod = facts.namespace.defaulted(other.spec().clone());
+        quota
+            .covers(&pod)
+            .then(|| SurgePod { size: counted.in_pod(&pod), of_neighbour: Some(other.metadata.name.clone()) })
+    })
 }
 
 impl Demand {
@@ -102,10 +128,25 @@ impl Demand {
         let [needed, free] = [needed, self.free].map(|milli| Counted::by(&self.key).show(milli.max(0)));
         format!("{subject} needs {needed} more of {}, and ResourceQuota {} has {free} left", self.key, self.quota)
     }
+
+    fn blocked_rollout(&self) -> Option<String> {
+        let left = self.free - self.lasting;
+        let pod = self.keep.as_ref().filter(|pod| pod.size > left)?;
+        let [size, left] = [pod.size, left].map(|milli| Counted::by(&self.key).show(milli.max(0)));
+        let rollout = pod
+            .of_neighbour
+            .as_ref()
+            .map_or_else(|| "its next rollout".to_owned(), |name| format!("the next rollout of Deployment {name}"));
+        Some(format!(
+            "the change would leave {left} of {} in ResourceQuota {}, and {rollout} needs {size} for a surge pod",
+            self.key, self.quota
+        ))
+    }
 }
 
 fn of_case(case: &Case) -> Fact<Vec<Demand>> {
-    Ok(demands(known(&case.facts.namespace.quotas)?, case.workload, &case.before, &case.after, case.method))
+    known(&case.facts.namespace.quotas).and(known(&case.facts.namespace.deployments))?;
+    Ok(demands(case.facts, &case.before, &case.after, case.method))
 }
 
 /// The pods would not fit even once the old ones have gone, or the old ones may not go first.
@@ -113,7 +154,7 @@ pub fn outgrown(case: &Case) -> Findings {
     // Old values come back in their old ReplicaSet.
     let mut demands =
         of_case(case)?.into_iter().filter(|demand| !matches!(Counted::by(&demand.key), Counted::ReplicaSets));
-    let must_surge = case.replaces_pods() && case.workload.unavailable() == 0;
+    let must_surge = case.replaces_pods() && case.workload.must_surge();
     one(demands.find_map(|demand| {
         let needed = if must_surge { demand.extra } else { demand.lasting };
         (needed > demand.free.max(0)).then(|| Finding::skip(Skip::Quota, demand.refusal("the change", needed)))
@@ -131,7 +172,8 @@ pub fn quota(case: &Case) -> Findings {
             "the namespace is over ResourceQuota {} in {}, so a rollback would be refused",
             demand.quota, demand.key
         )),
-        free => (demand.extra > free).then(|| demand.refusal(&subject, demand.extra)),
+        free if demand.extra > free => Some(demand.refusal(&subject, demand.extra)),
+        _ => demand.blocked_rollout(),
     });
     let unstated =
         quotas.iter().filter(|quota| case.after.resources.is_none() && quota.covers(&case.after)).find_map(|quota| {

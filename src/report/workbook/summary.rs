@@ -119,7 +119,7 @@ pub fn write(out: &mut Worksheet, report: &Report, styles: &Styles) -> Result<()
         for (skip, tally) in &summary.skips {
             pen.line(&skip.to_string(), &styles.plain)?
                 .tally(tally.rows, tally.amount)?
-                .text(4, &skip.release_flag().unwrap_or_default())?;
+                .text(4, &tally.cure(*skip).unwrap_or_default())?;
         }
     }
     pen.heading(&["Run", ""])?;

@@ -51,7 +51,7 @@ impl Need {
         Self {
             namespace: workload.metadata.namespace.clone(),
             pieces: (0..pods).map_while(piece).collect(),
-            quotas: demands(facts.namespace.quotas.as_deref().unwrap_or_default(), workload, &before, &pod, method),
+            quotas: demands(facts, &before, &pod, method),
             frees: (before.requests() - pod.requests()).max(Amount::default()),
             termination_grace: Duration::from_secs(pod.termination_grace_period_seconds.unwrap_or(30).into()),
             is_undo: false,
@@ -104,7 +104,8 @@ impl Need {
         let in_quota = self.quotas.iter().filter(|demand| demand.extra > 0).all(|demand| {
             let lines = moving.iter().filter_map(|other| self.on_line_of(demand, other));
             let reserved: i128 = lines.map(|line| line.extra.max(0)).sum();
-            reserved == 0 || demand.extra + reserved <= demand.free
+            let keep = demand.keep.as_ref().map_or(0, |pod| demand.lasting + pod.size);
+            reserved == 0 || demand.extra.max(keep) + reserved <= demand.free
         });
         in_quota
             && spaces.is_none_or(|mut spaces| {
@@ -215,7 +216,7 @@ mod tests {
         let extra = if is_in_place { lasting } else { after };
         Need {
             pieces: vec![if is_in_place { (growth, 0) } else { (cpu(after), 1) }],
-            quotas: vec![Demand { quota: "q".into(), key: "cpu".into(), extra, lasting, free: 100 }],
+            quotas: vec![Demand { quota: "q".into(), key: "cpu".into(), extra, lasting, free: 100, keep: None }],
             homes: [("a".to_owned(), 1)].into(),
             frees: cpu((before - after).max(0)),
             growth,

@@ -1,10 +1,11 @@
 //! What an undo would do to a workload as it is now. Pure.
 
 use super::Undo;
+use crate::cluster::Cluster;
 use crate::model::{Change, ContainerChange, HpaChange, HpaTarget, Method, Outcome, Skip, Status, words};
 use crate::plan::checks::certain_refusal;
 use crate::plan::facts::Facts;
-use crate::plan::{Step, frees, in_place};
+use crate::plan::{Effect, Step, in_place};
 use crate::settings::Settings;
 use crate::workload::record::{Entry, Record, State};
 
@@ -19,6 +20,12 @@ pub struct Intent {
 }
 
 impl Undo {
+    /// With the old values put to admission control.
+    pub async fn admitted_intent(&self, cluster: &Cluster, facts: &mut Facts, settings: &Settings) -> Intent {
+        let intent = self.intent(facts, settings);
+        if facts.ask_admission(cluster, intent.step.as_ref()).await { self.intent(facts, settings) } else { intent }
+    }
+
     /// Health, budgets and advice have no say: an undo is needed most when the workload is failing.
     pub fn intent(&self, facts: &Facts, settings: &Settings) -> Intent {
         let (workload, spec, whole) = (&facts.workload, facts.workload.spec(), self.change());
@@ -37,6 +44,7 @@ impl Undo {
             && is_steady
             && moves_template
             && facts.pods.is_ok()
+            && facts.trials_of(&back).is_none_or(|trials| !trials.old.changes_spec && trials.new.is_as_asked(facts))
             && in_place::obstacles(facts, &back, true).is_empty();
         let step = Step { change: back, method: if in_place { Method::InPlace } else { Method::Rollout } };
         // A hold of our own must come off, whatever else is so.
@@ -112,7 +120,8 @@ fn way_back(whole: &Change, facts: &Facts) -> Change {
     };
     if back.is_empty() && back.hpas.iter().any(is_still_ours) {
         // Writing the values that are there already moves no pod, and carries the HPA through the transaction.
-        back.containers = facts.workload.held(&reversed).containers;
+        let unchanged = |held: ContainerChange| ContainerChange { before: held.after, ..held };
+        back.containers = facts.workload.held(&reversed).containers.into_iter().map(unchanged).collect();
     }
     back
 }
@@ -136,17 +145,12 @@ fn would_restore(
     let is_for_hpa = !step.change.is_empty() && spec.holds(&step.change);
     let restarts = if step.method == Method::InPlace || is_for_hpa { 0 } else { workload.pods_to_roll() };
     notes.extend((restarts > 0 && workload.goes_down_in_rollout()).then(|| "It will be briefly down.".to_owned()));
-    let (before, after) = (facts.admitted(spec.clone()), facts.admitted(spec.with(&step.change)));
     let detail =
         if is_for_hpa { "already at its old values, so only its HPA follows".to_owned() } else { restored.describe() };
     Outcome {
         notes,
         after: live.map(|live| live.with(&restored.after)),
-        frees: step
-            .change
-            .container(name)
-            .map(|_| frees(&before, &after, &step.change, name) * workload.replicas())
-            .unwrap_or_default(),
+        frees: Effect::of(facts, &step.change, None).frees(name),
         method: Some(step.method),
         restarts: Some(restarts),
         ..Outcome::new(Status::WouldApply, detail)
@@ -156,7 +160,6 @@ fn would_restore(
 /// One for each target that the run moved.
 fn hpa_notes(whole: &Change, back: &Change) -> Vec<String> {
     let mut notes = std::collections::BTreeMap::new();
-    // Oldest last, so that a target that moved several times is told with its first value.
     for (hpa, target) in whole.hpas.iter().flat_map(|hpa| hpa.targets.iter().map(move |target| (hpa, target))) {
         let mut returning = back.hpas.iter().filter(|one| one.name == hpa.name).flat_map(|one| &one.targets);
         let fate = match returning.any(|one| (one.resource, &one.container) == (target.resource, &target.container)) {

@@ -49,21 +49,7 @@ impl Undo {
     /// The entries as one change, from the first one's old values to the last one's new.
     fn change(&self) -> Change {
         let mut whole = Change::default();
-        for entry in &self.entries {
-            for part in &entry.change.containers {
-                match whole.containers.iter_mut().find(|known| known.name == part.name) {
-                    Some(known) => {
-                        (known.before, known.after) = (
-                            part.before.iter().chain(known.before.iter()).collect(),
-                            known.after.iter().chain(part.after.iter()).collect(),
-                        )
-                    }
-                    None => whole.containers.push(part.clone()),
-                }
-            }
-            // Newest first, since reversing applies them in order.
-            whole.hpas.splice(0..0, entry.change.hpas.iter().cloned());
-        }
+        self.entries.iter().for_each(|entry| whole.extend(&entry.change));
         whole
     }
 
@@ -107,7 +93,7 @@ impl Undo {
         let mut first_seen: Option<Vec<(String, Outcome)>> = None;
         for _ in 0..MOST_ATTEMPTS {
             seat.take_worker().await;
-            let facts = match (run.halted(), run.stop.draining.run_until_cancelled(self.survey(run)).await) {
+            let mut facts = match (run.halted(), run.stop.draining.run_until_cancelled(self.survey(run)).await) {
                 (None, Some(Ok(Some(facts)))) => facts,
                 (None, Some(Ok(None))) => {
                     return all(Outcome::new(Status::Superseded, "someone deleted or recreated the workload"));
@@ -115,7 +101,7 @@ impl Undo {
                 (None, Some(Err(error))) => return all(Outcome::new(Status::Failed, error.to_string())),
                 _ => return all(Outcome::new(Status::NotStarted, run.halted().unwrap_or_default())),
             };
-            let intent = self.intent(&facts, run.settings);
+            let intent = self.admitted_intent(&run.cluster, &mut facts, run.settings).await;
             let is_first_look = first_seen.is_none();
             let planned = first_seen.get_or_insert_with(|| intent.outcomes.clone());
             if let Some(entry) = &intent.unfinished {
@@ -123,12 +109,15 @@ impl Undo {
             }
             let mut ending = match (intent.unfinished, intent.step) {
                 (Some(entry), _) if entry.undoes.is_none() && entry.run == self.run() => {
-                    let undone = Setback::blameless(Cause::Interrupted, format!("run {} undid it", run.id));
-                    Transaction::new(seat, facts.workload.clone(), entry).resume(Some(undone)).await
+                    let undone = match entry.late_oom_kill(facts.pods.as_deref().unwrap_or_default()) {
+                        Some(failure) => Setback::from(failure),
+                        None => Setback::blameless(Cause::Interrupted, format!("run {} undid it", run.id)),
+                    };
+                    Transaction::new(seat, &facts, entry).resume(Some(undone)).await
                 }
                 (Some(entry), _) => {
                     let is_this_undo = entry.undoes.as_deref() == Some(self.run());
-                    let ending = Transaction::new(seat, facts.workload.clone(), entry).resume(None).await;
+                    let ending = Transaction::new(seat, &facts, entry).resume(None).await;
                     if !is_this_undo {
                         first_seen = None;
                         continue;
@@ -149,7 +138,7 @@ impl Undo {
                     let (restored, whole) = (facts.workload.spec().with(&step.change), self.change().reversed());
                     let ids: Vec<String> =
                         self.entries.iter().filter(|_| restored.holds(&whole)).map(|entry| entry.id.clone()).collect();
-                    Transaction::new(seat, facts.workload.clone(), entry).begin(&ids).await
+                    Transaction::new(seat, &facts, entry).begin(&ids).await
                 }
                 (None, None) => return intent.outcomes,
             };

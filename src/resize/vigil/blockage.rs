@@ -8,14 +8,16 @@ use tokio::time::Instant;
 use super::View;
 use crate::diagnosis;
 use crate::model::{Cause, Change, Diagnosis, Kind, words};
-use crate::objects::{Pod, condition};
+use crate::objects::{Event, Pod, condition};
 
 /// The scheduler and the quota controller learn a moment late that a pod has gone.
 const CONTROLLER_LAG: Duration = Duration::from_secs(2);
 /// The scheduler's longest back-off is ten seconds.
 const SCHEDULER_BACKOFF: Duration = Duration::from_secs(11);
-/// How much longer a pod may wait once an autoscaler has promised it a node.
-const NODE_BOOT: Duration = Duration::from_secs(600);
+/// Cluster Autoscaler and Karpenter both give a node this long to register.
+const NODE_BOOT: Duration = Duration::from_secs(15 * 60);
+/// Cluster Autoscaler looks for pods every ten seconds.
+const AUTOSCALER_SCANS: Duration = Duration::from_secs(30);
 /// How long a node may defer a resize before we take it as a refusal.
 pub const DEFERRAL: Duration = Duration::from_secs(10);
 
@@ -52,25 +54,59 @@ impl Resize {
     }
 }
 
+/// What may bring a node for a pod that has none.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum NodeSupply {
+    #[default]
+    Fixed,
+    /// No autoscaler was found, but we could not look everywhere.
+    Unknown,
+    Autoscaled,
+}
+
+/// The last word of a node autoscaler on a pod. The scheduler's own complaint always comes first, and means nothing.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum ScaleUp {
+    Promised,
+    Refused,
+}
+
+impl ScaleUp {
+    fn in_event(event: &Event) -> Option<Self> {
+        let is_karpenter = ["karpenter", "eks-auto-mode"].iter().any(|name| event.reporter().contains(name));
+        match event.reason.as_str() {
+            "TriggeredScaleUp" | "Nominated" => Some(Self::Promised),
+            "NotTriggerScaleUp" => Some(Self::Refused),
+            "FailedScheduling" if is_karpenter => Some(Self::Refused),
+            _ => None,
+        }
+    }
+}
+
 pub struct Obstruction {
     pub diagnosis: Diagnosis,
     /// It would clear if other pods went away.
     pub wants_room: bool,
     least_wait: Duration,
-    is_promised_a_node: bool,
+    scale_up: Option<ScaleUp>,
 }
 
 impl Obstruction {
     fn new(diagnosis: Diagnosis, wants_room: bool, least_wait: Duration) -> Self {
-        Self { diagnosis, wants_room, least_wait, is_promised_a_node: false }
+        Self { diagnosis, wants_room, least_wait, scale_up: None }
     }
 
-    pub fn allowance(&self, node_window: Duration) -> Duration {
-        match self.diagnosis.reason {
-            Cause::Unschedulable if self.is_promised_a_node => node_window + NODE_BOOT,
-            Cause::Unschedulable => node_window.max(self.least_wait),
-            _ => self.least_wait,
-        }
+    /// `node_window` is the user's own limit on waiting for a node.
+    pub fn allowance(&self, supply: NodeSupply, node_window: Option<Duration>) -> Duration {
+        let for_a_node = match (self.scale_up, node_window, supply) {
+            _ if self.diagnosis.reason != Cause::Unschedulable => Duration::ZERO,
+            (Some(ScaleUp::Promised), window, _) => NODE_BOOT.max(window.unwrap_or_default()),
+            (_, Some(window), _) => window,
+            (None, None, NodeSupply::Autoscaled) => NODE_BOOT,
+            (None, None, NodeSupply::Unknown) => AUTOSCALER_SCANS,
+            _ => Duration::ZERO,
+        };
+        for_a_node.max(self.least_wait)
     }
 }
 
@@ -84,7 +120,7 @@ pub fn find(view: &View, pods: &[&Arc<Pod>], on_pods: Option<&Change>) -> Option
 }
 
 fn not_scheduled(view: &View, pod: &Pod) -> Option<Obstruction> {
-    let diagnosis = diagnosis::unschedulable(pod)?;
+    let mut diagnosis = diagnosis::unschedulable(pod)?;
     // The scheduler is preempting for it, or its volume is still being provisioned: the timeout covers those.
     if !pod.status.nominated_node_name.is_empty()
         || diagnosis.message.contains("PersistentVolumeClaim")
@@ -92,9 +128,15 @@ fn not_scheduled(view: &View, pod: &Pod) -> Option<Obstruction> {
     {
         return None;
     }
-    let mut events = view.events.iter().filter(|event| event.involved_object.uid == pod.metadata.uid);
-    let is_promised_a_node = events.any(|event| matches!(event.reason.as_str(), "TriggeredScaleUp" | "Nominated"));
-    Some(Obstruction { is_promised_a_node, ..Obstruction::new(diagnosis, true, CONTROLLER_LAG) })
+    let events = view.events.iter().filter(|event| event.involved_object.uid == pod.metadata.uid);
+    let last_word = events
+        .filter_map(|event| Some((ScaleUp::in_event(event)?, event)))
+        .max_by_key(|(word, event)| (event.last_seen(), *word == ScaleUp::Promised));
+    if let Some((ScaleUp::Refused, event)) = last_word {
+        diagnosis.message +=
+            &format!(", and the node autoscaler will add no node ({})", words::excerpt(&event.message));
+    }
+    Some(Obstruction { scale_up: last_word.map(|(word, _)| word), ..Obstruction::new(diagnosis, true, CONTROLLER_LAG) })
 }
 
 fn not_created(view: &View, pods: &[&Arc<Pod>]) -> Option<Obstruction> {

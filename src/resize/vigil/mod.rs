@@ -1,5 +1,6 @@
 //! Judges a change from successive views of its workload. Pure: time and views come in, a judgement goes out.
 
+mod blame;
 mod blockage;
 #[cfg(test)]
 mod tests;
@@ -12,9 +13,9 @@ use jiff::Timestamp;
 use tokio::time::Instant;
 
 use self::blockage::Blockage;
-pub use self::blockage::{DEFERRAL, Resize};
+pub use self::blockage::{DEFERRAL, NodeSupply, Resize};
 use super::observer::View;
-use crate::diagnosis;
+use crate::diagnosis::{self, Baseline};
 use crate::model::{Cause, Change, Diagnosis, words};
 use crate::objects::Pod;
 
@@ -30,6 +31,9 @@ pub struct Terms {
     /// As they were before the change.
     pub replicas: u32,
     pub images: Vec<String>,
+    /// Of the template before the change, where the change itself must leave that as it is.
+    pub shape: Option<u64>,
+    pub baseline: Baseline,
     /// For an in-place resize, what every pod must come to run with.
     pub on_pods: Option<Change>,
     pub since: Timestamp,
@@ -40,7 +44,8 @@ pub struct Terms {
     pub began: Timestamp,
     /// The longest wait for one more pod.
     pub patience: Duration,
-    pub node_window: Duration,
+    pub node_supply: NodeSupply,
+    pub node_window: Option<Duration>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -56,7 +61,10 @@ pub enum Judgement {
 
 pub struct Vigil {
     terms: Terms,
+    started: Instant,
     progress_at: Instant,
+    /// New pods that were seen without a node, and whether each has one now.
+    unscheduled: HashMap<String, bool>,
     /// New pods that have been ready at some point.
     proven: HashSet<String>,
     /// For pods that were ready: how often they have stopped being so, and whether they are unready now.
@@ -77,14 +85,16 @@ pub struct Vigil {
 impl Vigil {
     pub fn new(terms: Terms, view: &View, now: Instant) -> Self {
         Self {
+            first_shape: terms.shape,
             terms,
+            started: now,
             progress_at: now,
+            unscheduled: HashMap::new(),
             proven: HashSet::new(),
             relapses: HashMap::new(),
             was_healthy: false,
             has_rolled_out: false,
             first_pods: view.pods.iter().filter(|pod| pod.is_active()).map(|pod| pod.metadata.uid.clone()).collect(),
-            first_shape: None,
             blockage: None,
             soak_ends: None,
             ready: 0,
@@ -134,16 +144,13 @@ impl Vigil {
         }
         let pods: Vec<&Arc<Pod>> = view.new_pods().collect();
         self.take_note(view, &pods, now);
-        let wavering = self.note_relapses(view, &pods);
-        let failure = pods
-            .iter()
-            .find_map(|pod| {
-                diagnosis::failure(pod, &view.events, self.terms.since)
-                    .or_else(|| diagnosis::repeated_liveness_failure(pod, &view.events))
-            })
-            .or(wavering.clone());
+        let wavering = self.note_relapses(view, &pods, now);
+        let failures = pods.iter().filter_map(|pod| self.failure_of(pod, view, now));
+        let failure = failures.chain(wavering.clone()).min_by_key(|failure| self.may_pass(failure, view));
         let obstruction = blockage::find(view, &pods, self.terms.on_pods.as_ref());
-        if let Some(failure) = failure.clone().filter(|_| !self.terms.is_rollback || wavering.is_some()) {
+        let is_final =
+            |failure: &Diagnosis| wavering.is_some() || !self.terms.is_rollback && !self.may_pass(failure, view);
+        if let Some(failure) = failure.clone().filter(is_final) {
             return Judgement::Failed(failure);
         }
         if self.is_healthy(view, &pods, obstruction.is_some()) {
@@ -174,7 +181,7 @@ impl Vigil {
         if follows_own_pod {
             blockage.excuse(now);
         }
-        let allowed = blockage.since + obstruction.allowance(self.terms.node_window);
+        let allowed = blockage.since + obstruction.allowance(self.terms.node_supply, self.terms.node_window);
         let due =
             if is_excused { deadline } else { blockage.excused_until().unwrap_or(allowed).min(deadline) }.max(allowed);
         match now < due {
@@ -187,7 +194,22 @@ impl Vigil {
         }
     }
 
-    fn take_note(&mut self, view: &View, pods: &[&Arc<Pod>], now: Instant) {
+    /// What is wrong with a pod that was not wrong before the change.
+    pub fn failure_of(&self, pod: &Pod, view: &View, now: Instant) -> Option<Diagnosis> {
+        let (baseline, watched) = (&self.terms.baseline, now - self.started);
+        diagnosis::new_failure(pod, &view.events, self.terms.since, baseline).or_else(|| {
+            diagnosis::repeated_liveness_failure(pod, &view.events, |name| {
+                baseline.usual_liveness_failures(name, watched)
+            })
+        })
+    }
+
+    /// The kubelet throttles its own pulls and registries stumble, so an image that ran before gets the whole timeout.
+    pub fn may_pass(&self, failure: &Diagnosis, view: &View) -> bool {
+        failure.reason == Cause::ImagePullBackOff && view.workload.spec().images() == self.terms.images
+    }
+
+    pub fn take_note(&mut self, view: &View, pods: &[&Arc<Pod>], now: Instant) {
         let good: Vec<&String> = pods.iter().filter(|pod| self.is_good(pod)).map(|pod| &pod.metadata.uid).collect();
         self.ready = good.len() as u32;
         // Bounded, so that pods that keep being replaced do not pass for progress for ever.
@@ -195,6 +217,17 @@ impl Vigil {
         for uid in good {
             if self.proven.len() < most && self.proven.insert(uid.clone()) {
                 self.progress_at = now;
+            }
+        }
+        for pod in pods {
+            let uid = &pod.metadata.uid;
+            if diagnosis::unschedulable(pod).is_some() && self.unscheduled.len() < most {
+                self.unscheduled.entry(uid.clone()).or_insert(false);
+            } else if let Some(is_placed @ false) =
+                self.unscheduled.get_mut(uid).filter(|_| !pod.spec.node_name.is_empty())
+            {
+                // Its time to pull images and start begins now, as does the next pod's wait for a node.
+                (*is_placed, self.progress_at, self.blockage) = (true, now, None);
             }
         }
         let active: HashSet<&String> =
@@ -210,21 +243,20 @@ impl Vigil {
     }
 
     /// A soak counts only while the pods stay ready. A lost node makes a pod unready too, but not its containers.
-    fn note_relapses(&mut self, view: &View, pods: &[&Arc<Pod>]) -> Option<Diagnosis> {
-        let mut failure = None;
+    fn note_relapses(&mut self, view: &View, pods: &[&Arc<Pod>], now: Instant) -> Option<Diagnosis> {
+        let (mut failure, usual) = (None, self.terms.baseline.usual_flaps(now - self.started));
         for pod in
             pods.iter().filter(|pod| self.has_rolled_out && pod.is_active() && self.proven.contains(&pod.metadata.uid))
         {
-            let is_unready =
-                pod.status.container_statuses.iter().any(|status| !status.ready) && !diagnosis::is_disrupted(pod);
+            let is_unready = pod.lasting_statuses().any(|status| !status.ready) && !diagnosis::is_disrupted(pod);
             let may_restart = self.relapses.values().map(|(count, _)| count).sum::<u32>() < MOST_SOAK_RESTARTS
-                || diagnosis::failure(pod, &view.events, self.terms.since).is_some();
+                || self.failure_of(pod, view, now).is_some();
             let (count, was_unready) = self.relapses.entry(pod.metadata.uid.clone()).or_default();
             if !std::mem::replace(was_unready, is_unready) && is_unready {
                 *count += 1;
-                self.soak_ends = self.soak_ends.filter(|_| !may_restart);
+                self.soak_ends = self.soak_ends.filter(|_| !may_restart || *count <= usual);
             }
-            if *count >= MOST_RELAPSES {
+            if *count >= MOST_RELAPSES + usual {
                 let now = diagnosis::explain(pod, &view.events).message;
                 failure = Some(diagnosis::about(
                     pod,

@@ -169,6 +169,12 @@ impl Manifest {
         self
     }
 
+    /// With a folder, `/state`, that outlives a restart of `app`.
+    pub fn remembering(self) -> Self {
+        self.app(json!({"volumeMounts": [{"name": "state", "mountPath": "/state"}]}))
+            .pod(json!({"volumes": [{"name": "state", "emptyDir": {}}]}))
+    }
+
     pub fn runs(self, script: &str) -> Self {
         self.app(json!({"command": ["sh", "-c", script]}))
     }

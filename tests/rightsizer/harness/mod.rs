@@ -1,5 +1,6 @@
 mod api;
 mod manifest;
+mod policy;
 pub mod proxy;
 mod space;
 mod tool;
@@ -13,6 +14,7 @@ pub use self::api::{
     ADMIN, IMAGE, account, call, create, helm, install_access, install_type, kubectl, sign_in, try_call,
 };
 pub use self::manifest::*;
+pub use self::policy::Policy;
 pub use self::space::{Space, cpu_of, is_ready, is_settled, name_of};
 pub use self::tool::{Ran, Running, Tool};
 

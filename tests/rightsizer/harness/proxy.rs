@@ -15,6 +15,8 @@ use super::*;
 pub enum Fault {
     None,
     Status(u16),
+    /// As RBAC refuses.
+    Unauthorized,
     /// Closes the connection without forwarding.
     Cut,
     /// Forwards, and closes the connection without answering.
@@ -41,7 +43,11 @@ impl Request {
     }
 
     pub fn is_write(&self) -> bool {
-        self.method != "GET" && !self.url.contains("selfsubjectaccessreviews")
+        self.method != "GET" && !self.url.contains("selfsubjectaccessreviews") && !self.is_dry_run()
+    }
+
+    pub fn is_dry_run(&self) -> bool {
+        self.url.contains("dryRun=All")
     }
 }
 
@@ -88,6 +94,27 @@ impl Proxy {
             shared,
             server,
         }
+    }
+
+    /// Does something just before the first request of a kind goes through.
+    pub fn before(
+        space: &Space,
+        is_it: impl Fn(&Request) -> bool + Send + 'static,
+        act: impl FnOnce() + Send + 'static,
+    ) -> Self {
+        let mut act = Some(act);
+        Self::new(space, "apply", move |request| {
+            if let Some(act) = act.take_if(|_| is_it(request)) {
+                act();
+            }
+            Fault::None
+        })
+    }
+
+    /// Stands in for an account that may not create pods.
+    pub fn forbidding_pods(space: &Space) -> Self {
+        let is_pod = |request: &Request| request.method == "POST" && request.url.contains("/pods?");
+        Self::new(space, "apply", move |request| if is_pod(request) { Fault::Unauthorized } else { Fault::None })
     }
 
     pub fn carry(&self, tool: Tool) -> Running {
@@ -141,6 +168,10 @@ async fn serve(mut stream: BufReader<TcpStream>, shared: Arc<Shared>) -> Option<
         Fault::Cut => return None,
         Fault::Status(code) => {
             return stream.write_all(format!("{}{}", opening(code), status(code)).as_bytes()).await.ok();
+        }
+        Fault::Unauthorized => {
+            let refusal = json!({"kind": "Status", "message": "forbidden: User \"nobody\" cannot do that"});
+            return stream.write_all(format!("{}{refusal}", opening(403)).as_bytes()).await.ok();
         }
         Fault::ExpiredWatch => {
             return stream

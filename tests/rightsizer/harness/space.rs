@@ -208,12 +208,11 @@ impl Space {
         self.list("event").into_iter().filter(|event| event["reason"] == reason).collect()
     }
 
-    pub fn post_event(&self, pod: &Value, reason: &str) {
+    pub fn post_event(&self, pod: &Value, reporter: &str, reason: &str) {
         let subject = json!({"kind": "Pod", "namespace": self.name, "name": pod["metadata"]["name"], "uid": pod["metadata"]["uid"]});
-        self.create(
-            object("v1", "Event", &reason.to_lowercase(), Value::Null)
-                .with(json!({"involvedObject": subject, "reason": reason, "type": "Normal"})),
-        );
+        self.create(object("v1", "Event", &format!("event-{}", fastrand::u32(..)), Value::Null).with(
+            json!({"involvedObject": subject, "source": {"component": reporter}, "reason": reason, "type": "Normal"}),
+        ));
     }
 
     pub fn evict(&self, pod: &str) {
@@ -253,7 +252,12 @@ impl Space {
         self.tool(&format!("{arguments} -n {} -o json", self.name)).run()
     }
 
+    /// With `downtime` allowed, since StatefulSets of one replica keep the tests quick.
     pub fn applying(&self, rows: &[impl AsRef<str>], flags: &str) -> Tool {
+        self.applying_strictly(rows, &format!("--allow downtime {flags}"))
+    }
+
+    pub fn applying_strictly(&self, rows: &[impl AsRef<str>], flags: &str) -> Tool {
         self.sheet(rows);
         self.tool(&format!("apply sheet.csv --use-limits -o json {flags}"))
     }
@@ -265,9 +269,27 @@ impl Space {
     /// Applies each row, and expects the result that follows ` => `.
     #[track_caller]
     pub fn check(&self, flags: &str, table: &[&str]) -> Ran {
+        self.check_strictly(&format!("--allow downtime {flags}"), table)
+    }
+
+    #[track_caller]
+    pub fn check_strictly(&self, flags: &str, table: &[&str]) -> Ran {
         let (rows, expected): (Vec<&str>, Vec<&str>) =
             table.iter().map(|line| line.split_once(" => ").unwrap()).unzip();
-        self.apply(&rows, flags).expect(&expected)
+        self.applying_strictly(&rows, flags).run().expect(&expected)
+    }
+
+    /// Deletes a pod, and waits until the workload is whole again without it.
+    #[track_caller]
+    pub fn replaces_a_pod(&self, short: &str) {
+        let app = short.split_once('/').unwrap().1;
+        let pods = self.pods(app);
+        self.delete(&format!("pod/{}", name_of(&pods[0])));
+        until("a replacement to be ready", || {
+            let now = self.pods(app);
+            now.len() == pods.len()
+                && now.iter().all(|pod| is_ready(pod) && pod["metadata"]["uid"] != pods[0]["metadata"]["uid"])
+        });
     }
 }
 
@@ -304,6 +326,9 @@ impl Drop for Space {
         let namespace = format!("/api/v1/namespaces/{}", self.name);
         for path in [namespace].iter().chain(&own).chain([&self.path("pod")]).chain(self.extras.borrow().iter()) {
             let _ = try_call("DELETE", path, &Value::Null);
+        }
+        for path in Policy::collections(&self.name) {
+            let _ = try_call("DELETE", &path, &Value::Null);
         }
     }
 }
