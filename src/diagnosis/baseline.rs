@@ -30,6 +30,8 @@ pub struct Baseline(BTreeMap<String, Trouble>);
 struct Trouble {
     exit_codes: Vec<i32>,
     restarts_at_start: u32,
+    /// The longest that it ran before one of those restarts.
+    seconds_to_stumble: i64,
     /// For one that kept crashing.
     seconds_to_crash: Option<i64>,
     seconds_between_flaps: Option<i64>,
@@ -85,16 +87,22 @@ impl Baseline {
         };
         let lasted = seconds(ended.started_at, ended.finished_at).unwrap_or(0);
         trouble.seconds_to_crash.is_some_and(|usual| lasted >= usual / i64::from(MARGIN))
-            || is_at_start(pod, ended) && deaths(status) <= trouble.restarts_at_start
+            || is_at_start(pod, ended)
+                && deaths(status) <= trouble.restarts_at_start
+                && lasted <= trouble.seconds_to_stumble * i64::from(MARGIN) + SHORTEST_CYCLE_SECONDS
     }
 
     /// How often one pod may lose its readiness in this time and be no worse than before.
     pub fn usual_flaps(&self, watched: Duration) -> u32 {
         let of_container = |trouble: &Trouble| {
             let cycles = [trouble.seconds_between_flaps, trouble.seconds_to_crash];
-            cycles.into_iter().map(|cycle| usual_count(cycle, watched)).sum::<u32>() + trouble.restarts_at_start
+            cycles.into_iter().map(|cycle| usual_count(cycle, watched)).sum::<u32>()
         };
         self.0.values().map(of_container).sum()
+    }
+
+    pub fn restarts_at_start(&self) -> u32 {
+        self.0.values().map(|trouble| trouble.restarts_at_start).sum()
     }
 
     pub fn usual_liveness_failures(&self, container: &str, watched: Duration) -> u32 {
@@ -112,10 +120,11 @@ impl Trouble {
         if !self.exit_codes.contains(&ended.exit_code) {
             self.exit_codes.push(ended.exit_code);
         }
+        let lasted = seconds(ended.started_at, ended.finished_at).unwrap_or(0);
         if is_at_start(pod, ended) {
             self.restarts_at_start = self.restarts_at_start.max(status.restart_count);
+            self.seconds_to_stumble = self.seconds_to_stumble.max(lasted);
         }
-        let lasted = seconds(ended.started_at, ended.finished_at).unwrap_or(0);
         let running_for = seconds(status.state.running.as_ref().and_then(|running| running.started_at), Some(now));
         let has_settled = running_for.is_some_and(|running| running > lasted * i64::from(MARGIN) + JITTER_SECONDS);
         let is_cycle = lasted >= SHORTEST_CYCLE_SECONDS || status.restart_count > 1 && !status.ready;
@@ -198,6 +207,7 @@ mod tests {
             ("never before", pod(json!({})), restarted(9, 1, 1, 2, 1), false),
             ("once at start", at_start.clone(), restarted(9, 1, 1, 2, 1), true),
             ("twice at start", at_start.clone(), restarted(30, 2, 1, 2, 1), false),
+            ("once, but after serving", at_start.clone(), restarted(30, 1, 1, 20, 1), false),
             ("another exit code", at_start, restarted(9, 1, 2, 2, 1), false),
             ("once, long after its start", restarted(9000, 1, 1, 4000, 5000), restarted(9, 1, 1, 2, 1), false),
             ("as often", every_minute.clone(), restarted(200, 3, 1, 50, 1), true),

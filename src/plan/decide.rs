@@ -137,8 +137,10 @@ fn would_go_in_place(case: &Case, blocking: &[&Finding], refusal: Option<&str>) 
 }
 
 fn offering_auto(outcome: Outcome) -> Outcome {
-    let detail =
-        format!("{}; --mode auto would resize it in place, with no restart.", outcome.detail.trim_end_matches('.'));
+    let detail = format!(
+        "{}; try --mode auto, which can resize it in place with no restart.",
+        outcome.detail.trim_end_matches('.')
+    );
     Outcome { detail, could_resize_in_place: true, ..outcome }
 }
 

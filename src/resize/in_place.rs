@@ -166,7 +166,7 @@ impl Transaction<'_, '_> {
     }
 
     /// Written first, so that it is there whenever a crash leaves the hold on.
-    async fn announce_hold(&self) {
+    pub async fn announce_hold(&self) {
         let Some(hold) = Hold::needed_by(&self.workload).filter(|_| self.entry.hold.is_none()) else { return };
         let (run, hold, arguments) = (&self.entry.run, hold.name(), self.workload.reference().arguments());
         let message = format!(
@@ -185,11 +185,8 @@ impl Transaction<'_, '_> {
             if with_template {
                 (draft.sizes, entry.moved) = (to.clone(), true);
             }
-            if let Some(hold) =
-                Hold::needed_by(workload).filter(|hold| entry.hold.is_none() || with_template && *hold != Hold::Paused)
-            {
-                entry.hold.get_or_insert(hold);
-                hold.impose(workload, &mut draft.rest);
+            if entry.hold.is_none() || with_template {
+                draft.impose_hold(workload, entry);
             }
         })
         .await?;

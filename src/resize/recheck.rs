@@ -24,12 +24,15 @@ impl Transaction<'_, '_> {
         let objections = Trials { new, old }.objections(&facts);
         let against_the_change = objections.iter().find(|objection| match objection {
             Objection::PatchRefused(_) | Objection::PatchRewritten(_) | Objection::PodRefused(_) => true,
-            // The pods of a rollout were rewritten too, and were seen healthy so.
-            Objection::PodRewritten(_) => is_in_place,
+            // A rollout has shown real pods to be admitted, and healthy.
+            Objection::PodRewritten(_) | Objection::EveryPodRefused(_) => is_in_place,
             _ => false,
         });
         let Some(objection) = against_the_change else { return Ok(()) };
         let why = format!("admission control has changed since the patch, and now {}", objection.describe());
+        if matches!(objection, Objection::EveryPodRefused(_)) {
+            return Err(Setback::Inconclusive(why));
+        }
         match objections.iter().find(|objection| objection.concerns_rollback()) {
             // Its pods are healthy, and any write could only make that worse.
             Some(also) => {

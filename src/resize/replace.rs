@@ -54,11 +54,16 @@ impl Transaction<'_, '_> {
         if workload.kind != Kind::StatefulSet || !follows_template || view.current_revision().is_none() {
             return Ok(());
         }
-        let is_stuck = |pod: &&Arc<Pod>| {
-            let is_outdated = view.is_left_behind(pod, leaving) || pod.is_active() && pod.revision() == Some(OUTDATED);
-            is_outdated && !pod.is_ready() && may_delete(pod)
+        let is_outdated = |pod: &&Arc<Pod>| {
+            (view.is_left_behind(pod, leaving) || pod.is_active() && pod.revision() == Some(OUTDATED))
+                && may_delete(pod)
         };
-        let mut stuck: Vec<_> = view.pods.iter().filter(is_stuck).collect();
+        let mut stuck: Vec<_> = view.pods.iter().filter(is_outdated).filter(|pod| !pod.is_ready()).collect();
+        let ready = view.pods.iter().filter(|pod| pod.is_ready()).count();
+        if workload.updates_on_delete() && ready >= workload.replicas() as usize {
+            // No controller will replace these, so they go one at a time, each once the set is whole.
+            stuck.extend(view.pods.iter().filter(is_outdated).max_by_key(|pod| (pod.name().len(), pod.name())));
+        }
         if !stuck.is_empty() && !workload.updates_on_delete() && workload.strategy.rolling_update.is_none() {
             // With no partition, the controller makes a low ordinal again from the revision that is being left.
             return self

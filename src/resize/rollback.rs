@@ -4,7 +4,7 @@ use super::hpa::hpa_advice;
 use super::room::Reservation;
 use super::transaction::{Setback, Stage, Transaction};
 use super::verdict::Verdict;
-use crate::model::{Cause, Change, Diagnosis, Method};
+use crate::model::{Cause, Change, Diagnosis, Kind, Method};
 use crate::settings::Mode;
 use crate::workload::Workload;
 use crate::workload::record::{Entry, Failure, State};
@@ -32,49 +32,47 @@ impl Transaction<'_, '_> {
             let cleared = self.write(|_, entry, _| entry.failure.iter_mut().for_each(|failure| failure.blamed = false));
             let _ = cleared.await;
         }
-        let is_as_before = self.workload.spec().holds(&self.entry.change.reversed());
-        let verdict = match result {
+        match &result {
             Err(Setback::Gone) => return self.gone(),
             Err(Setback::Api(error)) => return self.incomplete(cause, &format!("the rollback {error}")),
-            Err(Setback::Fault { cause: again, .. }) => {
+            _ => {}
+        }
+        // Even if it is unhealthy there is no more that a rerun could do, and an open entry would block a cure.
+        let _ = self.settle(State::RollingBack, State::RolledBack).await;
+        match (result, &self.rewritten_rollback) {
+            (_, Some(stored)) => {
+                self.incomplete(cause, &format!("it is not as it was, since in the rollback {stored}"))
+            }
+            (Err(Setback::Fault { cause: again, .. }), _) => {
                 let known = if self.was_healthy { "" } else { ", as it was before the change" };
                 self.incomplete(
                     cause,
                     &format!("the old values are restored, but it is unhealthy{known}: {}", again.message),
                 )
             }
-            _ if self.rewritten_rollback.is_some() => {
-                let stored = self.rewritten_rollback.clone().unwrap_or_default();
-                self.incomplete(cause, &format!("it is healthy, but not as it was, since in the rollback {stored}"))
-            }
-            _ if !is_as_before => Verdict::Superseded(format!(
+            _ if !self.workload.spec().holds(&self.entry.change.reversed()) => Verdict::Superseded(format!(
                 "{}; someone else had changed some of these values, so theirs stand and the rest are restored",
                 cause.message
             )),
             _ if only_tried_one_pod || is_refusal && self.run.settings.mode == Mode::Auto => Verdict::NotInPlace(cause),
             _ => Verdict::RolledBack(cause),
-        };
-        // Even if it is unhealthy there is no more that a rerun could do, and an open entry would block a cure.
-        let _ = self.settle(State::RollingBack, State::RolledBack).await;
-        verdict
+        }
     }
 
     async fn restore(&mut self, failure: Failure) -> Result<String, Setback> {
         // An HPA that cannot be reached is reported, and is no reason to leave the pods failing.
         let raised = self.raise_hpa_targets(&self.entry.change.reversed()).await;
-        self.write(|workload, entry, draft| {
-            if matches!(entry.state, State::RolledBack | State::Superseded | State::Undone) {
-                return;
+        if reverses_in_place(&self.workload, &self.entry) && !self.workload.spec().holds(&self.entry.change.reversed())
+        {
+            self.announce_hold().await;
+        }
+        match self.begin_rollback(&failure, self.entry.method).await {
+            // A policy that refuses our values refuses the pause too, since that leaves them in the template.
+            Err(Setback::Api(error)) if error.is_refused_by_admission() => {
+                self.begin_rollback(&failure, Method::Rollout).await?
             }
-            entry.state = State::RollingBack;
-            entry.failure.get_or_insert_with(|| failure.clone());
-            if !reverses_in_place(workload, entry) {
-                // Only what still holds our values, so that other people's edits and images stand.
-                draft.sizes = workload.held(&entry.change).reversed();
-                draft.release_hold(workload, entry);
-            }
-        })
-        .await?;
+            other => other?,
+        }
         self.tended.clear();
         if self.entry.state == State::RollingBack && reverses_in_place(&self.workload, &self.entry) {
             self.move_template(&self.entry.change.reversed(), State::RollingBack).await?;
@@ -83,6 +81,29 @@ impl Transaction<'_, '_> {
         self.give_fields_back().await?;
         let seen = self.watch(true).await;
         raised.map_err(Setback::Api).and(seen)
+    }
+
+    /// In place this write brings the hold, so that no pod is replaced if admission rewrites it.
+    async fn begin_rollback(&mut self, failure: &Failure, method: Method) -> Result<(), Setback> {
+        self.write(|workload, entry, draft| {
+            if matches!(entry.state, State::RolledBack | State::Superseded | State::Undone) {
+                return;
+            }
+            entry.state = State::RollingBack;
+            entry.failure.get_or_insert_with(|| failure.clone());
+            // Only what still holds our values, so that other people's edits and images stand.
+            let back = workload.held(&entry.change).reversed();
+            if method == Method::Rollout || !reverses_in_place(workload, entry) {
+                draft.sizes = back;
+                draft.release_hold(workload, entry);
+            } else if !workload.spec().holds(&back) {
+                draft.impose_hold(workload, entry);
+                if workload.kind != Kind::Deployment {
+                    draft.sizes = back;
+                }
+            }
+        })
+        .await
     }
 
     /// With the command that finishes whatever is left.

@@ -5,8 +5,8 @@ use serde_json::{Value, json};
 use super::transaction::{Setback, Stage, Transaction};
 use crate::cluster::{FIELD_MANAGER, Updated};
 use crate::model::{Cause, Change, Kind, Method, Skip};
-use crate::workload::Workload;
 use crate::workload::record::{Entry, Expected, Record};
+use crate::workload::{Hold, Workload};
 
 /// One patch in the making.
 #[derive(Debug)]
@@ -19,6 +19,14 @@ pub struct Draft {
 impl Draft {
     pub fn new(sizes: Change) -> Self {
         Self { sizes, rest: json!({}) }
+    }
+
+    /// A partition is set anew each time, since the set may have been scaled.
+    pub fn impose_hold(&mut self, workload: &Workload, entry: &mut Entry) {
+        if let Some(hold) = Hold::needed_by(workload) {
+            entry.hold.get_or_insert(hold);
+            hold.impose(workload, &mut self.rest);
+        }
     }
 
     pub fn release_hold(&mut self, workload: &Workload, entry: &mut Entry) {
@@ -116,13 +124,14 @@ impl Transaction<'_, '_> {
             return Ok(());
         }
         let stored = format!("an admission policy stored {}", rewrite.describe_as_substitution());
-        if matches!(self.stage, Stage::RollingBack(_)) {
+        let is_rolling_back = matches!(self.stage, Stage::RollingBack(_));
+        if is_rolling_back && self.workload.spec().with(&rewrite.reversed()).holds(&self.entry.change.reversed()) {
             self.rewritten_rollback = Some(stored);
             return Ok(());
         }
         self.entry.change.extend(&rewrite);
         let is_expected = self.run.settings.allows(Skip::Admission) && self.entry.method == Method::Rollout;
-        if is_expected && self.entry.is_unfinished() {
+        if is_rolling_back || is_expected && self.entry.is_unfinished() {
             Ok(())
         } else {
             Err(Setback::blameless(Cause::ResizeRefused, stored))

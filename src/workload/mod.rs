@@ -197,6 +197,22 @@ impl Workload {
         if change.is_empty() { json!({}) } else { self.nest(self.spec().patch_for(change), "") }
     }
 
+    /// The fields that a change touches, in the form of `managedFields`.
+    pub fn field_set(&self, change: &Change) -> Value {
+        let mut pod_spec = json!({});
+        for container in &change.containers {
+            let is_init = self.spec().init_containers.iter().any(|init| init.name == container.name);
+            let list = &mut pod_spec[if is_init { "f:initContainers" } else { "f:containers" }];
+            let resources = &mut list[format!("k:{}", json!({"name": container.name}))]["f:resources"];
+            for (field, _) in container.after.iter() {
+                let section = &mut resources[format!("f:{}", field.section())];
+                section["."] = json!({});
+                section[format!("f:{}", field.resource().name())] = json!({});
+            }
+        }
+        self.nest(pod_spec, "f:")
+    }
+
     /// The part of a change whose new values are in the template.
     pub fn held(&self, change: &Change) -> Change {
         change.still_held(|name| self.spec().resources_of(name))

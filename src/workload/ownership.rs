@@ -40,6 +40,18 @@ impl Manager {
             .or(flux("kustomize.toolkit.fluxcd.io/name", "Kustomization").filter(|_| reconciled))
     }
 
+    /// Who last wrote one of these memory values, unless that was a tool that deploys whole manifests.
+    pub fn editor_by_hand<'a>(meta: &'a Meta, fields: &Value) -> Option<&'a str> {
+        let deploys = |entry: &ManagedFields| {
+            let tools = ["helm", "argocd", "kustomize", "client-side-apply", "kubectl-replace", FIELD_MANAGER];
+            entry.operation == "Apply" || tools.iter().any(|tool| entry.manager.to_lowercase().contains(tool))
+        };
+        let owns = |entry: &&ManagedFields| {
+            common(&entry.fields(), fields).is_some_and(|owned| owned.to_string().contains("f:memory"))
+        };
+        meta.managed_fields.iter().filter(owns).find(|entry| !deploys(entry)).map(|entry| entry.manager.as_str())
+    }
+
     pub fn helm_release(meta: &Meta) -> Option<&str> {
         meta.annotation("meta.helm.sh/release-name")
     }

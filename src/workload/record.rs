@@ -182,18 +182,7 @@ impl Entry {
 
     /// Notes who owns the fields that this entry's patches may touch.
     pub fn note_owners(&mut self, workload: &Workload) {
-        let mut pod_spec = json!({});
-        for container in &self.change.containers {
-            let is_init = workload.spec().init_containers.iter().any(|init| init.name == container.name);
-            let list = &mut pod_spec[if is_init { "f:initContainers" } else { "f:containers" }];
-            let resources = &mut list[format!("k:{}", json!({"name": container.name}))]["f:resources"];
-            for (field, _) in container.after.iter() {
-                let section = &mut resources[format!("f:{}", field.section())];
-                section["."] = json!({});
-                section[format!("f:{}", field.resource().name())] = json!({});
-            }
-        }
-        let mut fields = workload.nest(pod_spec, "f:");
+        let mut fields = workload.field_set(&self.change);
         if self.method == Method::InPlace || self.zero_partition {
             fields["f:spec"]["f:paused"] = json!({});
             fields["f:spec"]["f:updateStrategy"] = json!({"f:rollingUpdate": {".": {}, "f:partition": {}}});

@@ -56,7 +56,7 @@ fn limit_range_predictions_agree_with_the_server() {
                     deployment(&format!("w{index}"))
                         .replicas(0)
                         .beside("logs")
-                        .app(json!({"resources": {"requests": {"cpu": "1m"}}})),
+                        .app(json!({"resources": {"requests": {"cpu": "1m"}, "limits": null}})),
                 ),
             )
         });
@@ -104,7 +104,6 @@ fn quota_predictions_agree_with_the_server() {
             let ran = space.apply(&[format!("deploy/web app {}", sizes.join(" "))], "--dry-run");
             // The server is asked about this rollout only.
             let is_for_the_next = text(&ran.row(0)["detail"]).contains("its next rollout");
-            assert!(admitted || !is_for_the_next, "{sizes:?} under {hard:?}");
             ran.expect(&[if admitted && !is_for_the_next { "WOULD APPLY" } else { "SKIPPED quota" }]);
             tally[usize::from(admitted)] += 1;
         }

@@ -125,6 +125,11 @@ fn a_size_that_was_undone_after_a_late_oom_kill_is_not_applied_again() {
     space.has_restarted("starved");
     space.run(&format!("undo --run {}", ran.id())).expect(&["APPLIED"; 2]);
     space.apply(&rows, "").expect(&["SKIPPED failed-before", "APPLIED"]).row_says(0, &[ran.id(), "OOM-killed"]);
+
+    output_of(kubectl().args(["set", "resources", "deploy/fine", "--limits=memory=64Mi", "-n", &space.name]));
+    space.settled("deploy/fine");
+    space.apply(&rows[1..], "--dry-run").expect(&["SKIPPED failed-before"]).row_says(0, &["by hand"]);
+    space.check("--dry-run", &["deploy/fine app keep keep keep 32Mi => WOULD APPLY"]);
 }
 
 /// Every write is a moment at which the trigger could dip, and so is the time that pods take to follow.

@@ -49,12 +49,13 @@ struct Drawn {
     target: usize,
     is_on_pods: bool,
     mutates: bool,
-    /// The write to that workload before which it arrives. `None` when it is there from the start.
+    /// The patch of that workload before which it arrives, counting from the first that is stored. The last possible
+    /// is the dry run that ends the soak. `None` when it is there from the start.
     arrives_at: Option<u32>,
 }
 
 impl Drawn {
-    fn new(space: &Space, random: &mut fastrand::Rng) -> Self {
+    fn new(space: &Space, random: &mut fastrand::Rng, in_place: bool) -> Self {
         let (target, is_on_pods, mutates) = (random.usize(..FLEET.len()), random.bool(), random.bool());
         let (kind, name) = FLEET[target].0.split_once('/').unwrap();
         let resource = if is_on_pods {
@@ -68,7 +69,7 @@ impl Drawn {
             true => Policy::cpu_floor(space, resource),
             false => Policy::requiring(space, resource, "variables.app.resources.requests.cpu != '5m'"),
         };
-        let arrives_at = (random.u8(..3) > 0).then(|| if is_on_pods { random.u32(1..3) } else { 1 });
+        let arrives_at = (random.u8(..3) > 0).then(|| random.u32(1..=if in_place { 4 } else { 2 }));
         Self { policy: policy.only(name), target, is_on_pods, mutates, arrives_at }
     }
 }
@@ -94,11 +95,11 @@ fn round(seed: u64) -> bool {
     );
 
     // Three seeds in four have a policy.
-    let drawn = (seed % 8 < 6).then(|| Drawn::new(&space, &mut random));
+    let drawn = (seed % 8 < 6).then(|| Drawn::new(&space, &mut random, in_place));
     let waiting = Arc::new(Mutex::new(None));
     match &drawn {
         Some(Drawn { policy, arrives_at: Some(write), .. }) => {
-            *waiting.lock().unwrap() = Some((policy.clone(), *write))
+            *waiting.lock().unwrap() = Some((policy.clone(), *write, false))
         }
         Some(Drawn { policy, .. }) => drop(policy.clone().install()),
         None => {}
@@ -107,11 +108,13 @@ fn round(seed: u64) -> bool {
         let (mut weather, waiting) = (weather(random.fork(), dies), waiting.clone());
         let path = format!("{}?", space.path(FLEET[drawn.as_ref().map_or(0, |drawn| drawn.target)].0));
         Proxy::new(&space, "apply", move |request| {
-            let is_due = |(_, writes): &mut (Policy, u32)| {
-                *writes -= u32::from(request.is_write() && request.url.starts_with(&path));
-                *writes == 0
+            let is_due = |(_, patches, has_written): &mut (Policy, u32, bool)| {
+                let is_patch = request.url.starts_with(&path) && !request.body.contains("managedFields");
+                *has_written |= is_patch && request.is_write();
+                *patches -= u32::from(is_patch && *has_written);
+                *patches == 0
             };
-            waiting.lock().unwrap().take_if(is_due).map(|(policy, _)| policy.install());
+            waiting.lock().unwrap().take_if(is_due).map(|(policy, ..)| policy.install());
             weather(request)
         })
     };

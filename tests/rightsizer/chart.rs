@@ -265,7 +265,7 @@ fn an_upgrade_or_uninstall_lets_the_running_job_revert_first() {
     for (mut ending, result) in
         [(uninstall, "result"), (install(&home, &format!("{source} --set settings.dryRun=true")), "result2")]
     {
-        output_of(&mut install(&home, &source));
+        output_of(&mut install(&home, &format!("{source} --set settings.allow={{downtime}}")));
         space.pod_where("db", |pod| cpu_of(pod) == "5m");
         output_of(&mut ending);
         assert!(space.cpu("sts/db") == "10m" && is_settled(&space.get("sts/db")));

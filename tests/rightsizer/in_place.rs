@@ -246,7 +246,7 @@ fn a_way_back_that_is_refused_in_place_is_finished_with_a_rollout() {
         deployment("web").replicas(2).fragile(),
         stateful_set("db").fragile(),
         deployment("canary"),
-        stateful_set("first"),
+        stateful_set("first").spec(json!({"updateStrategy": {"type": "OnDelete"}})),
     ]);
     Policy::requiring(&space, "pods/resize", "variables.app.resources.limits.memory != '128Mi'").install();
     let shorts = ["deploy/web", "sts/db", "deploy/canary", "sts/first"];
@@ -259,9 +259,17 @@ fn a_way_back_that_is_refused_in_place_is_finished_with_a_rollout() {
         .expect(&["FAILED - ROLLED BACK ContainerExited"; 2]);
     assert_eq!([&ran.row(0)["restarts"], &ran.row(1)["restarts"]], [2, 1]);
 
-    // Only one pod has been resized when the hold is refused, so going back changes no template.
+    // Only one pod has been resized when the template's write is refused, so going back changes no template.
     let unheld = Proxy::new(&space, "apply", |request| {
-        if request.body.contains(r#""k8s-rightsizer/hold":"true""#) { Fault::Status(403) } else { Fault::None }
+        if request.is_write()
+            && request.body.contains(r#""spec":{"#)
+            && !request.url.contains("/resize")
+            && request.body.contains("pending")
+        {
+            Fault::Status(403)
+        } else {
+            Fault::None
+        }
     });
     unheld.carry(space.applying(&rows[2..], "--mode in-place")).finish().expect(&["SKIPPED needs-restart"; 2]);
     shorts.iter().for_each(|short| runs_at(&space, short, "10m"));

@@ -126,7 +126,7 @@ fn a_resize_in_place_must_leave_a_template_whose_pods_are_admitted() {
     let late = arriving(&space, Policy::requiring(&space, "pods", NOT_5M));
     late.carry(space.applying(&["deploy/web app 5m keep"], "--mode in-place"))
         .finish()
-        .expect(&["SKIPPED needs-restart"]);
+        .expect(&["FAILED - ROLLED BACK ResizeRefused"]);
     assert_eq!((space.cpu("deploy/web").as_str(), cpu_of(&space.pods("web")[0])), ("10m", "10m"));
     space
         .check(
@@ -142,17 +142,27 @@ fn a_resize_in_place_must_leave_a_template_whose_pods_are_admitted() {
 #[test]
 #[ignore = "needs a cluster"]
 fn a_policy_that_arrives_in_the_soak_is_seen_before_the_change_is_called_good() {
-    let space = Space::new();
-    space.start([deployment("web")]);
-    let (mut policy, mut has_written) = (Some(Policy::cpu_floor(&space, "deployments")), false);
-    let proxy = Proxy::new(&space, "apply", move |request| {
-        has_written |= request.is_write();
-        policy.take_if(|_| has_written && request.is_dry_run()).map(Policy::install);
-        Fault::None
-    });
-    let ran = proxy.carry(space.applying(&["deploy/web app 5m keep"], "--post-rollout-check-sec 1")).finish();
-    ran.expect(&["FAILED - ROLLED BACK ResizeRefused"]).row_says(0, &["has changed since the patch"]);
-    assert_eq!(space.cpu("deploy/web"), "10m");
+    for (mode, mutates) in [("rollout", true), ("in-place", true), ("in-place", false)] {
+        let space = Space::new();
+        space.start([deployment("web")]);
+        let (lives, spec) = (space.lives("web"), space.get("deploy/web")["spec"].clone());
+        let policy = if mutates {
+            Policy::cpu_floor(&space, "deployments")
+        } else {
+            Policy::requiring(&space, "deployments", NOT_5M)
+        };
+        let (mut policy, mut has_written) = (Some(policy), false);
+        let proxy = Proxy::new(&space, "apply", move |request| {
+            has_written |= request.is_write();
+            policy.take_if(|_| has_written && request.is_dry_run()).map(Policy::install);
+            Fault::None
+        });
+        let flags = format!("--mode {mode} --post-rollout-check-sec 1");
+        let ran = proxy.carry(space.applying(&["deploy/web app 5m keep"], &flags)).finish();
+        ran.expect(&["FAILED - ROLLED BACK ResizeRefused"]).row_says(0, &["has changed since the patch"]);
+        assert_eq!((&space.get("deploy/web")["spec"], cpu_of(&space.pods("web")[0])), (&spec, "10m"));
+        assert_eq!(space.lives("web") == lives, mode == "in-place" && mutates);
+    }
 }
 
 #[test]

@@ -59,7 +59,8 @@ pub async fn trial(cluster: &Cluster, facts: &Facts, asked: PodSpec) -> Fact<Tri
     let spec = PodSpec::deserialize(&template["spec"])
         .map_err(|_| ClusterError::new("dry-run the patch", "the answer could not be understood"))?;
     trial.template = Answer::Admitted(spec.into());
-    trial.changes_spec = stored["metadata"]["generation"] != generation;
+    trial.changes_spec =
+        facts.workload.spec().has_sizes_of(&trial.asked) && stored["metadata"]["generation"] != generation;
 
     let pods = Api::PODS.within(&facts.workload.metadata.namespace);
     trial.pod = match cluster.dry_run_create::<Pod>(&pods, &pod_of(template, &stored, facts)).await {

@@ -48,7 +48,7 @@ pub struct Trial {
     pub asked: PodSpec,
     pub template: Answer,
     pub pod: Answer,
-    /// The workload's spec would differ afterwards, in its sizes or in anything else.
+    /// The patch changes nothing, and admission would change the workload's spec all the same.
     pub changes_spec: bool,
     /// The mutating policies that may be at work. Looked up only when values are rewritten.
     template_policies: Vec<String>,

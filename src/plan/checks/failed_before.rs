@@ -2,8 +2,9 @@
 
 use super::advice::each_container;
 use super::{Case, Findings};
-use crate::model::{Cause, Change, Field, Quantity, Resource, Skip};
+use crate::model::{Cause, Change, ContainerChange, Field, Quantity, Resource, Skip};
 use crate::objects::PodSpec;
+use crate::workload::Manager;
 use crate::workload::record::{Entry, Failure, State};
 
 /// One value that a failure is put down to.
@@ -11,8 +12,15 @@ struct Suspect<'a> {
     container: &'a str,
     field: Field,
     tried: Option<Quantity>,
-    /// It failed for being too small. Otherwise, for being too large.
-    is_too_small: bool,
+    fault: Fault,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Fault {
+    TooSmall,
+    TooLarge,
+    /// It was raised, and failed for a cause that does not show which way is better.
+    Unclear,
 }
 
 /// No limit is the largest limit, and no request the smallest request.
@@ -23,7 +31,11 @@ fn size(field: Field, value: Option<Quantity>) -> i128 {
 impl Suspect<'_> {
     fn is_no_better(&self, value: Option<Quantity>, than: Option<Quantity>) -> bool {
         let (value, than) = (size(self.field, value), size(self.field, than));
-        if self.is_too_small { value <= than } else { value >= than }
+        match self.fault {
+            Fault::TooSmall => value <= than,
+            Fault::TooLarge => value >= than,
+            Fault::Unclear => value == than,
+        }
     }
 
     fn value_in(&self, spec: &PodSpec) -> Option<Quantity> {
@@ -41,21 +53,25 @@ fn suspects<'a>(change: &'a Change, failure: &Failure) -> Vec<Suspect<'a>> {
                 container: &changed.name,
                 field,
                 tried,
-                is_too_small: size(field, tried) < size(field, before),
+                fault: match failure.reason {
+                    _ if size(field, tried) < size(field, before) => Fault::TooSmall,
+                    Cause::Unschedulable | Cause::FailedCreate => Fault::TooLarge,
+                    // Even a raised limit was too small if the container was killed at it.
+                    Cause::OomKilled if field == Field::MemoryLimit => Fault::TooSmall,
+                    _ => Fault::Unclear,
+                },
             })
         })
         .collect();
     let explains = |suspect: &Suspect| match (failure.reason, culprit) {
         (Cause::OomKilled, Some(_)) => suspect.field == Field::MemoryLimit && suspect.tried.is_some(),
-        (Cause::OomKilled, None) => suspect.field.resource() == Resource::Memory && suspect.is_too_small,
-        (Cause::LivenessFailed, _) => suspect.field.resource() == Resource::Cpu && suspect.is_too_small,
-        (Cause::Unschedulable, _) => !suspect.field.is_limit() && !suspect.is_too_small,
+        (Cause::OomKilled, None) => suspect.field.resource() == Resource::Memory && suspect.fault == Fault::TooSmall,
+        (Cause::LivenessFailed, _) => suspect.field.resource() == Resource::Cpu && suspect.fault == Fault::TooSmall,
+        (Cause::Unschedulable, _) => !suspect.field.is_limit() && suspect.fault == Fault::TooLarge,
         _ => false,
     };
     if all.iter().any(explains) {
         all.retain(explains);
-        // Even a raised limit was too small if the container was killed at it.
-        all.iter_mut().for_each(|suspect| suspect.is_too_small |= failure.reason == Cause::OomKilled);
     }
     all
 }
@@ -74,7 +90,7 @@ pub fn failed_before(case: &Case) -> Findings {
             && suspects.iter().all(covers)
     };
     each_container(case, Skip::FailedBefore, |changed| {
-        entries.iter().enumerate().rev().find_map(|(place, entry)| {
+        let failed = entries.iter().enumerate().rev().find_map(|(place, entry)| {
             let failure = entry.failure.as_ref().filter(|failure| failure.blamed)?;
             let suspects = suspects(&entry.change, failure);
             let repeats = suspects.iter().any(|one| one.container == changed.name && changed.touches(one.field))
@@ -88,6 +104,25 @@ pub fn failed_before(case: &Case) -> Findings {
             };
             let fate = if entry.state == State::RolledBack { "rolled them back, because" } else { "later" };
             Some(format!("run {} tried {values} and {fate} {}", entry.run, failure.message))
-        })
+        });
+        failed.or_else(|| raised_by_hand(case, changed))
     })
+}
+
+/// Someone who ends an OOM kill by hand leaves no trace of it, since its pods go. That they raised the limit is all
+/// there is to see. A deploy that restores the manifest's values says nothing of the kind.
+fn raised_by_hand(case: &Case, changed: &ContainerChange) -> Option<String> {
+    let (name, limit) = (&changed.name, changed.lowered(Field::MemoryLimit)?);
+    let last = case.record.0.iter().rfind(|entry| entry.change.touches(name, Field::MemoryLimit))?;
+    let tried = last.change.container(name)?.lowered(Field::MemoryLimit)?;
+    if !last.is_in_force() || last.undoes.is_some() || limit > tried {
+        return None;
+    }
+    let live = changed.before.get(Field::MemoryLimit)?.filter(|live| *live > tried)?;
+    let field = case.workload.field_set(&case.change.filtered(|one, field| one == name && field == Field::MemoryLimit));
+    let editor = Manager::editor_by_hand(&case.workload.metadata, &field)?;
+    Some(format!(
+        "run {} lowered the memory limit to {tried}, and someone has since raised it to {live} by hand ({editor})",
+        last.run
+    ))
 }

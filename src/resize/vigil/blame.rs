@@ -1,6 +1,6 @@
 //! Whose failure it is. Values that are blamed are not tried again, so only what a size can cause is put down to it.
 
-use super::{View, Vigil};
+use super::{NodeSupply, View, Vigil};
 use crate::model::{Cause, Diagnosis, Field};
 use crate::objects::Pod;
 
@@ -21,6 +21,7 @@ impl Vigil {
             Cause::OomKilled if has_less_memory => true,
             _ if self.has_foreign_template => false,
             Cause::Unschedulable | Cause::FailedCreate if self.is_disturbed => false,
+            Cause::Unschedulable if self.terms.node_supply == NodeSupply::Unknown => false,
             // The old size would have found no place for a surge pod either.
             Cause::Unschedulable => grows || view.workload.surge() == 0,
             Cause::Timeout => pod.is_some_and(|pod| has_run(pod)),

@@ -38,7 +38,8 @@ impl Resize {
             .all(|wanted| pod.applied_resources(&wanted.name).is_some_and(|live| live.holds(&wanted.after)));
         match pod.condition("PodResizePending", true).or(stuck) {
             _ if !pod.spec.holds(change) => Self::Underway,
-            None if is_applied => Self::Applied,
+            // The condition of a resize that was withdrawn outlasts it by a moment.
+            _ if is_applied => Self::Applied,
             None => Self::Underway,
             Some(condition) => {
                 let message = format!(

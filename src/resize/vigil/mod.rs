@@ -256,7 +256,7 @@ impl Vigil {
                 *count += 1;
                 self.soak_ends = self.soak_ends.filter(|_| !may_restart || *count <= usual);
             }
-            if *count >= MOST_RELAPSES + usual {
+            if *count >= MOST_RELAPSES + usual + self.terms.baseline.restarts_at_start() {
                 let now = diagnosis::explain(pod, &view.events).message;
                 failure = Some(diagnosis::about(
                     pod,
