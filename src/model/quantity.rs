@@ -135,6 +135,11 @@ impl Quantity {
     pub fn whole(self) -> i128 {
         (self.milli() + 999) / 1000
     }
+
+    /// The first of `known` that is as many whole bytes, unless that is this very value.
+    pub fn as_one_of(self, known: impl IntoIterator<Item = Self>) -> Self {
+        known.into_iter().find(|other| other.whole() == self.whole()).filter(|other| *other != self).unwrap_or(self)
+    }
 }
 
 fn cap(milli: i128) -> i64 {

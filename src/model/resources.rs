@@ -112,6 +112,14 @@ impl Resources {
         self
     }
 
+    /// A runtime reports memory in whole bytes, where the spec may have a fraction of one, as `1.1Gi` does.
+    pub fn aligned_with(mut self, spec: &Self) -> Self {
+        for field in [Field::MemoryRequest, Field::MemoryLimit] {
+            self[field] = self[field].map(|value| value.as_one_of(spec[field]));
+        }
+        self
+    }
+
     /// Fills what is not set from `defaults`.
     pub fn or(self, defaults: &Self) -> Self {
         Self(Field::ALL.map(|field| self[field].or(defaults[field])))

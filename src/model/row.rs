@@ -1,6 +1,6 @@
 //! A data row of the user's file, after reading.
 
-use super::{Edits, Field, Kind, Outcome, WorkloadRef};
+use super::{Edits, Field, Kind, Outcome, Resource, Resources, WorkloadRef};
 
 #[derive(Clone, Debug, Default)]
 pub struct Recommendation {
@@ -15,11 +15,29 @@ pub struct Recommendation {
     pub values_path: Option<String>,
 }
 
+impl Recommendation {
+    /// We round `1.1Gi` up to whole bytes, and the API server keeps its fraction of a byte. A target that is one of the
+    /// container's or its pod's values but for that takes the very value, so that it is neither a change nor above it.
+    pub fn aligned_with(&self, container: &Resources, pod: &Resources) -> Self {
+        let mut aligned = self.clone();
+        let (request, limit) = (Resource::Memory.request(), Resource::Memory.limit());
+        for field in [request, limit] {
+            let Some(target) = self.target.get(field).flatten() else { continue };
+            let live = [container[field], container[limit], container[request], pod[request], pod[limit]];
+            aligned.target.set(field, Some(target.as_one_of(live.into_iter().flatten())));
+        }
+        aligned
+    }
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct Row {
     /// The number that the user sees in their spreadsheet.
     pub number: u32,
+    /// `ENVIRONMENT/CLUSTER` where the environment spans several clusters.
     pub environment: String,
+    /// Empty unless the file has a column for it beside the one for the environment.
+    pub cluster: String,
     pub namespace: String,
     pub kind: String,
     pub workload: String,
@@ -27,6 +45,8 @@ pub struct Row {
     /// The kind was left blank and taken from the row above, so the cluster has the last word.
     pub kind_inherited: bool,
     pub hidden: bool,
+    /// What its approval cells hold in place of a yes.
+    pub not_approved: Option<String>,
     pub recommendation: Recommendation,
     pub notes: Vec<String>,
     /// Set once the row needs no more work.
@@ -38,6 +58,16 @@ impl Row {
     pub fn target(&self) -> Option<WorkloadRef> {
         let kind = Kind::parse(&self.kind).or(Kind::is_replica_set(&self.kind).then_some(Kind::Deployment))?;
         Some(WorkloadRef { namespace: self.namespace.clone(), kind, name: self.workload.clone() })
+    }
+
+    pub fn bare_environment(&self) -> &str {
+        let bare = self.environment.strip_suffix(&self.cluster).and_then(|rest| rest.strip_suffix('/'));
+        bare.unwrap_or(&self.environment)
+    }
+
+    /// What the file calls the place that the row is for, the most specific name first.
+    pub fn cluster_names(&self) -> impl Iterator<Item = &str> {
+        [self.cluster.as_str(), self.bare_environment()].into_iter().filter(|name| !name.is_empty())
     }
 
     pub fn naming(target: &WorkloadRef, container: &str) -> Self {
@@ -52,5 +82,33 @@ impl Row {
 
     pub fn settle(&mut self, outcome: Outcome) {
         self.outcome = Some(Box::new(outcome));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::Quantity;
+
+    #[test]
+    fn a_target_that_differs_only_by_rounding_takes_the_live_value() {
+        let edits = |texts: [&str; 2]| -> Edits {
+            let values = [Field::MemoryRequest, Field::MemoryLimit].into_iter().zip(texts.map(Quantity::parse));
+            values.filter(|(_, value)| value.is_some()).collect()
+        };
+        let live = |texts| Resources::default().with(&edits(texts));
+        let (rounded, none) = ("1181116007", ["", ""]);
+        for (target, container, pod, expected) in [
+            ([rounded, ""], ["1.1Gi", "2Gi"], none, ["1.1Gi", ""]),
+            ([rounded, ""], ["1Gi", "1.1Gi"], none, ["1.1Gi", ""]),
+            ([rounded, rounded], ["1.1Gi", "2Gi"], none, ["1.1Gi", "1.1Gi"]),
+            ([rounded, rounded], ["1.1Gi", rounded], none, ["1.1Gi", rounded]),
+            (["", rounded], none, ["", "1.1Gi"], ["", "1.1Gi"]),
+            ([rounded, ""], ["1Gi", "2Gi"], none, [rounded, ""]),
+            (["1181116008", ""], ["1.1Gi", "1.1Gi"], none, ["1181116008", ""]),
+        ] {
+            let advice = Recommendation { target: edits(target), ..Recommendation::default() };
+            assert_eq!(advice.aligned_with(&live(container), &live(pod)).target, edits(expected), "{container:?}");
+        }
     }
 }

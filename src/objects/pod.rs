@@ -133,7 +133,9 @@ impl Pod {
     /// What a container runs with, which lags the spec during a resize.
     pub fn applied_resources(&self, container: &str) -> Option<Resources> {
         let reported = self.statuses().find(|status| status.name == container && status.is_running());
-        reported.and_then(|status| status.resources.as_deref().copied()).or_else(|| self.spec.resources_of(container))
+        let asked = self.spec.resources_of(container);
+        let applied = reported.and_then(|status| status.resources.as_deref());
+        applied.map(|applied| applied.aligned_with(&asked.unwrap_or_default())).or(asked)
     }
 }
 

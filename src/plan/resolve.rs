@@ -61,7 +61,10 @@ pub async fn resolve(cluster: &Cluster, rows: &mut [Row]) -> Vec<(Job, Arc<Workl
                     None => wishes.push(Wish {
                         rows: vec![index],
                         container: row.container.clone(),
-                        recommendation: row.recommendation.clone(),
+                        recommendation: row.recommendation.aligned_with(
+                            &workload.spec().resources_of(&row.container).unwrap_or_default(),
+                            &workload.spec().resources.as_deref().copied().unwrap_or_default(),
+                        ),
                     }),
                 }
             }
