@@ -30,7 +30,7 @@ def measure(command: str, times: int = 1, code: int = 0) -> Cost:
     for _ in range(times):
         with OUTPUT.open("wb") as output, tempfile.TemporaryFile() as log:
             started = time.perf_counter()
-            child = subprocess.Popen(["sh", "-c", command], stdout=output, stderr=log, cwd=SCRATCH)
+            child = subprocess.Popen(["sh", "-c", command], stdout=output, stderr=log, cwd=SCRATCH, env={**os.environ, "CI": "true"})
             _, status, usage = os.wait4(child.pid, 0)
             costs.append(Cost(time.perf_counter() - started, usage.ru_maxrss / 1024))
             if os.waitstatus_to_exitcode(status) != code:

@@ -5,6 +5,7 @@
 
 pub mod cli;
 pub mod cluster;
+pub mod contexts;
 pub mod diagnosis;
 pub mod input;
 pub mod model;

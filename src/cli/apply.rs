@@ -83,8 +83,7 @@ impl Args {
 pub async fn run(args: Args, session: &Session) -> Exit {
     let settings = args.settings(session);
     let preparation = async {
-        let (mut input, outbox, cluster) =
-            args.file.open(session, &args.conduct.report, settings.allows(Skip::Hidden)).await?;
+        let (mut input, outbox, cluster) = args.file.open(session, &args.conduct.report, &settings).await?;
         let verb = if settings.is_dry_run() { "planning" } else { "applying" };
         tracing::info!(
             "Run {}: {verb} {} on {}",
@@ -101,14 +100,14 @@ pub async fn run(args: Args, session: &Session) -> Exit {
         }
         plan.settle(&mut input.rows);
         if !settings.is_dry_run() {
-            confirm(session, &cluster, &plan, &input.rows, &settings).await?;
+            confirm(session, &cluster, &plan, &input.rows, &input.notes, &settings).await?;
         }
         Ok((input, outbox, cluster, plan))
     };
     let ((mut input, outbox, cluster, plan), stop) = session.prepare(settings.grace_period, preparation).await?;
 
     if let Some(folder) = &args.emit_patches {
-        let written = Patches::of(&plan, &mut input.rows).write(folder);
+        let written = Patches::of(&plan, &mut input.rows, cluster.identity().context.as_deref()).write(folder);
         let files =
             written.map_err(|error| Refusal(format!("cannot write the patches to {}: {error}", folder.display())))?;
         input.notes.push(format!("Patches: {} in {}", words::count(files, "file"), folder.display()));
@@ -165,6 +164,7 @@ async fn confirm(
     cluster: &Cluster,
     plan: &Plan,
     rows: &[Row],
+    notes: &[String],
     settings: &Settings,
 ) -> Result<(), Refusal> {
     let certain = plan
@@ -176,7 +176,7 @@ async fn confirm(
         .count();
     let possible = plan.workloads.iter().filter(|planned| resize::has_work(planned, settings)).count();
     let question = question("Change", certain, possible);
-    let report = || Report { prices: settings.prices, ..Report::new(&session.run, rows) };
+    let report = || Report { prices: settings.prices, notes: notes.to_vec(), ..Report::new(&session.run, rows) };
     if possible == 0 {
         Ok(())
     } else {

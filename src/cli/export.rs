@@ -12,7 +12,7 @@ use crate::input::layout::Entry;
 use crate::model::{Field, Kind, Quantity, Resource, words};
 use crate::objects::{Container, Vpa};
 use crate::plan::survey;
-use crate::report::workbook::{self, Destination};
+use crate::report::workbook::{self, Destination, Replace};
 use crate::workload::Workload;
 
 #[derive(Debug, clap::Args)]
@@ -29,12 +29,9 @@ pub async fn run(args: Args, session: &Session) -> Exit {
     if args.file.extension().is_none_or(|extension| !extension.eq_ignore_ascii_case("xlsx")) {
         return Err(refuse("its name must end in .xlsx".into()));
     }
-    if args.file.exists() && !session.global.yes {
-        return Err(refuse(
-            "it exists, and may hold someone's edits; choose another name, or pass --yes to replace it".into(),
-        ));
-    }
-    let destination = Destination::prove(args.file.clone(), None).map_err(|error| refuse(error.to_string()))?;
+    let replace = if session.global.yes { Replace::Anything } else { Replace::Nothing };
+    let destination =
+        Destination::prove(args.file.clone(), None, replace).map_err(|error| refuse(error.to_string()))?;
     let (cluster, namespaces) = (session.connect().await?, &session.global.namespaces);
     let vpas = async {
         let is_served = cluster.api_groups().await?.iter().any(|group| group == Api::VPAS.group);

@@ -1,5 +1,6 @@
 //! The recommendation file, as `apply`, `validate` and `verify` all take it.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -9,10 +10,12 @@ use clap::{ArgAction, Args};
 use super::flags::{ReportFlags, duration};
 use super::session::Outbox;
 use super::{Refusal, Session};
-use crate::cluster::Cluster;
+use crate::cluster::{Cluster, Identity};
+use crate::contexts;
 use crate::input::select::{self, Selection};
 use crate::input::{self, Input, InputError, Options};
 use crate::model::{Row, Skip, Status, words};
+use crate::settings::Settings;
 
 const FILE_POLL: Duration = Duration::from_millis(500);
 
@@ -27,6 +30,9 @@ pub struct FileArgs {
     /// Take only the rows of this environment or cluster
     #[arg(long, value_name = "NAME")]
     environment: Option<String>,
+    /// Say that the rows of this environment or cluster are for a context with another name
+    #[arg(long, value_name = "NAME=CONTEXT", value_delimiter = ',', value_parser = mapping)]
+    context_map: Vec<(String, String)>,
     /// The sheet to read, when several hold recommendations
     #[arg(long, value_name = "NAME")]
     sheet: Option<String>,
@@ -43,7 +49,7 @@ impl FileArgs {
         self.file.as_deref().or(self.file_path.as_deref()).unwrap_or(Path::new("-"))
     }
 
-    pub async fn read(&self, session: &Session, include_hidden: bool) -> Result<Input, Refusal> {
+    pub async fn read(&self, session: &Session, settings: &Settings) -> Result<Input, Refusal> {
         if let Some(longest) = self.wait_for_file {
             if !self.path().exists() {
                 tracing::info!("Waiting up to {} for {}", words::duration(longest), self.path().display());
@@ -55,7 +61,8 @@ impl FileArgs {
         let selection = Selection {
             environment: self.environment.clone(),
             namespaces: session.global.namespaces.clone(),
-            include_hidden,
+            include_hidden: settings.allows(Skip::Hidden),
+            include_unapproved: settings.allows(Skip::NotApproved),
         };
         let reading = tokio::task::spawn_blocking(move || {
             let mut input = input::read_path(&path, &options)?;
@@ -82,10 +89,10 @@ impl FileArgs {
         &self,
         session: &Session,
         report: &ReportFlags,
-        include_hidden: bool,
+        settings: &Settings,
     ) -> Result<(Input, Outbox, Cluster), Refusal> {
-        let input = self.read(session, include_hidden).await?;
-        let named = select::environments(&input.rows, include_hidden);
+        let input = self.read(session, settings).await?;
+        let named = select::environments(&input.rows, settings.allows(Skip::Hidden));
         let several = format!("{} names several environments ({})", self.path().display(), words::list(&named));
         if named.len() > 1 && self.environment.is_none() {
             return Err(Refusal(format!("{several}; choose one with --environment, and its cluster with --context")));
@@ -98,6 +105,7 @@ impl FileArgs {
             .unwrap_or("recommendations");
         let outbox = session.outbox(report, stem.split(".results-").next().unwrap_or(stem), Some(self.path()))?;
         let cluster = session.connect().await?;
+        self.refuse_other_context(&input.rows, cluster.identity())?;
         if let Some(current) =
             cluster.identity().context.as_ref().filter(|_| named.len() > 1 && session.global.context.is_none())
         {
@@ -107,6 +115,50 @@ impl FileArgs {
         }
         Ok((input, outbox, cluster))
     }
+
+    fn refuse_other_context(&self, rows: &[Row], identity: &Identity) -> Result<(), Refusal> {
+        let all = &identity.contexts;
+        let Some(in_use) = all.iter().find(|context| Some(&context.name) == identity.context.as_ref()) else {
+            return Ok(());
+        };
+        let in_file = Vec::from_iter(rows.iter().flat_map(Row::cluster_names).collect::<BTreeSet<_>>());
+        let taken = rows.iter().filter(|row| row.outcome.is_none());
+        for names in taken.map(|row| row.cluster_names().collect()).collect::<BTreeSet<Vec<&str>>>() {
+            let mapped =
+                names.iter().find_map(|name| self.context_map.iter().find(|(from, _)| contexts::goes_by(name, from)));
+            let mismatch = match mapped {
+                Some((_, context)) if in_use.is_known_as(context) => None,
+                Some((name, context)) => {
+                    return Err(Refusal(format!(
+                        "--context-map gives the rows for {name} to context {context}, but the context in use is {}",
+                        in_use.name
+                    )));
+                }
+                None => contexts::mismatch(&names, &in_file, in_use, all),
+            };
+            if let Some(contexts::Mismatch { name, contexts }) = mismatch {
+                let cure = match contexts.as_slice() {
+                    [] => "choose their context with --context".to_owned(),
+                    [only] => format!("use --context {}", only.name),
+                    several => format!(
+                        "choose among {} with --context",
+                        words::list(several.iter().map(|context| &context.name))
+                    ),
+                };
+                return Err(Refusal(format!(
+                    "the rows are for {name}, but the context in use is {here}; {cure}, or if they do belong here, \
+                     say so with --context-map '{name}={here}'",
+                    here = in_use.name
+                )));
+            }
+        }
+        Ok(())
+    }
+}
+
+fn mapping(text: &str) -> Result<(String, String), &'static str> {
+    let parts = text.split_once('=').map(|(name, context)| (name.trim().to_owned(), context.trim().to_owned()));
+    parts.filter(|(name, context)| !name.is_empty() && !context.is_empty()).ok_or("expected NAME=CONTEXT")
 }
 
 /// A file in which no workload exists was most likely meant for another cluster.

@@ -9,6 +9,7 @@ mod history;
 mod remediate;
 mod session;
 mod stop_job;
+mod terminal;
 mod undo;
 mod validate;
 mod verify;

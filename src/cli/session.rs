@@ -1,7 +1,7 @@
 //! What every command does at its edges: connecting, asking, and handing over results.
 
 use std::cell::OnceCell;
-use std::io::{self, BufRead, BufWriter, StdoutLock, Write};
+use std::io::{self, BufWriter, StdoutLock, Write};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -12,12 +12,12 @@ use serde_json::json;
 use tracing::Level;
 
 use super::flags::{Global, LogLevel, Output, ReportFlags};
-use super::{Exit, Refusal};
+use super::{Exit, Refusal, terminal};
 use crate::cluster::{Address, Api, Cluster, Connection, Permission};
 use crate::input::Source;
 use crate::model::words;
 use crate::objects::Named;
-use crate::report::workbook::{self, Destination};
+use crate::report::workbook::{self, Destination, Replace};
 use crate::report::{Progress, Report};
 use crate::stop::Stop;
 
@@ -120,10 +120,10 @@ impl Session {
     }
 
     pub fn will_ask(&self) -> bool {
-        !self.global.yes && Term::stderr().is_term()
+        !self.global.yes && terminal::has_person()
     }
 
-    /// Shows the plan and asks on the terminal itself, since standard input may be the file.
+    /// Shows the plan and asks on the terminal itself, since standard input may be the file and the output a log.
     pub async fn confirm(
         &self,
         cluster: &Cluster,
@@ -136,13 +136,10 @@ impl Session {
         self.progress.flush();
         let mut text = Vec::new();
         let cluster = words::printable(&cluster.identity().to_string()).into_owned();
-        let shown =
-            plan(&mut text, &Term::stderr()).and_then(|()| write!(text, "\nCluster: {cluster}\n{question} [y/N] "));
-        let answer = tokio::task::spawn_blocking(move || {
-            shown.and_then(|()| io::stderr().write_all(&text))?;
-            let mut answer = String::new();
-            io::BufReader::new(std::fs::File::open("/dev/tty")?).read_line(&mut answer).map(|_| answer)
-        });
+        let shown = terminal::screen()
+            .and_then(|screen| plan(&mut text, &screen))
+            .and_then(|()| write!(text, "\nCluster: {cluster}\n{question} [y/N] "));
+        let answer = tokio::task::spawn_blocking(move || shown.and_then(|()| terminal::ask(&text)));
         match answer.await.map_err(io::Error::other).flatten() {
             Ok(answer) if matches!(answer.trim().to_lowercase().as_str(), "y" | "yes") => Ok(()),
             Ok(_) => Err(Refusal("not confirmed; nothing was changed".into())),
@@ -159,8 +156,9 @@ impl Session {
         let refuse = |error| {
             Refusal(format!("cannot write the report {}: {error}; choose another path with --report", path.display()))
         };
+        let replace = if self.global.yes { Replace::Anything } else { Replace::OurResults };
         Ok(Outbox {
-            file: Destination::prove(path.clone(), input).map_err(refuse)?,
+            file: Destination::prove(path.clone(), input, replace).map_err(refuse)?,
             config_maps: flags.report_configmap.clone(),
         })
     }

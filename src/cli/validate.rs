@@ -3,6 +3,7 @@ use super::{Exit, Session};
 use crate::input::select::environments;
 use crate::model::{Outcome, Status, words};
 use crate::report::Report;
+use crate::settings::Settings;
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Example:\n  k8s-rightsizer validate sizes.csv --use-limits")]
@@ -12,7 +13,7 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, session: &Session) -> Exit {
-    let mut input = args.file.read(session, false).await?;
+    let mut input = args.file.read(session, &Settings::default()).await?;
     for row in input.rows.iter_mut().filter(|row| row.outcome.is_none()) {
         let advice = &row.recommendation;
         let inferred = advice.inferred_units.iter().map(|(_, cell)| cell);

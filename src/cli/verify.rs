@@ -20,7 +20,7 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, session: &Session) -> Exit {
-    let (mut input, outbox, cluster) = args.file.open(session, &args.report, false).await?;
+    let (mut input, outbox, cluster) = args.file.open(session, &args.report, &Default::default()).await?;
     let jobs = resolve(&cluster, &mut input.rows).await;
     refuse_wrong_cluster(&input.rows, !jobs.is_empty(), &cluster)?;
     let facts = survey::facts(&cluster, &jobs, &Arc::default(), async { Ok(Vec::new()) }).await;

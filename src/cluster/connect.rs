@@ -8,6 +8,7 @@ use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
 use kube::{Client, Config};
 
 use super::ClusterError;
+use crate::contexts::Context;
 use crate::model::words;
 
 #[derive(Clone, Debug, Default)]
@@ -23,6 +24,8 @@ pub struct Identity {
     pub context: Option<String>,
     pub server: String,
     pub default_namespace: String,
+    /// All that the kubeconfig has.
+    pub contexts: Vec<Context>,
 }
 
 impl std::fmt::Display for Identity {
@@ -33,7 +36,9 @@ impl std::fmt::Display for Identity {
 
 impl Connection {
     pub(super) async fn open(&self) -> Result<(Client, Identity), ClusterError> {
-        let (mut config, context) = match self.read_kubeconfig()? {
+        let kubeconfig = self.read_kubeconfig()?;
+        let contexts = kubeconfig.iter().flat_map(|config| &config.contexts).map(context_names).collect();
+        let (mut config, context) = match kubeconfig {
             Some(kubeconfig) => {
                 let context =
                     self.context.clone().or(kubeconfig.current_context.clone()).filter(|name| !name.is_empty());
@@ -61,7 +66,7 @@ impl Connection {
         // Any credentials in the URL stay out of reports.
         let host = url.authority().and_then(|authority| authority.as_str().rsplit('@').next()).unwrap_or_default();
         let server = format!("{}://{host}{}", url.scheme_str().unwrap_or("https"), url.path().trim_end_matches('/'));
-        let identity = Identity { context, server, default_namespace: config.default_namespace.clone() };
+        let identity = Identity { context, contexts, server, default_namespace: config.default_namespace.clone() };
         let built = tokio::task::spawn_blocking(|| super::client::build(config)).await;
         let client = built.map_err(|error| ClusterError::unanswered("sign in", &error))?;
         Ok((client.map_err(|error| ClusterError::from_transport("sign in", &error))?, identity))
@@ -95,6 +100,11 @@ impl Connection {
             next.map(Some).map_err(|error| unusable(format!("{}: {}", path.display(), describe(&error))))
         })
     }
+}
+
+fn context_names(named: &kube::config::NamedContext) -> Context {
+    let context = named.context.clone().unwrap_or_default();
+    Context { name: named.name.clone(), cluster: context.cluster, user: context.user.unwrap_or_default() }
 }
 
 fn unusable(why: impl Into<String>) -> ClusterError {

@@ -16,6 +16,8 @@ pub const SEARCHED_ROWS: usize = 5000;
 pub struct Header {
     /// An index into the sheet's lines: the one that names the container column.
     pub line: usize,
+    /// The first line that belongs to the header, which may be a row of groups.
+    pub first_line: usize,
     /// The last line that belongs to the header, which may have a row of units or sub-headers.
     pub last_line: usize,
     pub columns: Columns,
@@ -30,10 +32,10 @@ pub fn find(sheet: &Sheet) -> Option<Header> {
             return Some(header);
         }
         if columns.is_complete() {
-            return Some(Header { line, last_line: line, columns });
+            return Some(Header { line, first_line: line, last_line: line, columns });
         }
         if columns.looks_like_header() && best.as_ref().is_none_or(|best| columns.count() > best.columns.count()) {
-            best = Some(Header { line, last_line: line, columns });
+            best = Some(Header { line, first_line: line, last_line: line, columns });
         }
     }
     by_position(sheet).or(best)
@@ -53,6 +55,7 @@ fn with_line_below(sheet: &Sheet, line: usize, alone: &Columns) -> Option<Header
     let main = if alone.get(Role::Container).is_some() { line } else { line + 1 };
     (joined.is_complete() && adds_to(alone) && adds_to(&lower)).then_some(Header {
         line: main,
+        first_line: line,
         last_line: line + 1,
         columns: joined,
     })
@@ -156,6 +159,11 @@ fn by_position(sheet: &Sheet) -> Option<Header> {
             };
             (*role, Column::assumed(cell.column, unit, cell.value.text().contains(['(', '[', '（'])))
         };
-        Some(Header { line, last_line: line, columns: Columns::assumed(STANDARD_ROLES.iter().zip(cells).map(column)) })
+        Some(Header {
+            line,
+            first_line: line,
+            last_line: line,
+            columns: Columns::assumed(STANDARD_ROLES.iter().zip(cells).map(column)),
+        })
     })
 }

@@ -1,5 +1,6 @@
 //! A recommendation file into rows.
 
+mod approval;
 mod columns;
 mod formats;
 pub mod grid;
@@ -101,7 +102,7 @@ pub fn read(bytes: &[u8], options: &Options) -> Result<Input, InputError> {
     if rows.is_empty() {
         return Err(InputError::Content(format!("there are no rows under {place}")));
     }
-    let mut notes = Vec::new();
+    let mut notes = Vec::from_iter(table.describe_approval(&rows));
     if header.columns.by_position {
         let note = "The headers are not known, so the fourteen columns were read in their standard order.";
         notes.push(note.to_owned());

@@ -1,8 +1,9 @@
 //! Decides which rows of a file a run takes.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use super::InputError;
+use crate::contexts::goes_by;
 use crate::model::{Outcome, Row, Skip, Status, is_label, words};
 
 #[derive(Clone, Debug, Default)]
@@ -11,6 +12,7 @@ pub struct Selection {
     /// Empty for all.
     pub namespaces: Vec<String>,
     pub include_hidden: bool,
+    pub include_unapproved: bool,
 }
 
 /// The environments that the rows in view name, each in its first spelling.
@@ -22,16 +24,29 @@ pub fn environments(rows: &[Row], include_hidden: bool) -> Vec<&str> {
     named.into_values().collect()
 }
 
+/// The environment that `--environment` means, in lower case: the one of that name, or else the one with that cluster.
+fn environment_meant(rows: &[Row], typed: &str) -> Result<String, InputError> {
+    let (wanted, named) = (typed.trim().to_lowercase(), environments(rows, true));
+    if named.iter().any(|name| name.to_lowercase() == wanted) {
+        return Ok(wanted);
+    }
+    let with_cluster = rows.iter().filter(|row| row.cluster_names().any(|name| goes_by(name, &wanted)));
+    let mut meant: BTreeSet<String> = with_cluster.map(|row| row.environment.to_lowercase()).collect();
+    if meant.len() > 1 {
+        return Err(InputError::Content(format!(
+            "environment {wanted} is ambiguous; choose among {}",
+            words::list(meant)
+        )));
+    }
+    meant.pop_first().ok_or_else(|| {
+        let named = if named.is_empty() { "none".to_owned() } else { words::list(named) };
+        InputError::Content(format!("no row is for environment {wanted}; the file names {named}"))
+    })
+}
+
 /// Skips the rows that are not selected, whether or not they could be read, and then refuses contradictions.
 pub fn select(rows: &mut [Row], selection: &Selection) -> Result<(), InputError> {
-    let wanted = selection.environment.as_ref().map(|name| name.trim().to_lowercase());
-    if let Some(wanted) = &wanted {
-        let named = environments(rows, true);
-        if !named.iter().any(|name| name.to_lowercase() == *wanted) {
-            let named = if named.is_empty() { "none".to_owned() } else { words::list(named) };
-            return Err(InputError::Content(format!("no row is for environment {wanted}; the file names {named}")));
-        }
-    }
+    let wanted = selection.environment.as_ref().map(|typed| environment_meant(rows, typed)).transpose()?;
     for row in rows.iter_mut() {
         // A row whose environment could not be read may belong to this one, so it stays INVALID.
         let unplaced = row.outcome.is_some() && (row.environment.is_empty() || row.environment.starts_with(['#', '=']));
@@ -50,8 +65,11 @@ pub fn select(rows: &mut [Row], selection: &Selection) -> Result<(), InputError>
         {
             let detail = format!("this run covers only {}", words::list(&selection.namespaces));
             row.settle(Outcome::skipped(Skip::OtherNamespace, detail));
-        } else if row.hidden {
-            row.notes.push("Allowed (hidden): the row is hidden or filtered out.".into());
+        } else if let Some(why) = row.not_approved.clone().filter(|_| !selection.include_unapproved) {
+            row.settle(Outcome::skipped(Skip::NotApproved, why));
+        } else {
+            row.notes.extend(row.hidden.then(|| "Allowed (hidden): the row is hidden or filtered out.".into()));
+            row.notes.extend(row.not_approved.as_ref().map(|why| format!("Allowed (not-approved): {why}.")));
         }
     }
     refuse_contradictions(rows);

@@ -10,6 +10,7 @@ pub enum Skip {
     Hidden,
     OtherEnvironment,
     OtherNamespace,
+    NotApproved,
     UnsupportedKind,
     NotFound,
     OptedOut,
@@ -39,13 +40,17 @@ pub enum Skip {
     Qos,
     Downtime,
     Admission,
+    NoValuesPath,
 }
 
 impl Skip {
     /// Whether going ahead is possible at all.
     pub fn can_be_allowed(self) -> bool {
         use Skip::*;
-        !matches!(self, OtherEnvironment | OtherNamespace | UnsupportedKind | NotFound | AboveLimit | NeedsRestart)
+        !matches!(
+            self,
+            OtherEnvironment | OtherNamespace | UnsupportedKind | NotFound | AboveLimit | NeedsRestart | NoValuesPath
+        )
     }
 
     /// The flag that would release rows skipped for this reason.
@@ -56,6 +61,8 @@ impl Skip {
             Self::Gitops => "--emit-patches DIR",
             Self::AboveLimit => "--use-limits",
             Self::NeedsRestart => "--mode auto",
+            // Somebody decided this, so going around them is not ours to suggest.
+            Self::NotApproved => return None,
             _ => return self.can_be_allowed().then(|| format!("--allow {self}")),
         };
         Some(flag.to_owned())

@@ -1,6 +1,7 @@
 //! Outcomes into a workbook, text, JSON, patches and progress.
 
 mod json;
+mod patch_origin;
 pub mod patches;
 mod progress;
 mod summary;

@@ -6,8 +6,9 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 
+use super::patch_origin::Origin;
 use crate::cluster::Api;
-use crate::model::{Change, ContainerChange, Edits, HpaTarget, Row, Status, words};
+use crate::model::{Change, ContainerChange, Edits, HpaTarget, Outcome, Row, Skip, Status, words};
 use crate::objects::{Container, Meta};
 use crate::plan::{Plan, Planned};
 use crate::workload::{Manager, Workload};
@@ -21,6 +22,7 @@ pub struct Patches {
     kustomize: BTreeMap<(String, String, String), Value>,
     /// By namespace and release.
     helm: BTreeMap<(String, String), Values>,
+    origin: Origin,
 }
 
 #[derive(Default)]
@@ -31,9 +33,11 @@ struct Values {
 }
 
 impl Patches {
-    /// Also notes on each row where it went.
-    pub fn of(plan: &Plan, rows: &mut [Row]) -> Self {
-        let mut patches = Self::default();
+    /// Also notes on each row where it went, and skips those that a Helm release would not get.
+    pub fn of(plan: &Plan, rows: &mut [Row], context: Option<&str>) -> Self {
+        let taken = plan.workloads.iter().flat_map(|planned| &planned.job.wishes).flat_map(|wish| &wish.rows);
+        let origin = Origin::of(taken.map(|index| &rows[*index]), context);
+        let mut patches = Self { origin, ..Self::default() };
         for planned in &plan.workloads {
             let containers: Vec<ContainerChange> =
                 planned.steps().flat_map(|step| step.change.containers.clone()).collect();
@@ -54,22 +58,21 @@ impl Patches {
         for (wish, changed) in
             planned.job.wishes.iter().filter_map(|wish| Some((wish, change.container(&wish.container)?)))
         {
-            for index in &wish.rows {
-                let row = &mut rows[*index];
-                row.notes.push(format!("Written to {file}."));
-                let Some(values) = values.as_mut().filter(|_| row.result().status == Status::WouldApply) else {
-                    continue;
-                };
-                if let Err(why) = values.place(row, changed.after) {
-                    values.unplaced.push(format!(
-                        "{} container {}: {} ({why})",
-                        planned.job.target,
-                        changed.name,
-                        changed.after.describe()
-                    ));
-                    row.notes.push(format!("Not in its release's values file, because {why}."));
-                }
-            }
+            wish.rows.iter().for_each(|index| rows[*index].notes.push(format!("Written to {file}.")));
+            let Some(values) = values.as_mut() else { continue };
+            // Rows that repeat each other need only one path between them.
+            let placed: Vec<_> = wish.rows.iter().map(|index| values.place(&rows[*index], changed.after)).collect();
+            let Some(Err(why)) = placed.first().filter(|_| placed.iter().all(Result::is_err)) else { continue };
+            let wanted = changed.after.describe();
+            values.unplaced.push(format!("{} container {}: {wanted} ({why})", planned.job.target, changed.name));
+            let detail = format!("its Helm release's values file lacks {wanted}, because {why}");
+            wish.rows.iter().for_each(|index| hold_back(&mut rows[*index], &detail));
+        }
+        // The row that carried the workload's restarts may be one of those held back.
+        let mut indexes = planned.job.wishes.iter().flat_map(|wish| &wish.rows);
+        let first = indexes.find(|index| rows[**index].result().status == Status::WouldApply);
+        if let Some(outcome) = first.and_then(|index| rows[*index].outcome.as_mut()) {
+            outcome.shares_rollout = false;
         }
         let mut retargeted = Vec::new();
         for hpa in planned.facts.namespace.hpas.iter().flatten() {
@@ -104,8 +107,10 @@ impl Patches {
     }
 
     /// Adds to what an earlier run wrote there, since dropping a patch that has been synced would revert it. Refuses to
-    /// replace anything else. Returns how many files.
+    /// replace anything else, or to mix environments. Returns how many files.
     pub fn write(mut self, folder: &Path) -> io::Result<usize> {
+        let earlier_component = std::fs::read_to_string(folder.join(COMPONENT)).unwrap_or_default();
+        let origin = self.origin.clone().join(Origin::read(&earlier_component)).map_err(io::Error::other)?;
         let yaml = |value: &Value| serde_saphyr::to_string(value).map_err(io::Error::other);
         let earlier =
             |path: &Path| serde_saphyr::from_str::<Value>(std::fs::read_to_string(path).ok()?.strip_prefix(MARK)?).ok();
@@ -119,7 +124,7 @@ impl Patches {
                 keep_earlier(self.kustomize.entry((kind, namespace, name)).or_insert_with(|| json!({})), patch);
             }
         }
-        let mut files = vec![(PathBuf::from(COMPONENT), yaml(&self.component())?)];
+        let mut files = vec![(PathBuf::from(COMPONENT), origin.comments() + &yaml(&self.component())?)];
         for (key, patch) in &self.kustomize {
             files.push((file_name(key).into(), yaml(patch)?));
         }
@@ -158,6 +163,12 @@ impl Patches {
         };
         json!({"apiVersion": "kustomize.config.k8s.io/v1alpha1", "kind": "Component", "patches": self.kustomize.keys().map(entry).collect::<Vec<_>>()})
     }
+}
+
+/// Its saving then counts as held back.
+fn hold_back(row: &mut Row, detail: &str) {
+    let Outcome { before, frees, .. } = *row.result();
+    row.settle(Outcome { before, after: before, frees, ..Outcome::skipped(Skip::NoValuesPath, detail) });
 }
 
 /// Fills in what an earlier patch set and this one does not. Lists of containers are matched by name.

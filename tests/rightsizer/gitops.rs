@@ -78,7 +78,7 @@ fn helm_renders_differ_only_in_the_recommended_values() {
     ];
     space
         .apply(&rows, "--emit-patches out --allow unverifiable")
-        .expect(&["WOULD APPLY"; 3])
+        .expect(&["WOULD APPLY", "SKIPPED no-values-path", "WOULD APPLY"])
         .row_says(1, &["no Values Path"]);
     let values = |release: &str| space.folder.path().join(format!("out/values/{}_{release}.yaml", space.name));
     let render = |file| {
@@ -121,4 +121,41 @@ fn verify_says_whether_each_row_is_live_and_healthy() {
         .exits(1);
     assert_eq!(ran.row(3)["diagnosis"]["memoryLimitBytes"], 20 << 20);
     assert!(space.folder.path().join("seen.xlsx").exists());
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn a_second_environment_is_refused_the_first_ones_patch_folder() {
+    let space = Space::new();
+    space.start([deployment("web")]);
+    let emit = |environment: &str, cpu: &str, folder: &str| {
+        let row = format!("{environment},{},deploy,web,app,{cpu},keep", space.name);
+        space.write("sizes.csv", format!("Environment,{}\n{row}\n", crate::files::HEADER));
+        space.run(&format!("apply sizes.csv --emit-patches {folder}"))
+    };
+    let patch = space.folder.path().join(format!("out/{}_deployment_web.yaml", space.name));
+    emit("staging", "5m", "out").exits(0);
+    emit("production", "7m", "out").refuses(&["environment staging", "for production"]);
+    mentions(std::fs::read_to_string(&patch).unwrap(), &["5m"]);
+    emit("production", "7m", "other").exits(0);
+    emit("Staging", "6m", "out").exits(0);
+    mentions(std::fs::read_to_string(&patch).unwrap(), &["6m"]);
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn a_helm_value_that_could_not_be_placed_is_no_saving() {
+    let space = Space::new();
+    space.start([deployment("web").beside("logs").annotate("meta.helm.sh/release-name", "shop"), deployment("plain")]);
+    let rows = [
+        "deploy/web logs 6m keep keep keep 10m sidecars[0].resources",
+        "deploy/web app 9m keep keep keep 10m resources",
+        "deploy/plain app 8m keep",
+    ];
+    let ran =
+        space.apply(&rows, "--emit-patches out").expect(&["SKIPPED no-values-path", "WOULD APPLY", "WOULD APPLY"]);
+    let summary = &ran.json["summary"];
+    assert_eq!([&summary["freed"]["cores"], &summary["skips"]["no-values-path"]["heldBack"]["cores"]], [0.003, 0.004]);
+    assert_eq!([&summary["workloads"], &summary["restarts"]], [2, 2]);
+    assert_eq!(ran.row(0)["after"], ran.row(0)["before"]);
 }

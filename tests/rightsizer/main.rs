@@ -5,11 +5,13 @@
 mod admission;
 mod advice;
 mod api_trouble;
+mod approval;
 mod blame;
 mod chaos;
 mod chart;
 mod claims;
 mod command_line;
+mod contexts;
 mod downtime;
 mod explain;
 mod files;

@@ -131,3 +131,75 @@ fn a_terminal_is_asked_once_and_a_pipe_gets_plain_lines() {
     mentions(&piped.stderr, &["/web: rolling out", "APPLIED"]);
     assert!(piped.stdout.starts_with("2  Deployment ") && !(piped.stdout + &piped.stderr).contains('\u{1b}'));
 }
+
+#[test]
+#[ignore = "needs a cluster"]
+fn a_person_is_asked_through_a_pipe_and_a_pipeline_is_not() {
+    let space = Space::new();
+    space.start([deployment("web")]);
+    let through_tee = |cpu: &str, answer: &str| {
+        let header = crate::files::HEADER;
+        space.write("sheet.csv", format!("{header},Approved\n{},deploy,web,app,{cpu},keep,yes\n", space.name));
+        let command = format!("stty cols 120 rows 40; cat sheet.csv | {} apply - 2>&1 | tee log", Tool::BINARY);
+        Tool::wrapped(space.folder.path(), "script", ["-qec", &command, "/dev/null"])
+            .env("KUBECONFIG", account("apply"))
+            .env("POST_ROLLOUT_CHECK", "false")
+            .stdin(&space.write("answer", answer))
+    };
+    mentions(through_tee("5m", "n\n").run().stdout, &["Approval is read from column G", "[y/N]", "not confirmed"]);
+    assert_eq!(space.cpu("deploy/web"), "10m");
+    mentions(through_tee("5m", "y\n").run().stdout, &["[y/N]", "1 APPLIED"]);
+    assert_eq!(space.cpu("deploy/web"), "5m");
+    assert!(!through_tee("6m", "n\n").env("CI", "true").run().stdout.contains("[y/N]"));
+    assert_eq!(space.cpu("deploy/web"), "6m");
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn a_report_replaces_only_a_result_workbook_unless_told_to() {
+    let space = Space::new();
+    space.start([deployment("web")]);
+    let plan = |flags: &str| space.apply(&["deploy/web app 5m keep"], &format!("--dry-run --report {flags}"));
+    let read = |name: &str| std::fs::read(space.folder.path().join(name)).unwrap();
+    space.run("export export.xlsx").exits(0);
+    space.write("notes.txt", "mine");
+    let mut budget = rust_xlsxwriter::Workbook::new();
+    budget.add_worksheet().set_name("Summary").unwrap().write(0, 0, "Budget").unwrap();
+    budget.save(space.folder.path().join("budget.results.xlsx")).unwrap();
+    for name in ["export.xlsx", "notes.txt", "budget.results.xlsx"] {
+        let before = read(name);
+        plan(name).refuses(&[name, "not a result workbook", "--yes"]);
+        assert_eq!(read(name), before);
+    }
+    let first_release = crate::files::fixture("recommendations.results-v1.xlsx");
+    std::fs::write(space.folder.path().join("old.xlsx"), first_release).unwrap();
+    for flags in ["export.xlsx --yes", "export.xlsx", "old.xlsx"] {
+        let ran = plan(flags).exits(0);
+        mentions(part(&space, flags.trim_end_matches(" --yes"), "xl/sharedStrings.xml"), &[ran.id()]);
+    }
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn a_fraction_of_a_byte_is_no_change_and_not_above_a_limit() {
+    let space = Space::new();
+    let sized = |name: &str, request: &str| {
+        deployment(name).app(json!({"resources": {"requests": {"memory": request}, "limits": {"memory": "0.1Gi"}}}))
+    };
+    space.start([sized("same", "0.1Gi"), sized("raised", "16Mi"), sized("above", "16Mi"), sized("lowered", "0.1Gi")]);
+    let rows = [
+        "same,app,keep,0.1Gi,",
+        "raised,app,keep,0.1Gi,",
+        "above,app,keep,107374184 bytes,",
+        "lowered,app,keep,20Mi,0.1Gi",
+    ];
+    let rows = rows.map(|row| format!("{},deploy,{row}\n", space.name)).concat();
+    space.write("sizes.csv", format!("{},Mem Request\n{rows}", crate::files::HEADER));
+    space.run("apply sizes.csv --mode auto").expect(&["UNCHANGED", "APPLIED", "SKIPPED above-limit", "APPLIED"]);
+    space.sheet(&[
+        "deploy/same app keep 0.1Gi keep 0.1Gi",
+        "deploy/raised app keep 0.1Gi",
+        "deploy/above app keep 0.1Gi",
+    ]);
+    space.run("verify sheet.csv --use-limits").expect(&["LIVE", "LIVE", "NOT LIVE"]);
+}

@@ -1,10 +1,12 @@
 //! The lines under a header into rows.
 
+mod approvals;
 mod triage;
 
 use std::borrow::Cow;
 use std::collections::HashMap;
 
+use super::approval::ApprovalColumn;
 use super::columns::{Column, Columns, Dialect, Role};
 use super::grid::{Line, Merge, Sheet, Value};
 use super::header::{Header, result_columns};
@@ -24,6 +26,7 @@ pub struct Table<'a> {
     header_lines: Vec<Columns>,
     /// In a result workbook.
     status_column: Option<u32>,
+    approval_columns: Vec<ApprovalColumn>,
     use_limits: bool,
 }
 
@@ -32,25 +35,29 @@ type Parsed = Option<Result<Typed, String>>;
 
 impl<'a> Table<'a> {
     pub fn new(sheet: &'a Sheet, header: &'a Header, use_limits: bool) -> Self {
-        let covering = |(_, column): (Role, Column)| {
+        let covering = |column: u32| {
             let covers = |merge: &&Merge| {
-                (merge.first.1..=merge.last.1).contains(&column.index)
-                    && merge.first.0 > sheet.lines[header.last_line].index
+                (merge.first.1..=merge.last.1).contains(&column) && merge.first.0 > sheet.lines[header.last_line].index
             };
             let mut merges: Vec<Merge> = sheet.merges.iter().filter(covers).copied().collect();
             merges.sort_by_key(|merge| merge.first);
-            (!merges.is_empty()).then_some((column.index, merges))
+            (!merges.is_empty()).then_some((column, merges))
         };
-        let merges = header.columns.iter().filter_map(covering).collect();
-        Self {
+        let mut table = Self {
             sheet,
             columns: &header.columns,
             lines: &sheet.lines[header.last_line + 1..],
-            merges,
+            merges: HashMap::new(),
             header_lines: sheet.lines[header.line..=header.last_line].iter().map(Columns::named_by).collect(),
             status_column: result_columns(&sheet.lines[header.line]),
+            approval_columns: Vec::new(),
             use_limits,
-        }
+        };
+        table.approval_columns = table.find_approval_columns(&sheet.lines[header.first_line..=header.last_line]);
+        let in_use = header.columns.iter().map(|(_, column)| column.index);
+        table.merges =
+            in_use.chain(table.approval_columns.iter().map(|column| column.index)).filter_map(covering).collect();
+        table
     }
 
     /// The data rows, and the numbers of the rows that hold something else, such as totals.
@@ -68,21 +75,22 @@ impl<'a> Table<'a> {
             }
         }
         let mut rows: Vec<Row> = Vec::with_capacity(data.len());
-        let mut clusters = Vec::with_capacity(data.len());
         for line in data {
             let row = self.row(line, rows.last(), &conventions);
-            clusters.push(self.text(line, Role::Cluster));
             rows.push(row);
         }
         if self.columns.get(Role::Environment).is_some() && self.columns.get(Role::Cluster).is_some() {
-            tell_clusters_apart(&mut rows, &clusters);
+            tell_clusters_apart(&mut rows);
         }
         (rows, other.iter().map(|line| line.index + 1).collect())
     }
 
-    /// A merged range shows its first cell in all of its rows.
     fn value(&self, line: &'a Line, role: Role) -> Option<&'a Value> {
-        let column = self.columns.get(role)?.index;
+        self.value_in(line, self.columns.get(role)?.index)
+    }
+
+    /// A merged range shows its first cell in all of its rows.
+    fn value_in(&self, line: &'a Line, column: u32) -> Option<&'a Value> {
         let merged = self.merges.get(&column).and_then(|merges| {
             let merge = merges[..merges.partition_point(|merge| merge.first.0 <= line.index)].last()?;
             (merge.last.0 >= line.index).then_some(merge)
@@ -102,6 +110,7 @@ impl<'a> Table<'a> {
         let mut row = Row {
             number: line.index.saturating_add(1),
             environment: text(environment),
+            cluster: if environment == Role::Cluster { String::new() } else { text(Role::Cluster) },
             namespace: text(Role::Namespace),
             kind: text(Role::Kind),
             workload: text(Role::Workload),
@@ -112,6 +121,7 @@ impl<'a> Table<'a> {
         // A line that could not be split sits whole in its first cell, and names no environment.
         if line.cells.iter().filter(|cell| self.status_column.is_none_or(|status| cell.column < status)).count() == 1 {
             row.environment.clear();
+            row.cluster.clear();
         }
         let continues = row.namespace.is_empty() && row.kind.is_empty() && row.workload.is_empty();
         if let Some(above) = above.filter(|_| continues && self.columns.dialect == Dialect::Krr) {
@@ -133,6 +143,10 @@ impl<'a> Table<'a> {
                 row.recommendation = Recommendation::default();
                 row.settle(Outcome::new(Status::Invalid, problems.join("; ")));
             }
+        }
+        // The cells of a line that could not be split may be in the wrong columns.
+        if line.defect.is_none() {
+            self.read_approval(line, &mut row);
         }
         row
     }
@@ -295,17 +309,18 @@ impl<'a> Table<'a> {
 }
 
 /// Where one environment spans several clusters, each becomes an environment of its own: `production/eu-1`.
-fn tell_clusters_apart(rows: &mut [Row], clusters: &[Cow<'_, str>]) {
-    let mut seen: HashMap<String, (&str, bool)> = HashMap::new();
-    for (row, cluster) in rows.iter().zip(clusters).filter(|(_, cluster)| !cluster.is_empty()) {
-        let (first, several) = seen.entry(row.environment.to_lowercase()).or_insert((cluster, false));
-        *several |= first != cluster;
+fn tell_clusters_apart(rows: &mut [Row]) {
+    let mut seen: HashMap<String, (String, bool)> = HashMap::new();
+    for row in rows.iter().filter(|row| !row.cluster.is_empty()) {
+        let (first, several) =
+            seen.entry(row.environment.to_lowercase()).or_insert_with(|| (row.cluster.clone(), false));
+        *several |= *first != row.cluster;
     }
-    for (row, cluster) in rows.iter_mut().zip(clusters) {
+    for row in rows {
         if row.environment.is_empty() {
-            row.environment = cluster.to_string();
+            row.environment.clone_from(&row.cluster);
         } else if seen.get(&row.environment.to_lowercase()).is_some_and(|(_, several)| *several) {
-            row.environment = format!("{}/{cluster}", row.environment);
+            row.environment = format!("{}/{}", row.environment, row.cluster);
         }
     }
 }

@@ -8,7 +8,7 @@ mod summary;
 
 use rust_xlsxwriter::{Workbook, Worksheet, XlsxError};
 
-pub use self::destination::Destination;
+pub use self::destination::{Destination, Replace};
 use self::styles::Styles;
 use super::Report;
 use crate::input::Source;

@@ -8,7 +8,7 @@ use crate::input::grid::Sheet;
 use crate::model::Amount;
 use crate::report::Report;
 
-const TITLE: &str = "k8s-rightsizer summary";
+pub const TITLE: &str = "k8s-rightsizer summary";
 const CHARTED_NAMESPACES: usize = 12;
 
 pub fn is_summary(sheet: &Sheet) -> bool {

@@ -1,6 +1,7 @@
 //! Runs the binary.
 
 use std::ffi::OsStr;
+use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
 
@@ -26,7 +27,8 @@ impl Tool {
             .env_clear()
             .env("HOME", folder)
             .env("PATH", std::env::var_os("PATH").unwrap());
-        command.stdin(Stdio::null());
+        // Out of the foreground, so that it does not ask whoever runs the tests.
+        command.stdin(Stdio::null()).process_group(0);
         Self(command)
     }
 
