@@ -4,10 +4,11 @@
 use std::path::PathBuf;
 
 use kube::client::AuthError;
-use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
+use kube::config::Kubeconfig;
 use kube::{Client, Config};
 
 use super::ClusterError;
+use super::kubeconfig::{describe, resolve};
 use crate::contexts::Context;
 use crate::model::words;
 
@@ -38,26 +39,19 @@ impl Connection {
     pub(super) async fn open(&self) -> Result<(Client, Identity), ClusterError> {
         let kubeconfig = self.read_kubeconfig()?;
         let contexts = kubeconfig.iter().flat_map(|config| &config.contexts).map(context_names).collect();
-        let (mut config, context) = match kubeconfig {
+        let ((mut config, proxy), context) = match kubeconfig {
             Some(kubeconfig) => {
                 let context =
                     self.context.clone().or(kubeconfig.current_context.clone()).filter(|name| !name.is_empty());
                 let context = context.ok_or_else(|| unusable("it has no current context; pass --context"))?;
-                if !kubeconfig.contexts.iter().any(|known| known.name == context) {
-                    return Err(unusable(format!("it has no context named {context}")));
-                }
-                let options = KubeConfigOptions { context: Some(context.clone()), ..KubeConfigOptions::default() };
-                (
-                    Config::from_custom_kubeconfig(kubeconfig, &options)
-                        .await
-                        .map_err(|error| unusable(describe(&error)))?,
-                    Some(context),
-                )
+                (resolve(&kubeconfig, &context).map_err(unusable)?, Some(context))
             }
             None if self.context.is_some() => return Err(unusable("--context was given, but there is no kubeconfig")),
             None => {
                 let hint = "there is no kubeconfig and this is not a pod; set KUBECONFIG or pass --kubeconfig";
-                (Config::incluster().map_err(|_| ClusterError::new("find a cluster", hint))?, None)
+                let config = Config::incluster().map_err(|_| ClusterError::new("find a cluster", hint))?;
+                // A pod reaches its own API server directly, whatever proxy was injected for the outside.
+                ((config, None), None)
             }
         };
         let agent = concat!("k8s-rightsizer/", env!("CARGO_PKG_VERSION"));
@@ -67,9 +61,9 @@ impl Connection {
         let host = url.authority().and_then(|authority| authority.as_str().rsplit('@').next()).unwrap_or_default();
         let server = format!("{}://{host}{}", url.scheme_str().unwrap_or("https"), url.path().trim_end_matches('/'));
         let identity = Identity { context, contexts, server, default_namespace: config.default_namespace.clone() };
-        let built = tokio::task::spawn_blocking(|| super::client::build(config)).await;
+        let built = tokio::task::spawn_blocking(|| super::client::build(config, proxy)).await;
         let client = built.map_err(|error| ClusterError::unanswered("sign in", &error))?;
-        Ok((client.map_err(|error| ClusterError::from_transport("sign in", &error))?, identity))
+        Ok((client?, identity))
     }
 
     /// Merges the files in `KUBECONFIG`, passing over those that do not exist.
@@ -109,14 +103,6 @@ fn context_names(named: &kube::config::NamedContext) -> Context {
 
 fn unusable(why: impl Into<String>) -> ClusterError {
     ClusterError::new("use the kubeconfig", why)
-}
-
-/// A parser's own message quotes the lines around the fault, which may hold credentials.
-fn describe(error: &KubeconfigError) -> String {
-    match error {
-        KubeconfigError::Parse(_) => "it is not a valid kubeconfig; `kubectl config view` shows where".to_owned(),
-        other => other.to_string(),
-    }
 }
 
 /// A failed plugin's own message includes its standard output, which may hold a token.

@@ -6,7 +6,11 @@ mod client;
 mod connect;
 mod error;
 mod feed;
+mod forwarded;
+mod kubeconfig;
+mod proxy;
 mod read;
+mod tls;
 mod transport;
 mod write;
 

@@ -11,6 +11,7 @@ mod chaos;
 mod chart;
 mod claims;
 mod command_line;
+mod connecting;
 mod contexts;
 mod downtime;
 mod explain;
