@@ -7,6 +7,8 @@ FILE ?= fixtures/recommendations.xlsx
 RELEASE ?= k8s-rightsizer
 NAMESPACE ?= k8s-rightsizer
 SEEDS ?= 100
+CARGO = scripts/with-rust cargo
+LINTERS = scripts/conda-env linters shellcheck=0.11.0 actionlint=1.7.12
 export ENGINE
 
 # Each of these variables, when set, overrides the chart's setting.
@@ -29,30 +31,28 @@ help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  %-12s %s\n", $$1, $$2}' Makefile
 
 build: ## Build the release binary
-	cargo build --release --locked
+	$(CARGO) build --release --locked
 
 demo: ## Apply a sample workbook to a throwaway cluster
-	cargo build --locked --bins --examples
 	@scripts/demo
 
-test: ## Run every test, on a throwaway cluster or on RIGHTSIZER_TEST_KUBECONFIG
-	cargo test --locked --no-run
-	tests/lab/with-cluster cargo test --locked -- --include-ignored --test-threads 6 $(if $(RIGHTSIZER_TEST_KUBECONFIG),--skip lab_only) $(ONLY)
+test: ## Run every test that can run here, on a throwaway cluster or on RIGHTSIZER_TEST_KUBECONFIG
+	@scripts/test $(ONLY)
 
 lint: ## Check formatting, Rust, scripts and the workflow
-	cargo fmt --check
-	cargo clippy --locked --all-targets -- -D warnings
-	git ls-files -z | xargs -0 grep -lI '^#!/usr/bin/env bash' | xargs shellcheck
-	actionlint
+	$(CARGO) fmt --check
+	$(CARGO) clippy --locked --all-targets -- -D warnings
+	linters=$$($(LINTERS)) && PATH=$$linters:$$PATH && actionlint && \
+		git ls-files -z | xargs -0 grep -lI '^#!/usr/bin/env bash' | xargs shellcheck
 
 chaos: ## Run SEEDS rounds of the chaos test
-	CHAOS_SEEDS=$(SEEDS) tests/lab/with-cluster cargo test --locked --test rightsizer -- --include-ignored --nocapture chaos
+	CHAOS_SEEDS=$(SEEDS) tests/lab/with-cluster $(CARGO) test --locked --test rightsizer -- --include-ignored --nocapture chaos
 
 fuzz: ## Run the parsers' property tests on a million cases each
-	FUZZ_CASES=1000000 cargo test --locked --lib panics
+	FUZZ_CASES=1000000 $(CARGO) test --locked --lib panics
 
 bench: ## Measure against kubectl; ONLY=NAME picks one group
-	cargo build --release --locked --bins --examples
+	$(CARGO) build --release --locked --bins --examples
 	benches/run $(ONLY)
 
 image-build: ## Build the image IMG

@@ -15,7 +15,6 @@ jobs:
     timeout-minutes: 60
     steps:
       - uses: actions/checkout@v4
-      - uses: mamba-org/setup-micromamba@v2
       - name: Lint and test
         # The test cluster's node needs root.
         run: sudo --preserve-env env "PATH=$PATH" "HOME=$HOME" bash -c 'git config --global safe.directory "$PWD" && .ci/run && scripts/check-installs'
@@ -38,6 +37,7 @@ jobs:
       - if: runner.os == 'Linux'
         run: sudo apt-get update && sudo apt-get install -y musl-tools
       - run: |
+          rustup default "$(sed -n 's/^version=//p' scripts/with-rust)"
           test "v$(cargo pkgid | sed 's/.*[#@]//')" = "$GITHUB_REF_NAME"
           rustup target add "$TARGET"
           cargo build --release --locked --target "$TARGET"

@@ -16,6 +16,7 @@ mod contexts;
 mod downtime;
 mod explain;
 mod files;
+mod first_run;
 mod gitops;
 mod harness;
 mod holds;
