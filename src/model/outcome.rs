@@ -82,6 +82,8 @@ pub struct Outcome {
     pub reason: Option<Reason>,
     pub detail: String,
     pub notes: Vec<String>,
+    /// Checks that could not look, as clauses such as `usage: there is no metrics API`. The summary gives each once.
+    pub unchecked: Vec<String>,
     pub before: Option<Resources>,
     /// What the container holds now, or would hold after a dry run's change. `None` when we did not see it.
     pub after: Option<Resources>,

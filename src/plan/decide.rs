@@ -203,8 +203,11 @@ fn would_apply(container: &str, case: &Case, findings: &[Finding]) -> Outcome {
     };
     let is_avoidable =
         case.settings.mode == Mode::Rollout && in_place::obstacles(case.facts, &case.change, false).is_empty();
+    let (unchecked, notes): (Vec<_>, Vec<_>) =
+        findings.iter().filter(|finding| finding.concerns(container)).partition(|finding| finding.is_unchecked);
     Outcome {
-        notes: findings.iter().filter(|finding| finding.concerns(container)).map(note).collect(),
+        notes: notes.into_iter().map(note).collect(),
+        unchecked: unchecked.into_iter().map(|finding| finding.clause.clone()).collect(),
         method: Some(case.method),
         restarts: Some(restarts),
         avoidable_restarts: if is_avoidable { restarts } else { 0 },

@@ -96,7 +96,7 @@ impl Report<'_> {
             "skips": skips.collect::<Map<_, _>>(),
             "restarts": summary.restarts,
             "restartsThatAutoWouldSave": summary.avoidable_restarts,
-            "notes": self.notes,
+            "notes": Vec::from_iter(self.all_notes()),
             "report": self.workbook,
             "apiRequests": self.api_requests,
             "seconds": round(self.seconds, 2),

@@ -57,6 +57,11 @@ impl<'a> Report<'a> {
         }
     }
 
+    /// What went unchecked, then the run's own notes.
+    fn all_notes(&self) -> impl Iterator<Item = String> {
+        self.summary.unchecked_notes().chain(self.notes.iter().cloned())
+    }
+
     pub fn exit_code(&self) -> u8 {
         self.rows.iter().map(|row| row.result().exit_code()).fold(self.lost_workbook.into(), u8::max)
     }

@@ -1,8 +1,8 @@
 //! Totals over the rows.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
-use crate::model::{Amount, Row, Skip, Status};
+use crate::model::{Amount, Row, Skip, Status, words};
 use crate::settings::Prices;
 
 const HOURS_PER_MONTH: f64 = 730.0;
@@ -46,6 +46,8 @@ pub struct Summary {
     pub avoidable_restarts: u32,
     /// Those that were, or would be, changed or tried.
     pub workloads: usize,
+    /// How many rows went ahead without each check.
+    pub unchecked: BTreeMap<String, usize>,
 }
 
 impl Summary {
@@ -53,6 +55,9 @@ impl Summary {
         let (mut summary, mut workloads) = (Self::default(), HashSet::new());
         for (row, outcome) in rows.iter().map(|row| (row, row.result())) {
             *summary.statuses.entry(outcome.status).or_default() += 1;
+            for clause in BTreeSet::from_iter(&outcome.unchecked) {
+                *summary.unchecked.entry(clause.clone()).or_default() += 1;
+            }
             if matches!(outcome.status, Status::Applied | Status::WouldApply) {
                 summary.freed = summary.freed + outcome.frees;
                 summary.by_namespace.entry(row.namespace.clone()).or_default().add(outcome.frees);
@@ -71,6 +76,10 @@ impl Summary {
         Self { workloads: workloads.len(), ..summary }
     }
 
+    pub fn unchecked_notes(&self) -> impl Iterator<Item = String> {
+        self.unchecked.iter().map(|(clause, rows)| format!("Not checked on {}: {clause}", words::count(*rows, "row")))
+    }
+
     pub fn is_forecast(&self) -> bool {
         self.statuses.contains_key(&Status::WouldApply)
     }
@@ -83,5 +92,23 @@ impl Prices {
 
     pub fn per_month(self, amount: Amount) -> f64 {
         self.per_hour(amount) * HOURS_PER_MONTH
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::Outcome;
+
+    #[test]
+    fn each_check_that_could_not_look_is_told_once_with_its_rows() {
+        let rows = [&["usage: a", "heap: b", "heap: b"][..], &["usage: a"], &[]].map(|clauses| {
+            let unchecked = clauses.iter().map(ToString::to_string).collect();
+            Row { outcome: Some(Box::new(Outcome { unchecked, ..Outcome::default() })), ..Row::default() }
+        });
+        assert_eq!(
+            Vec::from_iter(Summary::of(&rows).unchecked_notes()),
+            ["Not checked on 1 row: heap: b", "Not checked on 2 rows: usage: a"]
+        );
     }
 }

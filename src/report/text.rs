@@ -159,7 +159,7 @@ impl Report<'_> {
                 .unwrap_or_default();
             lines.push(format!("Skipped as {skip}: {}{held}{flag}", words::count(tally.rows, "row")));
         }
-        lines.extend(self.notes.iter().cloned());
+        lines.extend(self.all_notes());
         lines.extend(self.workbook.iter().map(|path| format!("Workbook: {path}")));
         lines
     }

@@ -90,6 +90,7 @@ impl Ending {
                 .filter(|note| stands || note.starts_with("Allowed") || note.contains("Helm"))
                 .cloned()
                 .collect(),
+            unchecked: planned.unchecked.clone(),
             before: planned.before,
             after: self.workload.as_ref().and_then(|workload| workload.spec().resources_of(container)),
             frees: planned.frees,

@@ -66,6 +66,8 @@ pub struct Finding {
     pub clause: String,
     /// The check's facts could not be read.
     pub is_unknown: bool,
+    /// A note for the summary and not for the row.
+    pub is_unchecked: bool,
 }
 
 impl Finding {
@@ -74,7 +76,12 @@ impl Finding {
     }
 
     pub fn note(clause: impl Into<String>) -> Self {
-        Self { skip: None, container: None, clause: clause.into(), is_unknown: false }
+        Self { skip: None, container: None, clause: clause.into(), is_unknown: false, is_unchecked: false }
+    }
+
+    /// A check that could not look, and lets the row go ahead. Rows are counted by clause, so it names no workload.
+    pub fn unchecked(clause: impl Into<String>) -> Self {
+        Self { is_unchecked: true, ..Self::note(clause) }
     }
 
     pub fn about(self, container: &str) -> Self {

@@ -125,7 +125,7 @@ pub fn write(out: &mut Worksheet, report: &Report, styles: &Styles) -> Result<()
     pen.heading(&["Run", ""])?;
     pen.line("ID", &styles.bold)?.text(1, report.run)?;
     let restarts = [("Pod restarts", summary.restarts.to_string()), ("Time taken", format!("{:.1} s", report.seconds))];
-    let notes = report.notes.iter().map(|note| ("Note", note.clone()));
+    let notes = report.all_notes().map(|note| ("Note", note));
     for (label, value) in report.about.iter().cloned().chain(restarts).chain(notes) {
         pen.line(label, &styles.bold)?.text(1, &value)?;
     }
