@@ -67,6 +67,11 @@ impl Meta {
         self.annotations.get(key).map(String::as_str)
     }
 
+    /// Flux takes its marks as a label or an annotation, in any letter case.
+    pub fn is_marked(&self, key: &str, value: &str) -> bool {
+        [self.label(key), self.annotation(key)].into_iter().flatten().any(|own| own.trim().eq_ignore_ascii_case(value))
+    }
+
     pub fn is_terminating(&self) -> bool {
         self.deletion_timestamp.is_some()
     }

@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::meta::plain_object;
 use super::{Meta, Object};
-use crate::model::{HpaTarget, Quantity, Resource, WorkloadRef};
+use crate::model::{Field, HpaTarget, Quantity, Resource, WorkloadRef};
 
 plain_object!(Vpa, PodMetrics);
 
@@ -148,15 +148,16 @@ impl Vpa {
         self.spec["updatePolicy"]["updateMode"].as_str().unwrap_or("Auto")
     }
 
-    /// Whether it sets this resource on the container's new pods.
-    pub fn controls(&self, container: &str, resource: Resource) -> bool {
+    /// Whether it sets this value on the container's new pods.
+    pub fn controls(&self, container: &str, field: Field) -> bool {
         let policies = self.spec["resourcePolicy"]["containerPolicies"].as_array();
         let named = |name: &str| policies?.iter().find(|policy| policy["containerName"] == name);
         let policy = named(container).or_else(|| named("*")).unwrap_or(&Value::Null);
         let listed = policy["controlledResources"]
             .as_array()
-            .is_none_or(|names| names.iter().any(|name| name == resource.name()));
-        self.mode() != "Off" && policy["mode"] != "Off" && listed
+            .is_none_or(|names| names.iter().any(|name| name == field.resource().name()));
+        let is_left_alone = field.is_limit() && policy["controlledValues"] == "RequestsOnly";
+        self.mode() != "Off" && policy["mode"] != "Off" && listed && !is_left_alone
     }
 
     pub fn recommends(&self, container: &str, resource: Resource) -> Option<Quantity> {

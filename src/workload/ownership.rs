@@ -18,6 +18,7 @@ pub enum Manager {
         kind: &'static str,
         name: String,
     },
+    ConfigSync,
 }
 
 impl Manager {
@@ -35,9 +36,24 @@ impl Manager {
                 tracked.or(meta.label("argocd.argoproj.io/instance")).or(meta.label("app.kubernetes.io/instance"));
             return Some(Self::ArgoCd(application.map(str::to_owned)));
         }
-        let reconciled = meta.annotation("kustomize.toolkit.fluxcd.io/reconcile") != Some("disabled");
+        let detects_drift = !meta.is_marked("helm.toolkit.fluxcd.io/driftDetection", "disabled");
+        let is_applied = !meta.is_marked("kustomize.toolkit.fluxcd.io/reconcile", "disabled")
+            && !["Ignore", "IfNotPresent"]
+                .iter()
+                .any(|policy| meta.is_marked("kustomize.toolkit.fluxcd.io/ssa", policy));
         flux("helm.toolkit.fluxcd.io/name", "HelmRelease")
-            .or(flux("kustomize.toolkit.fluxcd.io/name", "Kustomization").filter(|_| reconciled))
+            .filter(|_| detects_drift)
+            .or(flux("kustomize.toolkit.fluxcd.io/name", "Kustomization").filter(|_| is_applied))
+            .or_else(|| is_kept_by_config_sync(meta).then_some(Self::ConfigSync))
+    }
+
+    /// GKE's and AKS's add-on manager resets these from files that users cannot edit. `EnsureExists` only creates.
+    pub fn is_reconciled_addon(meta: &Meta) -> bool {
+        meta.label("addonmanager.kubernetes.io/mode") == Some("Reconcile")
+    }
+
+    pub fn is_eks_addon(meta: &Meta) -> bool {
+        meta.managed_fields.iter().any(|entry| entry.manager == "eks")
     }
 
     /// Who last wrote one of these memory values, unless that was a tool that deploys whole manifests.
@@ -57,12 +73,21 @@ impl Manager {
     }
 }
 
+fn is_kept_by_config_sync(meta: &Meta) -> bool {
+    // An id that names another object was copied from it, and Config Sync ignores it.
+    let is_own = |id: &str| id.ends_with(&format!("_{}_{}", meta.namespace, meta.name));
+    meta.annotation("configmanagement.gke.io/managed") == Some("enabled")
+        && meta.annotation("configsync.gke.io/resource-id").is_none_or(is_own)
+        && meta.annotation("client.lifecycle.config.k8s.io/mutation") != Some("ignore")
+}
+
 impl std::fmt::Display for Manager {
     fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self {
             Self::ArgoCd(Some(application)) => write!(out, "Argo CD application {application}"),
             Self::ArgoCd(None) => out.write_str("Argo CD"),
             Self::Flux { kind, name } => write!(out, "Flux {kind} {name}"),
+            Self::ConfigSync => out.write_str("Config Sync"),
         }
     }
 }
@@ -166,5 +191,38 @@ fn merge(into: &mut Value, from: &Value) {
     let (Some(into), Some(from)) = (into.as_object_mut(), from.as_object()) else { return };
     for (key, inner) in from {
         merge(into.entry(key).or_insert_with(|| json!({})), inner);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::build;
+
+    #[test]
+    fn a_manager_counts_unless_it_is_told_to_leave_the_object_alone() {
+        let kustomization = json!({"labels": {"kustomize.toolkit.fluxcd.io/name": "apps"}});
+        let release = json!({"labels": {"helm.toolkit.fluxcd.io/name": "web"}});
+        let synced =
+            json!({"name": "web", "namespace": "shop", "annotations": {"configmanagement.gke.io/managed": "enabled"}});
+        let (ssa, drift) = ("kustomize.toolkit.fluxcd.io/ssa", "helm.toolkit.fluxcd.io/driftDetection");
+        for (base, place, key, value, expected) in [
+            (&kustomization, "annotations", ssa, "Ignore", ""),
+            (&kustomization, "labels", ssa, "ifnotpresent", ""),
+            (&kustomization, "labels", "kustomize.toolkit.fluxcd.io/reconcile", "disabled", ""),
+            (&kustomization, "annotations", ssa, "Merge", "Flux Kustomization apps"),
+            (&kustomization, "annotations", "kustomize.toolkit.fluxcd.io/prune", "disabled", "Flux Kustomization apps"),
+            (&kustomization, "annotations", drift, "disabled", "Flux Kustomization apps"),
+            (&release, "annotations", drift, "disabled", ""),
+            (&release, "labels", drift, "disabled", ""),
+            (&release, "annotations", ssa, "Ignore", "Flux HelmRelease web"),
+            (&synced, "annotations", "configsync.gke.io/resource-id", "apps_deployment_shop_web", "Config Sync"),
+            (&synced, "annotations", "configsync.gke.io/resource-id", "apps_deployment_staging_web", ""),
+            (&synced, "annotations", "configmanagement.gke.io/managed", "disabled", ""),
+            (&synced, "annotations", "client.lifecycle.config.k8s.io/mutation", "ignore", ""),
+        ] {
+            let found = Manager::of(&build(base.clone(), json!({place: {key: value}})));
+            assert_eq!(found.map(|manager| manager.to_string()).unwrap_or_default(), expected, "{base} {key}: {value}");
+        }
     }
 }

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use super::{Case, Finding, Findings, known};
-use crate::model::{HpaChange, HpaTarget, Quantity, Resource, Skip, words};
-use crate::objects::{Hpa, PodSpec, Utilization};
+use crate::model::{ContainerChange, HpaChange, HpaTarget, Quantity, Resource, Skip, words};
+use crate::objects::{Hpa, PodSpec, Utilization, Vpa};
 use crate::workload::Manager;
 
 pub fn vpa(case: &Case) -> Findings {
@@ -15,15 +15,32 @@ pub fn vpa(case: &Case) -> Findings {
             .change
             .containers
             .iter()
-            .filter(|changed| changed.moves().any(|(field, ..)| vpa.controls(&changed.name, field.resource())));
+            .filter(|changed| changed.moves().any(|(field, ..)| vpa.controls(&changed.name, field)));
         let clause = format!(
             "VerticalPodAutoscaler {} is in mode {} and would override these values; set its updateMode to Off",
             vpa.metadata.name,
             vpa.mode()
         );
         found.extend(overridden.map(|changed| Finding::skip(Skip::Vpa, &clause).about(&changed.name)));
+        for changed in &case.change.containers {
+            found.extend(Resource::ALL.into_iter().filter_map(|resource| capped(vpa, changed, resource)));
+        }
     }
     Ok(found)
+}
+
+/// An autoscaler that may not move a limit keeps the request under it.
+fn capped(vpa: &Vpa, changed: &ContainerChange, resource: Resource) -> Option<Finding> {
+    let (name, field) = (&changed.name, resource.limit());
+    let (limit, wanted) = (changed.lowered(field)?, vpa.recommends(name, resource)?);
+    (wanted > limit && vpa.controls(name, resource.request()) && !vpa.controls(name, field)).then(|| {
+        let (vpa, wanted) = (&vpa.metadata.name, resource.show(wanted.milli()));
+        Finding::note(format!(
+            "the {} of {limit} caps the request of {wanted} that VerticalPodAutoscaler {vpa} recommends",
+            field.label()
+        ))
+        .about(name)
+    })
 }
 
 /// A utilization target whose base changes.
@@ -68,6 +85,9 @@ impl Shift<'_> {
         let meta = &self.hpa.metadata;
         if let Some(owner) = meta.controller() {
             return Err(format!("{} {} owns it, so change the target there", owner.kind, owner.name));
+        }
+        if Manager::is_reconciled_addon(meta) && !case.settings.allows(Skip::Operator) {
+            return Err("the cluster's add-on manager would put its target back".to_owned());
         }
         if let Some(manager) =
             Manager::of(meta).filter(|_| !case.settings.allows(Skip::Gitops) && !case.settings.emits_patches)

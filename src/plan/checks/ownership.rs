@@ -54,7 +54,18 @@ pub fn operator(case: &Case) -> Findings {
             format!("{} {} controls it and would undo the change; set the values there", owner.kind, owner.name),
         )
     });
-    one(surely.or_else(maybe))
+    // Not `gitops`, whose cure is a patch: an add-on has no repository to commit one to.
+    let addon = Manager::is_reconciled_addon(meta).then(|| {
+        let clause =
+            "the cluster's add-on manager would undo the change; size it through the provider's add-on settings";
+        Finding::skip(Skip::Operator, clause)
+    });
+    let eks = Manager::is_eks_addon(meta).then(|| {
+        Finding::note(
+            "it is an EKS add-on, whose next update may restore its values, so set them in its configuration too",
+        )
+    });
+    one(surely.or(addon).or(eks).or_else(maybe))
 }
 
 pub fn gitops(case: &Case) -> Findings {
