@@ -68,6 +68,7 @@ remediation:
 rbac:
   create: true
   namespaces: [] # Empty for the whole cluster. Otherwise workloads are read and written only in these.
+  readConfigMaps: false # Lets the heap check see options, such as -Xmx, that come from ConfigMaps.
 
 serviceAccount:
   create: true

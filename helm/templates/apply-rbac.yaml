@@ -9,6 +9,9 @@
 - {apiGroups: [autoscaling], resources: [horizontalpodautoscalers], verbs: [list]}
 - {apiGroups: [autoscaling.k8s.io], resources: [verticalpodautoscalers], verbs: [list]}
 - {apiGroups: [metrics.k8s.io], resources: [pods], verbs: [list]}
+{{- if .Values.rbac.readConfigMaps }}
+- {apiGroups: [""], resources: [configmaps], verbs: [get]}
+{{- end }}
 {{- if or (not $settings.dryRun) (eq (toString $settings.dryRun) "server") }}
 - {apiGroups: [apps], resources: [deployments, statefulsets, daemonsets], verbs: [patch]}
 # For dry runs only. An account that may patch a workload can already make any pod in its namespace.

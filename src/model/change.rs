@@ -35,6 +35,10 @@ impl ContainerChange {
         self.before.get(field).flatten().map_or(field.is_limit(), |before| after < before).then_some(after)
     }
 
+    pub fn lowers_memory(&self) -> bool {
+        self.lowered(Field::MemoryRequest).or(self.lowered(Field::MemoryLimit)).is_some()
+    }
+
     /// `CPU request 250m → 100m, memory limit unset → 64Mi`
     pub fn describe(&self) -> String {
         let parts = self.moves().map(|(field, before, after)| {

@@ -1,5 +1,6 @@
 //! API objects, cut down to the fields that we read. They are never sent back: every write is a patch.
 
+mod config_map;
 mod event;
 mod meta;
 mod node;
@@ -10,13 +11,14 @@ mod scaling;
 mod template;
 mod volume;
 
+pub use config_map::ConfigMap;
 pub use event::Event;
 pub use meta::{Labels, ManagedFields, Meta, Named, Object, Selector};
 pub use node::Node;
 pub use pod::{ContainerStatus, Pod, Termination, newest_pod};
 pub use policy::{Budget, LimitRange, LimitRule, Quota};
 pub use scaling::{Hpa, PodMetrics, TargetRef, Utilization, Vpa};
-pub use template::{Container, PodSpec, Probe, Qos, ResourceFieldRef, Template};
+pub use template::{Container, EnvVar, NamedSource, PodSpec, Probe, Qos, ResourceFieldRef, Template};
 pub use volume::{Claim, PersistentVolume, Volume};
 
 use serde::Deserialize;

@@ -32,6 +32,8 @@ pub struct PodStatus {
 pub struct ContainerStatus {
     pub name: String,
     pub ready: bool,
+    /// It has passed its startup probe.
+    pub started: Option<bool>,
     pub restart_count: u32,
     pub state: ContainerState,
     pub last_state: ContainerState,
@@ -165,7 +167,7 @@ impl Object for Pod {
         self.metadata.owner_references.shrink_to_fit();
         for container in self.spec.all_containers_mut() {
             (container.env, container.command, container.args, container.image) = Default::default();
-            (container.ports, container.volume_mounts) = Default::default();
+            (container.ports, container.volume_mounts, container.env_from) = Default::default();
         }
     }
 }

@@ -2,6 +2,7 @@
 
 use k8s_openapi::api::core::v1::{NodeAffinity, Toleration};
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 
 use super::requirements::Requirements;
 use super::{Labels, Meta, Selector, Volume};
@@ -71,8 +72,10 @@ pub struct Port {
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
 pub struct VolumeMount {
     pub name: String,
+    pub read_only: bool,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -86,6 +89,7 @@ pub struct Container {
     pub command: Vec<String>,
     pub args: Vec<String>,
     pub env: Vec<EnvVar>,
+    pub env_from: Vec<EnvFrom>,
     pub ports: Vec<Port>,
     pub volume_mounts: Vec<VolumeMount>,
     pub liveness_probe: Option<Probe>,
@@ -119,6 +123,25 @@ impl std::fmt::Debug for EnvVar {
 #[serde(rename_all = "camelCase")]
 pub struct EnvSource {
     pub resource_field_ref: Option<ResourceFieldRef>,
+    pub config_map_key_ref: Option<Box<NamedSource>>,
+    pub secret_key_ref: Option<IgnoredAny>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct EnvFrom {
+    pub prefix: String,
+    pub config_map_ref: Option<NamedSource>,
+    pub secret_ref: Option<IgnoredAny>,
+}
+
+/// A ConfigMap, or one key of it.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct NamedSource {
+    pub name: String,
+    pub key: String,
+    pub optional: bool,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -177,6 +200,11 @@ impl PodSpec {
 
     pub fn container(&self, name: &str) -> Option<&Container> {
         self.all_containers().find(|container| container.name == name)
+    }
+
+    /// The volumes that a container mounts. One that it mounts twice comes once.
+    pub fn volumes_of<'a>(&'a self, container: &'a Container) -> impl Iterator<Item = &'a Volume> {
+        self.volumes.iter().filter(|volume| container.volume_mounts.iter().any(|mount| mount.name == volume.name))
     }
 
     pub fn resources_of(&self, name: &str) -> Option<Resources> {

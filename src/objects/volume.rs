@@ -3,11 +3,14 @@
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-use super::Meta;
 use super::meta::plain_object;
-use super::template::{EnvSource, ResourceFieldRef};
+use super::template::{EnvSource, NamedSource, ResourceFieldRef};
+use super::{Meta, Object};
+use crate::model::Quantity;
 
-plain_object!(Claim, PersistentVolume);
+plain_object!(PersistentVolume);
+
+const CONTROLLER_MANAGER: &str = "kube-controller-manager";
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -15,9 +18,18 @@ pub struct Volume {
     pub name: String,
     pub host_path: Option<HostPath>,
     pub persistent_volume_claim: Option<ClaimSource>,
+    pub config_map: Option<Box<NamedSource>>,
+    pub empty_dir: Option<Box<EmptyDir>>,
     #[serde(rename = "downwardAPI")]
     downward_api: Option<DownwardApi>,
     projected: Option<Projected>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct EmptyDir {
+    pub medium: String,
+    pub size_limit: Option<Quantity>,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -76,9 +88,47 @@ pub struct Claim {
 pub struct ClaimSpec {
     pub access_modes: Vec<String>,
     pub volume_name: String,
+    data_source: Option<DataSource>,
+    data_source_ref: Option<DataSource>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct DataSource {
+    api_group: Option<String>,
+    kind: String,
+    name: String,
+    namespace: Option<String>,
+}
+
+impl Object for Claim {
+    fn meta(&self) -> &Meta {
+        &self.metadata
+    }
+
+    fn trim(&mut self) {
+        self.metadata.managed_fields.retain(|entry| entry.manager == CONTROLLER_MANAGER);
+        self.metadata.annotations.remove("kubectl.kubernetes.io/last-applied-configuration");
+    }
 }
 
 impl Claim {
+    /// The controller manager writes to every claim that it binds, but sets the access modes only of those it makes.
+    pub fn was_made_by_controller(&self) -> bool {
+        let mut own = self.metadata.managed_fields.iter().filter(|entry| entry.manager == CONTROLLER_MANAGER);
+        own.any(|entry| entry.fields()["f:spec"].get("f:accessModes").is_some())
+    }
+
+    pub fn is_clone_of(&self, claim: &Meta) -> bool {
+        [&self.spec.data_source, &self.spec.data_source_ref].into_iter().flatten().any(|source| {
+            let namespace = source.namespace.as_ref().filter(|name| !name.is_empty());
+            source.name == claim.name
+                && source.kind == "PersistentVolumeClaim"
+                && source.api_group.as_ref().is_none_or(String::is_empty)
+                && *namespace.unwrap_or(&self.metadata.namespace) == claim.namespace
+        })
+    }
+
     pub fn is_only(&self, access_mode: &str) -> bool {
         self.spec.access_modes == [access_mode]
     }
@@ -97,12 +147,17 @@ struct PersistentVolumeSpec {
     host_path: Option<IgnoredAny>,
     local: Option<IgnoredAny>,
     nfs: Option<IgnoredAny>,
+    persistent_volume_reclaim_policy: String,
 }
 
 impl PersistentVolume {
+    pub fn is_retained(&self) -> bool {
+        self.spec.persistent_volume_reclaim_policy == "Retain"
+    }
+
     /// `ReadWriteOnce` is enforced by attaching, which these kinds of volume do without.
     pub fn attaches_to_a_node(&self) -> bool {
-        let PersistentVolumeSpec { host_path, local, nfs } = &self.spec;
+        let PersistentVolumeSpec { host_path, local, nfs, .. } = &self.spec;
         host_path.is_none() && local.is_none() && nfs.is_none()
     }
 }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 
 use super::admission::Preview;
+use super::options::ConfigMaps;
 use crate::cluster::{Api, Cluster, ClusterError};
 use crate::model::{Amount, Resources};
 use crate::objects::{Budget, Claim, Hpa, LimitRange, Named, Node, Pod, PodMetrics, PodSpec, Quota, Vpa, newest_pod};
@@ -31,6 +32,8 @@ pub struct Facts {
     pub node_usage: Arc<Fact<HashMap<String, NodeUsage>>>,
     /// Its claims that only one pod, or only one node, can use at a time. Read only where a surge pod must share them.
     pub exclusive_claims: Listed<Claim>,
+    /// Read only for containers whose memory is lowered.
+    pub config_maps: Arc<ConfigMaps>,
     /// The changes that admission control has been asked about.
     pub previews: Vec<Arc<Preview>>,
     pub now: Timestamp,

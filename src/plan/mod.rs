@@ -9,6 +9,7 @@ mod forecast;
 mod gather;
 pub mod holds;
 pub mod in_place;
+mod options;
 mod resolve;
 pub mod survey;
 #[cfg(test)]

@@ -9,6 +9,7 @@ use futures::future::join_all;
 use super::Job;
 use super::facts::{Fact, Facts, Features, Listed, NamespaceFacts, NodeUsage};
 use super::gather::{Want, gather, per_namespace};
+use super::options::read_config_maps;
 use crate::cluster::{Address, Api, Cluster};
 use crate::model::{Field, Kind, WorkloadRef};
 use crate::objects::{Claim, Named, Node, Object, PersistentVolume, Pod, PodMetrics};
@@ -63,11 +64,12 @@ pub async fn facts(
         jobs.iter().filter(|(job, workload)| grows(job, workload)).map(|(_, workload)| workload.as_ref()).collect();
     let grows_everywhere = growing.iter().any(|workload| workload.kind == Kind::DaemonSet);
     let node_usage = async { if grows_everywhere { NodeUsage::read(cluster).await } else { Ok(HashMap::new()) } };
-    let (mut pods, namespaces, metrics, claims, nodes, node_usage) = tokio::join!(
+    let (mut pods, namespaces, metrics, claims, config_maps, nodes, node_usage) = tokio::join!(
         pods(cluster, &workloads),
         namespaces(cluster, &names, &growing, features),
         metrics(cluster, jobs, features),
         exclusive_claims(cluster, &workloads),
+        async { Arc::new(read_config_maps(cluster, jobs).await) },
         nodes,
         node_usage
     );
@@ -91,6 +93,7 @@ pub async fn facts(
                 .filter_map(|key| claims.get(&key).cloned())
                 .collect::<Fact<Vec<_>>>()
                 .map(|found| found.concat()),
+            config_maps: config_maps.clone(),
             previews: Vec::new(),
             now,
         })

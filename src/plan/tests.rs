@@ -40,6 +40,7 @@ fn decided(scene: Scene) -> String {
         nodes: Arc::new(Ok(vec![build(node, scene.node.unwrap_or(json!({})))])),
         node_usage: Arc::new(Ok(Default::default())),
         exclusive_claims: listed(scene.claim),
+        config_maps: Arc::default(),
         previews: Vec::new(),
         now: at(0),
     };

@@ -205,6 +205,13 @@ fn memory_in_use_holds_back_a_lower_value() {
     space
         .check("--dry-run", &["deploy/busy app keep 8Mi => SKIPPED usage", "deploy/quiet app keep 8Mi => WOULD APPLY"])
         .row_says(0, &["12Mi"]);
+    space.start([deployment("new")]);
+    let ran = space
+        .check("--dry-run", &["deploy/new app keep 8Mi => WOULD APPLY", "deploy/quiet app keep 8Mi => WOULD APPLY"]);
+    assert_eq!(
+        unchecked(&ran, "usage"),
+        ["Not checked on 1 row: usage: the metrics API has no sample of the container"]
+    );
 }
 
 #[test]
@@ -243,4 +250,149 @@ fn the_plan_carries_an_hpa_from_one_container_to_the_next() {
         )
         .row_says(0, &["60% to 80%"])
         .row_says(1, &["80% to 120%"]);
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn only_an_owner_that_would_revert_the_change_holds_it_back() {
+    let space = Space::new();
+    install_type("autoscaling.k8s.io", "v1", "VerticalPodAutoscaler", "verticalpodautoscalers");
+    let idle = |name| deployment(name).replicas(0);
+    let controlling =
+        |values| json!({"resourcePolicy": {"containerPolicies": [{"containerName": "*", "controlledValues": values}]}});
+    let advice = json!({"status": {"recommendation": {"containerRecommendations": [{"containerName": "app", "target": {"memory": "80Mi"}}]}}});
+    space.start([
+        idle("addon").label("addonmanager.kubernetes.io/mode", "Reconcile"),
+        idle("seeded").label("addonmanager.kubernetes.io/mode", "EnsureExists"),
+        idle("synced").annotate("configmanagement.gke.io/managed", "enabled"),
+        idle("ignored")
+            .label("kustomize.toolkit.fluxcd.io/name", "apps")
+            .annotate("kustomize.toolkit.fluxcd.io/ssa", "IfNotPresent"),
+        idle("drifting")
+            .label("helm.toolkit.fluxcd.io/name", "web")
+            .annotate("meta.helm.sh/release-name", "web")
+            .annotate("helm.toolkit.fluxcd.io/driftDetection", "disabled"),
+        idle("limit"),
+        idle("request"),
+        idle("both"),
+        vpa("limit", controlling("RequestsOnly")).with(advice),
+        vpa("request", controlling("RequestsOnly")),
+        vpa("both", controlling("RequestsAndLimits")),
+    ]);
+    let table = [
+        "deploy/addon app 5m keep => SKIPPED operator",
+        "deploy/seeded app 5m keep => WOULD APPLY",
+        "deploy/synced app 5m keep => SKIPPED gitops",
+        "deploy/ignored app 5m keep => WOULD APPLY",
+        "deploy/drifting app 5m keep => WOULD APPLY",
+        "deploy/limit app keep keep keep 64Mi => WOULD APPLY",
+        "deploy/request app keep 8Mi keep 64Mi => SKIPPED vpa",
+        "deploy/both app keep keep keep 64Mi => SKIPPED vpa",
+    ];
+    space
+        .check(PLAN, &table)
+        .row_says(0, &["add-on manager"])
+        .row_says(2, &["Config Sync would revert"])
+        .row_says(4, &["next upgrade of Helm release web"])
+        .row_says(5, &["limit of 64Mi caps the request of 80Mi"]);
+}
+
+fn unchecked<'a>(ran: &'a Ran, check: &str) -> Vec<&'a str> {
+    items(&ran.json["summary"]["notes"])
+        .iter()
+        .map(text)
+        .filter(|note| note.contains(&format!(": {check}: ")))
+        .collect()
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn options_in_config_maps_bound_the_memory_where_they_may_be_read() {
+    let space = Space::new();
+    let options = |name| {
+        object("v1", "ConfigMap", name, Value::Null).with(json!({"data": {"JAVA_OPTS": "-Dpassword=hunter2 -Xmx100m"}}))
+    };
+    let taking = |name, map| deployment(name).replicas(0).app(json!({"envFrom": [{"configMapRef": {"name": map}}]}));
+    let variable = |name, source: Value| {
+        deployment(name).replicas(0).app(json!({"env": [{"name": "JAVA_OPTS", "valueFrom": source}]}))
+    };
+    space.start([
+        options("options"),
+        options("unneeded"),
+        taking("whole", "options"),
+        variable("key", json!({"configMapKeyRef": {"name": "options", "key": "JAVA_OPTS"}})),
+        taking("roomy", "options"),
+        taking("cpu", "unneeded"),
+        variable("secret", json!({"secretKeyRef": {"name": "options", "key": "JAVA_OPTS"}})),
+    ]);
+    let rows = [
+        "deploy/whole app keep keep keep 100Mi",
+        "deploy/key app keep keep keep 100Mi",
+        "deploy/roomy app keep keep keep 110Mi",
+        "deploy/cpu app 5m keep",
+        "deploy/secret app keep keep keep 100Mi",
+    ];
+    let secrets = "Not checked on 1 row: heap: options may come from Secrets, which are never read";
+    let blind = space.apply(&rows, PLAN).expect(&["WOULD APPLY"; 5]);
+    let forbidden = "Not checked on 3 rows: heap: options may come from ConfigMaps, which this account may not get";
+    assert_eq!(unchecked(&blind, "heap"), [forbidden, secrets]);
+    let printed = space.tool(&format!("apply sheet.csv --use-limits {PLAN}")).run().stdout;
+    assert_eq!(printed.matches("this account may not get").count(), 1, "{printed}");
+
+    let values =
+        format!("recommendations.configMap.name=none,rbac.readConfigMaps=true,rbac.namespaces={{{}}}", space.name);
+    install_access(&space.name, &values);
+    let ran = space
+        .applying(&rows, &format!("{PLAN} --log-level debug"))
+        .env("KUBECONFIG", sign_in(&space.name, "rightsizer"))
+        .run()
+        .expect(&["SKIPPED heap", "SKIPPED heap", "WOULD APPLY", "WOULD APPLY", "WOULD APPLY"])
+        .row_says(0, &["-Xmx of 100Mi"]);
+    assert_eq!(unchecked(&ran, "heap"), [secrets]);
+    let said = ran.stdout + &ran.stderr;
+    assert_eq!(
+        ["configmaps/options", "unneeded", "/secrets", "hunter2"].map(|part| said.matches(part).count()),
+        [1, 0, 0, 0]
+    );
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn caches_and_files_in_memory_bound_the_limit_and_threads_that_follow_one_are_told() {
+    let space = Space::new();
+    let with_folder = |manifest: Manifest, folder: Value| {
+        manifest.replicas(0).remembering().pod(json!({"volumes": [{"name": "state", "emptyDir": folder}]}))
+    };
+    let in_memory = json!({"medium": "Memory", "sizeLimit": "60Mi"});
+    let threads = |name, resource| {
+        let variable = json!({"name": "GOMAXPROCS", "valueFrom": {"resourceFieldRef": {"resource": resource}}});
+        deployment(name).replicas(0).app(json!({"env": [variable], "resources": {"limits": {"cpu": "1"}}}))
+    };
+    space.start([
+        deployment("redis").replicas(0).runs("redis-server --maxmemory 100mb"),
+        with_folder(env("sum", "JAVA_OPTS", "-Xmx40m"), in_memory.clone()),
+        with_folder(deployment("fits"), in_memory),
+        with_folder(deployment("disk"), json!({"sizeLimit": "1Gi"})),
+        with_folder(deployment("open"), json!({"medium": "Memory"})),
+        threads("freed", "limits.cpu"),
+        threads("lowered", "limits.cpu"),
+        threads("by-request", "requests.cpu"),
+    ]);
+    let table = [
+        "deploy/redis app keep keep keep 100Mi => SKIPPED heap",
+        "deploy/sum app keep keep keep 100Mi => SKIPPED heap",
+        "deploy/fits app keep keep keep 100Mi => WOULD APPLY",
+        "deploy/disk app keep keep keep 100Mi => WOULD APPLY",
+        "deploy/open app keep keep keep 100Mi => WOULD APPLY",
+        "deploy/freed app keep keep unset keep => WOULD APPLY",
+        "deploy/lowered app keep keep 500m keep => WOULD APPLY",
+        "deploy/by-request app keep keep unset keep => WOULD APPLY",
+    ];
+    let ran = space
+        .check(PLAN, &table)
+        .row_says(0, &["maxmemory of 100Mi"])
+        .row_says(1, &["-Xmx of 40Mi and its memory-backed emptyDir state of 60Mi"])
+        .row_says(4, &["has no sizeLimit"])
+        .row_says(5, &["GOMAXPROCS", "number of cores"]);
+    assert_eq!(ran.stdout.matches("GOMAXPROCS").count(), 1);
 }

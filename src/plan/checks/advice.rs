@@ -90,11 +90,11 @@ pub fn usage(case: &Case) -> Findings {
     let lowered = |changed: &ContainerChange| {
         [Field::MemoryLimit, Field::MemoryRequest].map(|field| Some((field, changed.lowered(field)?)))
     };
-    if !case.change.containers.iter().flat_map(lowered).any(|one| one.is_some()) {
+    if !case.change.containers.iter().any(ContainerChange::lowers_memory) {
         return one(None);
     }
     let metrics = known(&case.facts.metrics)?;
-    each_container(case, Skip::Usage, |changed| {
+    let mut found = each_container(case, Skip::Usage, |changed| {
         let (used, pod) =
             metrics.iter().filter_map(|pod| Some((pod.memory_of(&changed.name)?, &pod.metadata.name))).max()?;
         let (field, value) = lowered(changed).into_iter().flatten().find(|(_, value)| used > *value)?;
@@ -103,7 +103,22 @@ pub fn usage(case: &Case) -> Findings {
             Resource::Memory.show(used.milli()),
             field.label()
         ))
-    })
+    })?;
+    let is_unmeasured = |changed: &&ContainerChange| {
+        changed.lowers_memory() && metrics.iter().all(|pod| pod.memory_of(&changed.name).is_none())
+    };
+    let clause = match case.facts.features.has_metrics {
+        true => "usage: the metrics API has no sample of the container",
+        false => "usage: there is no metrics API",
+    };
+    found.extend(
+        case.change
+            .containers
+            .iter()
+            .filter(is_unmeasured)
+            .map(|changed| Finding::unchecked(clause).about(&changed.name)),
+    );
+    Ok(found)
 }
 
 /// Only a Guaranteed pod is evicted last and can have cores to itself, which databases and pinned services rely on.
