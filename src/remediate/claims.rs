@@ -7,11 +7,11 @@ use futures::future::try_join_all;
 use jiff::Timestamp;
 use serde_json::json;
 
-use super::orphan::{Claim, FIRST_SEEN, LAST_SEEN, Standing, User, standing};
+use super::orphan::{FIRST_SEEN, LAST_SEEN, Standing, User, standing};
 use super::{Action, Remediator, Rule, Status};
 use crate::cluster::{Api, ClusterError};
 use crate::model::words;
-use crate::objects::{Meta, Named};
+use crate::objects::{Claim, Meta, Named, PersistentVolume};
 use crate::plan::checks::{SKIP_ANNOTATION, opts_out};
 
 /// Everything built in that can refer to a claim.
@@ -48,8 +48,8 @@ impl Remediator<'_> {
     }
 
     async fn survey_claims(&self) -> Result<Vec<(Arc<Claim>, Standing)>, ClusterError> {
-        let mut claims: Vec<Arc<Claim>> =
-            self.cluster.list_in(&Api::CLAIMS.everywhere(), &self.policy.namespaces).await?;
+        let all = self.claims().await?;
+        let mut claims = all.clone();
         let sets: Vec<Arc<User>> =
             self.cluster.list_in(&Api::STATEFUL_SETS.everywhere(), &self.policy.namespaces).await?;
         let has_set =
@@ -63,21 +63,31 @@ impl Remediator<'_> {
         let users: HashMap<&str, _> = users.into_iter().collect();
         let judged = claims.iter().map(async |claim| {
             let users = users.get(claim.metadata.namespace.as_str()).map_or(&[][..], Vec::as_slice);
-            self.standing(claim, users).await.map(|standing| (claim.clone(), standing))
+            self.standing(claim, users, &all).await.map(|standing| (claim.clone(), standing))
         });
         try_join_all(judged).await
+    }
+
+    /// Of every namespace in the run, since a `dataSourceRef` can reach across them.
+    async fn claims(&self) -> Result<Vec<Arc<Claim>>, ClusterError> {
+        self.cluster.list_in(&Api::CLAIMS.everywhere(), &self.policy.namespaces).await
     }
 
     async fn users(&self, namespace: &str) -> Result<Vec<Arc<User>>, ClusterError> {
         Ok(try_join_all(USERS.map(async |api| self.cluster.list(&api.within(namespace)).await)).await?.concat())
     }
 
-    async fn standing(&self, claim: &Claim, users: &[Arc<User>]) -> Result<Standing, ClusterError> {
+    async fn standing(
+        &self,
+        claim: &Claim,
+        users: &[Arc<User>],
+        claims: &[Arc<Claim>],
+    ) -> Result<Standing, ClusterError> {
         let volume = match claim.spec.volume_name.as_str() {
             "" => None,
-            name => self.cluster.get::<Claim>(&Api::VOLUMES.everywhere().named(name)).await?,
+            name => self.cluster.get::<PersistentVolume>(&Api::VOLUMES.everywhere().named(name)).await?,
         };
-        let found = standing(claim, users, volume.as_deref(), self.policy.unused_for, self.cluster.now());
+        let found = standing(claim, users, claims, volume.as_deref(), self.policy.unused_for, self.cluster.now());
         let namespace = Api::NAMESPACES.everywhere().named(&claim.metadata.namespace);
         if matches!(found, Standing::Orphaned { .. })
             && self.cluster.get::<Named>(&namespace).await?.is_some_and(|namespace| opts_out(&namespace.metadata))
@@ -130,7 +140,8 @@ impl Remediator<'_> {
         let Some(claim) = latest.filter(|claim| claim.metadata.uid == meta.uid) else {
             return Ok(Err("it had already gone".into()));
         };
-        Ok(match self.standing(&claim, &self.users(&meta.namespace).await?).await? {
+        let (users, claims) = tokio::try_join!(self.users(&meta.namespace), self.claims())?;
+        Ok(match self.standing(&claim, &users, &claims).await? {
             Standing::Orphaned { due, is_first_sighting: false, .. } if due <= self.cluster.now() => {
                 Ok(claim.metadata.clone())
             }

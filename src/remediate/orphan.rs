@@ -6,7 +6,7 @@ use std::time::Duration;
 use jiff::{SignedDuration, Timestamp};
 use serde::Deserialize;
 
-use crate::objects::{Meta, Named, Object, Selector, Template, Volume};
+use crate::objects::{Claim, Meta, Named, Object, PersistentVolume, Selector, Template, Volume};
 use crate::plan::checks::{SKIP_ANNOTATION, opts_out};
 
 pub const FIRST_SEEN: &str = "k8s-rightsizer/orphaned-since";
@@ -14,20 +14,17 @@ pub const LAST_SEEN: &str = "k8s-rightsizer/orphan-last-seen";
 /// After this long with no sighting, the claim may have been used meanwhile.
 const LONGEST_GAP: SignedDuration = SignedDuration::from_hours(48);
 
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
-pub struct Claim {
-    pub metadata: Meta,
-    pub spec: StorageSpec,
-}
-
-/// The fields that we read of a claim's spec, and of its volume's.
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct StorageSpec {
-    pub volume_name: String,
-    pub persistent_volume_reclaim_policy: String,
-}
+/// How Helm, Flux and Config Sync are told never to delete an object.
+const KEEP_MARKS: [(&str, &str); 5] = [
+    ("helm.sh/resource-policy", "keep"),
+    ("kustomize.toolkit.fluxcd.io/prune", "disabled"),
+    ("kustomize.toolkit.fluxcd.io/reconcile", "disabled"),
+    ("kustomize.toolkit.fluxcd.io/ssa", "Ignore"),
+    ("client.lifecycle.config.k8s.io/deletion", "detach"),
+];
+const ARGO_CD_OPTIONS: &str = "argocd.argoproj.io/sync-options";
+/// `confirm` asks for a person's consent, which we do not have.
+const ARGO_CD_KEEPS: [&str; 4] = ["Delete=false", "Prune=false", "Delete=confirm", "Prune=confirm"];
 
 /// A pod, or anything built in that holds a pod template.
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -47,12 +44,6 @@ struct UserSpec {
     pod_management_policy: Option<String>,
     volume_claim_templates: Vec<Named>,
     selector: serde_json::Value,
-}
-
-impl Object for Claim {
-    fn meta(&self) -> &Meta {
-        &self.metadata
-    }
 }
 
 impl Object for User {
@@ -93,14 +84,19 @@ fn without_ordinal(name: &str) -> Option<&str> {
         .map(|(stem, _)| stem)
 }
 
+fn keep_mark(meta: &Meta) -> Option<String> {
+    let mut options = meta.annotation(ARGO_CD_OPTIONS).unwrap_or_default().split(',').map(str::trim);
+    let for_argo_cd = options.find(|option| ARGO_CD_KEEPS.iter().any(|keep| keep.eq_ignore_ascii_case(option)));
+    let mark = KEEP_MARKS.into_iter().find(|(key, value)| meta.is_marked(key, value));
+    mark.or(for_argo_cd.map(|option| (ARGO_CD_OPTIONS, option))).map(|(key, value)| format!("{key}: {value}"))
+}
+
 impl Claim {
     /// A claim that a person made may have the very same name, but not this author. An ephemeral volume's has the
     /// author, but not the labels of a set's selector.
     pub fn could_be_orphan(&self) -> bool {
         let meta = &self.metadata;
-        let mut by_controller = meta.managed_fields.iter().filter(|entry| entry.manager == "kube-controller-manager");
-        let was_made_by_controller = by_controller.any(|entry| entry.fields()["f:spec"].get("f:accessModes").is_some());
-        was_made_by_controller
+        self.was_made_by_controller()
             && !meta.labels.is_empty()
             && without_ordinal(&meta.name).is_some()
             && meta.owner_references.is_empty()
@@ -129,11 +125,12 @@ pub enum Standing {
     },
 }
 
-/// `users` are those of the claim's namespace, and `volume` is the claim's own if it has one.
+/// `users` are those of the claim's namespace, `claims` all that we can see, and `volume` is the claim's own if it has one.
 pub fn standing(
     claim: &Claim,
     users: &[Arc<User>],
-    volume: Option<&Claim>,
+    claims: &[Arc<Claim>],
+    volume: Option<&PersistentVolume>,
     unused_for: Duration,
     now: Timestamp,
 ) -> Standing {
@@ -147,7 +144,13 @@ pub fn standing(
     if opts_out(meta) {
         return Standing::Protected(format!("it carries the annotation {SKIP_ANNOTATION}"));
     }
-    if volume.is_some_and(|volume| volume.spec.persistent_volume_reclaim_policy == "Retain") {
+    if let Some(mark) = keep_mark(meta) {
+        return Standing::Protected(format!("it is marked {mark}"));
+    }
+    if let Some(Meta { namespace, name, .. }) = claims.iter().find(|one| one.is_clone_of(meta)).map(|one| one.meta()) {
+        return Standing::Protected(format!("claim {namespace}/{name} names it as its data source"));
+    }
+    if volume.is_some_and(PersistentVolume::is_retained) {
         return Standing::Protected(format!("its volume {} has the reclaim policy Retain", claim.spec.volume_name));
     }
     // A stamp from before the claim existed was copied along with its manifest.
@@ -178,7 +181,7 @@ mod tests {
     fn claim(stamps: Option<(i64, i64)>) -> Arc<Claim> {
         let author = json!({"manager": "kube-controller-manager", "fieldsV1": {"f:spec": {"f:accessModes": {}}}});
         let annotations = stamps.map_or(json!({}), |(first, last)| json!({FIRST_SEEN: at(first), LAST_SEEN: at(last)}));
-        let metadata = json!({"name": "data-my-db-0", "labels": {"app": "db"}, "creationTimestamp": at(-30 * DAY), "managedFields": [author], "annotations": annotations});
+        let metadata = json!({"name": "data-my-db-0", "namespace": "shop", "labels": {"app": "db"}, "creationTimestamp": at(-30 * DAY), "managedFields": [author], "annotations": annotations});
         build(json!({"metadata": metadata}), json!({}))
     }
 
@@ -192,7 +195,49 @@ mod tests {
             (Some((-8 * DAY, DAY)), 0),
         ] {
             let expected = Standing::Orphaned { since: at(since), due: at(since + 1), is_first_sighting: since == 0 };
-            assert_eq!(standing(&claim(stamps), &[], None, Duration::from_secs(1), at(0)), expected, "{stamps:?}");
+            assert_eq!(standing(&claim(stamps), &[], &[], None, Duration::from_secs(1), at(0)), expected, "{stamps:?}");
+        }
+    }
+
+    fn is_protected(claim: &Claim, claims: &[Arc<Claim>]) -> bool {
+        matches!(standing(claim, &[], claims, None, Duration::ZERO, at(0)), Standing::Protected(_))
+    }
+
+    #[test]
+    fn a_mark_to_keep_protects_a_claim() {
+        for (key, value, protects) in [
+            ("helm.sh/resource-policy", "keep", true),
+            ("helm.sh/resource-policy", " Keep", true),
+            ("helm.sh/resource-policy", "delete", false),
+            (ARGO_CD_OPTIONS, "ServerSideApply=true, Delete=false", true),
+            (ARGO_CD_OPTIONS, "Prune=false", true),
+            (ARGO_CD_OPTIONS, "Prune=confirm", true),
+            (ARGO_CD_OPTIONS, "PruneLast=true,Validate=false", false),
+            ("kustomize.toolkit.fluxcd.io/prune", "disabled", true),
+            ("kustomize.toolkit.fluxcd.io/prune", "enabled", false),
+            ("kustomize.toolkit.fluxcd.io/ssa", "Merge", false),
+        ] {
+            let mut claim = claim(None);
+            Arc::make_mut(&mut claim).metadata.annotations.insert(key.into(), value.into());
+            assert_eq!(is_protected(&claim, &[]), protects, "{key}: {value}");
+        }
+    }
+
+    #[test]
+    fn a_clone_protects_its_source() {
+        for (namespace, field, source, protects) in [
+            ("shop", "dataSource", json!({"apiGroup": null}), true),
+            ("shop", "dataSourceRef", json!({"apiGroup": ""}), true),
+            ("other", "dataSourceRef", json!({"namespace": "shop"}), true),
+            ("other", "dataSource", json!({}), false),
+            ("shop", "dataSourceRef", json!({"namespace": "other"}), false),
+            ("shop", "dataSource", json!({"name": "data-my-db-1"}), false),
+            ("shop", "dataSource", json!({"kind": "VolumeSnapshot", "apiGroup": "snapshot.storage.k8s.io"}), false),
+        ] {
+            let spec = json!({field: {"kind": "PersistentVolumeClaim", "name": "data-my-db-0"}});
+            let clone =
+                build(json!({"metadata": {"namespace": namespace}, "spec": spec}), json!({"spec": {field: source}}));
+            assert_eq!(is_protected(&claim(None), &[clone]), protects, "{namespace} {field} {source}");
         }
     }
 

@@ -126,3 +126,37 @@ fn a_watch_sees_a_short_use_and_a_namespace_can_opt_out() {
     call("PATCH", &format!("/api/v1/namespaces/{}", space.name), &opt_out);
     space.run(RULE).expect(&["data-db-0 SKIPPED"]).row_says(0, &["its namespace"]);
 }
+
+fn clone_of(name: &str, field: &str) -> Manifest {
+    object("v1", "PersistentVolumeClaim", &format!("copy-of-{name}"), claim_spec())
+        .spec(json!({field: {"kind": "PersistentVolumeClaim", "name": format!("data-{name}-0")}}))
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn a_claim_that_is_cloned_or_marked_to_keep_is_spared() {
+    let space = Space::new();
+    let names = ["argo", "flux", "helm", "late", "plain", "ref", "source"];
+    abandon(&space, &names);
+    space.run(RULE).expect(&names.map(|name| format!("data-{name}-0 WAITING")));
+    annotate(&space, "argo", json!({"argocd.argoproj.io/sync-options": "Validate=false, Delete=false"}));
+    annotate(&space, "helm", json!({"helm.sh/resource-policy": "keep"}));
+    annotate(&space, "plain", json!({"argocd.argoproj.io/sync-options": "PruneLast=true"}));
+    space.patch("pvc/data-flux-0", json!({"metadata": {"labels": {"kustomize.toolkit.fluxcd.io/prune": "disabled"}}}));
+    space.create(clone_of("ref", "dataSourceRef"));
+    space.create(clone_of("source", "dataSource"));
+    let (namespace, mut once) = (space.name.clone(), Some(clone_of("late", "dataSource")));
+    let racing = proxy::Proxy::new(&space, "remediate", move |request| {
+        if let Some(clone) = once.take_if(|_| request.method == "GET" && request.url.ends_with("data-late-0")) {
+            create(&namespace, clone.0);
+        }
+        proxy::Fault::None
+    });
+    racing
+        .carry(space.tool(&format!("{RULE} -o json -n {}", space.name)))
+        .finish()
+        .expect(&names.map(|name| format!("data-{name}-0 {}", if name == "plain" { "REMOVED" } else { "SKIPPED" })))
+        .row_says(2, &["helm.sh/resource-policy: keep"])
+        .row_says(3, &["kept after all", "copy-of-late"])
+        .row_says(6, &["copy-of-source names it as its data source"]);
+}
