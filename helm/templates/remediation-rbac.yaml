@@ -10,15 +10,18 @@
 {{- end }}
 {{- if $evicts }}
 - {apiGroups: [""], resources: [events], verbs: [list]}
-- {apiGroups: [apps], resources: [statefulsets], verbs: [get]}
+{{- end }}
+- {apiGroups: [""], resources: [namespaces], verbs: [get]}
+{{- if or $evicts $deletes }}
+# A pod's owners may carry k8s-rightsizer/skip.
+- {apiGroups: [apps], resources: [deployments, replicasets, statefulsets, daemonsets], verbs: [get]}
+- {apiGroups: [batch], resources: [jobs, cronjobs], verbs: [get]}
+- {apiGroups: [""], resources: [replicationcontrollers], verbs: [get]}
 {{- end }}
 {{- if has "orphan-pvcs" $rules }}
 - {apiGroups: [""], resources: [persistentvolumeclaims, podtemplates, replicationcontrollers], verbs: [list]}
 - {apiGroups: [apps], resources: [deployments, statefulsets, daemonsets, replicasets], verbs: [list]}
 - {apiGroups: [batch], resources: [jobs, cronjobs], verbs: [list]}
-{{- end }}
-{{- if has "old-pods" $rules }}
-- {apiGroups: [apps], resources: [deployments, replicasets, daemonsets], verbs: [get]}
 {{- end }}
 {{- if $writes }}
 - {apiGroups: [""], resources: [events], verbs: [create]}
@@ -35,6 +38,6 @@
 {{- end }}
 
 {{- if and .Values.remediation.enabled .Values.rbac.create }}
-{{- $volumes := ternary "- {apiGroups: [\"\"], resources: [persistentvolumes, namespaces], verbs: [get]}" "" (has "orphan-pvcs" .Values.remediation.rules) }}
+{{- $volumes := ternary "- {apiGroups: [\"\"], resources: [persistentvolumes], verbs: [get]}" "" (has "orphan-pvcs" .Values.remediation.rules) }}
 {{- include "rightsizer.access" (list . (include "rightsizer.remediateAccount" .) (include "rightsizer.remediateRules" .) $volumes "remediate") }}
 {{- end }}

@@ -2,6 +2,7 @@
 
 mod action;
 mod claims;
+mod opt_out;
 mod orphan;
 mod owner;
 mod policy;
@@ -19,6 +20,7 @@ use futures::{StreamExt, stream};
 use jiff::Timestamp;
 
 pub use self::action::{Action, Status};
+use self::opt_out::OptOuts;
 use self::owner::{Allowance, Backoff};
 pub use self::policy::{Policy, Rule};
 use self::rules::Ruling;
@@ -91,8 +93,7 @@ impl<'a> Remediator<'a> {
     async fn tend_pods(&self, candidates: Vec<(Rule, Arc<Pod>)>, patience: Duration) -> Vec<Action> {
         let now = self.cluster.now();
         self.judged_at.set(now);
-        let (mut actions, mut due, mut taken) = (Vec::new(), Vec::new(), HashSet::new());
-        let mut old: BTreeMap<String, Vec<(Arc<Pod>, String)>> = BTreeMap::new();
+        let (mut actions, mut targets, mut taken) = (Vec::new(), Vec::new(), HashSet::new());
         for (rule, pod) in candidates {
             let held = self.backoff.borrow().holds_until(&pod, now).filter(|_| rule == Rule::CrashLoop);
             let ruling = match (rules::judge(rule, &pod, self.policy, now), held) {
@@ -111,11 +112,19 @@ impl<'a> Remediator<'a> {
                 }
                 Ruling::Remove(why) => {
                     taken.insert(pod.metadata.uid.clone());
-                    match rule {
-                        Rule::OldPods => old.entry(owner::family(&pod)).or_default().push((pod, why)),
-                        _ => due.push((rule, pod, why)),
-                    }
+                    targets.push((rule, pod, why));
                 }
+            }
+        }
+        let opt_outs = OptOuts::new(&self.cluster);
+        let objections = stream::iter(&targets).map(|(rule, pod, why)| opt_outs.objection(*rule, pod, why));
+        let objections: Vec<_> = objections.buffered(REMOVALS_AT_ONCE).collect().await;
+        let (mut due, mut old) = (Vec::new(), BTreeMap::<String, Vec<_>>::new());
+        for ((rule, pod, why), objection) in targets.into_iter().zip(objections) {
+            match (objection, rule) {
+                (Some(action), _) => actions.push(action),
+                (None, Rule::OldPods) => old.entry(owner::family(&pod)).or_default().push((pod, why)),
+                (None, _) => due.push((rule, pod, why)),
             }
         }
         let removals = stream::iter(&due).map(async |(rule, pod, why)| {

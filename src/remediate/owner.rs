@@ -15,7 +15,7 @@ use crate::objects::{Object, Pod};
 use crate::workload::Workload;
 
 /// Owners that say how many pods they should have.
-pub const COUNTED: [(&str, Api); 4] = [
+const COUNTED: [(&str, Api); 4] = [
     ("Deployment", Api::DEPLOYMENTS),
     ("ReplicaSet", Api::REPLICA_SETS),
     ("StatefulSet", Api::STATEFUL_SETS),

@@ -8,7 +8,7 @@ use clap::ValueEnum;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::claims;
+use super::{claims, opt_out};
 use crate::cluster::{Address, Api, Permission};
 use crate::model::{display_as_serialized, is_label, words};
 use crate::plan::facts::NodeUsage;
@@ -158,22 +158,15 @@ impl Policy {
             let on = |api: Api| api.within(&source.namespace);
             needed.push(("list", on(source.api)));
             needed.extend(matches!(rule, Rule::CrashLoop | Rule::OldPods).then(|| ("list", on(Api::EVENTS))));
-            match rule {
-                Rule::OrphanPvcs => needed.extend(
-                    claims::USERS
-                        .map(|api| ("list", on(api)))
-                        .into_iter()
-                        .chain([Api::VOLUMES, Api::NAMESPACES].map(|api| ("get", api.everywhere()))),
-                ),
-                Rule::OldPods => needed.extend(
-                    super::owner::COUNTED
-                        .map(|(_, api)| ("get", on(api)))
-                        .into_iter()
-                        .chain((!self.dry_run).then(|| ("watch", on(Api::PODS)))),
-                ),
-                Rule::CrashLoop => needed.push(("get", on(Api::STATEFUL_SETS))),
-                _ => {}
+            if rule == Rule::OrphanPvcs {
+                needed.extend(claims::USERS.map(|api| ("list", on(api))));
+                needed.push(("get", Api::VOLUMES.everywhere()));
+            } else {
+                needed.extend(opt_out::OWNERS.map(|(_, api)| ("get", on(api))));
             }
+            // A namespace counts as being inside itself, so a Role can grant this.
+            needed.push(("get", on(Api::NAMESPACES).named(&source.namespace)));
+            needed.extend((rule == Rule::OldPods && !self.dry_run).then(|| ("watch", on(Api::PODS))));
             needed.extend(watch.then(|| ("watch", on(Api::PODS))));
             if !self.dry_run {
                 let removal = if matches!(rule, Rule::CrashLoop | Rule::OldPods) {

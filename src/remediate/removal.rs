@@ -6,6 +6,7 @@ use std::sync::Arc;
 use futures::future::join_all;
 use serde_json::{Value, json};
 
+use super::opt_out::OptOuts;
 use super::rules::{self, Ruling};
 use super::{Action, Remediator, Rule, Status};
 use crate::cluster::{Api, ClusterError, FIELD_MANAGER, Updated};
@@ -14,6 +15,7 @@ use crate::model::words;
 use crate::objects::{Event, Meta, Pod};
 
 const GONE: &str = "it had already gone, or been replaced";
+const BUDGET_CURE: &str = "; set the budget's unhealthyPodEvictionPolicy to AlwaysAllow, so that unready pods can go";
 
 fn subject(api_version: &str, kind: &str, namespace: &str, name: &str, uid: &str) -> Value {
     json!({"apiVersion": api_version, "kind": kind, "namespace": namespace, "name": name, "uid": uid})
@@ -47,10 +49,13 @@ impl Remediator<'_> {
         let action = match self.stop.out_of_time.run_until_cancelled(remove).await {
             Some(Ok(Ok(()))) => return action(Status::Removed, why),
             Some(Ok(Err(reason))) => action(Status::Skipped, &reason),
-            Some(Err(error)) if error.is_refused_by_budget() => action(
-                Status::Skipped,
-                &format!("{why}, but a PodDisruptionBudget refused its eviction ({})", error.message),
-            ),
+            Some(Err(error)) if error.is_refused_by_budget() => {
+                let cure = if rule == Rule::CrashLoop { BUDGET_CURE } else { "" };
+                action(
+                    Status::Skipped,
+                    &format!("{why}, but a PodDisruptionBudget refused its eviction ({}){cure}", error.message),
+                )
+            }
             Some(Err(error)) => return action(Status::Failed, &error.to_string()),
             None => return action(Status::Failed, "the run was stopped before the cluster answered"),
         };
@@ -62,6 +67,13 @@ impl Remediator<'_> {
 
     pub(super) async fn remove_pod(&self, rule: Rule, pod: &Arc<Pod>, why: &str) -> Action {
         let (meta, is_running) = (&pod.metadata, !pod.has_finished());
+        // An old pod may have waited minutes for its turn.
+        if rule == Rule::OldPods
+            && !self.policy.dry_run
+            && let Some(action) = OptOuts::new(&self.cluster).objection(rule, pod, why).await
+        {
+            return action;
+        }
         match if is_running { self.unready_predecessor(pod).await } else { Ok(None) } {
             Ok(None) => {}
             Ok(Some(other)) => {

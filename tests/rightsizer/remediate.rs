@@ -66,7 +66,10 @@ fn crash_loops_are_rescheduled_and_their_look_alikes_spared() {
         .run(&format!("remediate {LOOPING}"))
         .expect(&expected(["REMOVED", "REMOVED", "SKIPPED", "SKIPPED", "SKIPPED", "SKIPPED"]))
         .exits(0);
-    let ran = ran.row_says(0, &["higher memory limit"]).row_says(4, &["PodDisruptionBudget"]).row_says(5, &["static"]);
+    let ran = ran
+        .row_says(0, &["higher memory limit"])
+        .row_says(4, &["PodDisruptionBudget", "unhealthyPodEvictionPolicy"])
+        .row_says(5, &["static"]);
     assert_eq!(ran.row(0)["diagnosis"]["reason"], "OOMKilled");
     assert_eq!(pods.clone().map(|pod| space.is_gone(&pod)), [true, true, false, false, false, false]);
     assert!(
@@ -195,4 +198,70 @@ fn old_pods_of_a_paused_rollout_still_go_one_at_a_time_and_a_missing_replacement
     let ran = running.finish();
     assert_eq!(ran.json["summary"]["statuses"], json!({"REMOVED": 2}));
     assert_eq!(ran.stdout.matches("replacement was not seen ready").count(), 1);
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn a_jobs_crash_loop_is_spared_and_a_budget_can_let_one_go() {
+    let space = Space::new();
+    space.create(
+        job("batch").runs("exit 1").spec(json!({"backoffLimit": 20})).pod(json!({"restartPolicy": "OnFailure"})),
+    );
+    space.create(deployment("web").serving().runs("exit 1"));
+    space.create(budget("web", 1).spec(json!({"unhealthyPodEvictionPolicy": "AlwaysAllow"})));
+    let [batch, web] = holding_still(&space, ["batch", "web"]);
+    space
+        .run(&format!("remediate {LOOPING}"))
+        .expect(&[format!("{batch} SKIPPED"), format!("{web} REMOVED")])
+        .row_says(0, &["its Job's retries"]);
+    assert!(!space.is_gone(&batch));
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn the_skip_annotation_holds_on_a_pod_its_workload_and_its_namespace() {
+    const SKIP: &str = "k8s-rightsizer/skip";
+    const RULES: &str = "remediate old-pods completed-pods --older-than 0s --timeout 0s";
+    let space = Space::new();
+    let old = |name| {
+        deployment(name).spec(json!({"template": {"metadata": {"labels": {"kube-remediator/OldPodDeleter": "true"}}}}))
+    };
+    let done = |name| pod(name).runs("true").pod(json!({"restartPolicy": "Never"}));
+    space.start([old("a-out").annotate(SKIP, "true"), old("b-back-in").annotate(SKIP, "true")]);
+    space.patch("deploy/b-back-in", json!({"metadata": {"annotations": {SKIP: null}}}));
+    let cron = space.create(cron_job("nightly").annotate(SKIP, "true"));
+    let owner = json!({"apiVersion": "batch/v1", "kind": "CronJob", "name": "nightly", "uid": cron["metadata"]["uid"], "controller": true});
+    space.create(job("c-cron").runs("true").with(json!({"metadata": {"ownerReferences": [owner]}})));
+    space.create(done("d-out").annotate(SKIP, "true"));
+    space.create(done("e-in").annotate(SKIP, "false"));
+    let finished =
+        ["c-cron", "d-out", "e-in"].map(|app| space.pod_where(app, |pod| pod["status"]["phase"] == "Succeeded"));
+    let pods = [["a-out", "b-back-in"].map(|app| space.pod_where(app, is_ready)).as_slice(), &finished].concat();
+    let expected = |statuses: [&str; 5]| {
+        pods.iter().zip(statuses).map(|(pod, status)| format!("{} {status}", name_of(pod))).collect::<Vec<_>>()
+    };
+    let annotate_namespace = |value: Value| {
+        call(
+            "PATCH",
+            &format!("/api/v1/namespaces/{}", space.name),
+            &json!({"metadata": {"annotations": {SKIP: value}}}),
+        )
+    };
+
+    annotate_namespace("true".into());
+    space.run(RULES).expect(&expected(["SKIPPED"; 5])).row_says(4, &["its namespace carries"]);
+    annotate_namespace(Value::Null);
+    let blind = proxy::Proxy::new(&space, "remediate", |request| match request.url.contains("/cronjobs/") {
+        true => proxy::Fault::Status(403),
+        false => proxy::Fault::None,
+    });
+    let unread = blind.carry(space.tool(&format!("{RULES} --dry-run -o json -n {}", space.name))).finish();
+    assert_eq!(unread.exits(1).row(2)["status"], "FAILED");
+    until("its pod to have settled", || space.run(&format!("{RULES} --dry-run")).row(1)["status"] == "WOULD REMOVE");
+    space
+        .run(RULES)
+        .expect(&expected(["SKIPPED", "REMOVED", "SKIPPED", "SKIPPED", "REMOVED"]))
+        .row_says(0, &["its Deployment a-out carries"])
+        .row_says(2, &["its CronJob nightly carries"])
+        .row_says(3, &["the pod carries"]);
 }

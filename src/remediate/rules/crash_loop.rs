@@ -14,6 +14,8 @@ pub fn judge(pod: &Pod, policy: &Policy) -> Option<Ruling> {
         Ruling::Spare(format!("it is crash-looping, but annotated {annotation}: \"false\""))
     } else if pod.metadata.controller().is_none() {
         Ruling::Spare("it is crash-looping, but no controller would bring it back".into())
+    } else if pod.metadata.controller().is_some_and(|owner| owner.kind == "Job") {
+        Ruling::Spare("it is crash-looping, but removing it would use up or reset its Job's retries".into())
     } else {
         let was_out_of_memory = looping.last_termination().is_some_and(|ended| ended.reason == "OOMKilled");
         let cure =

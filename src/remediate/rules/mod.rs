@@ -14,6 +14,7 @@ pub use self::old_pods::OLD_POD_LABEL;
 use super::{Policy, Rule};
 use crate::model::words;
 use crate::objects::Pod;
+use crate::plan::checks::{SKIP_ANNOTATION, opts_out};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Ruling {
@@ -40,8 +41,14 @@ pub fn judge(rule: Rule, pod: &Pod, policy: &Policy, now: Timestamp) -> Option<R
         Ruling::Remove(_) if is_static => {
             Ruling::Spare("it is a static pod, which only its node's kubelet can replace".into())
         }
+        Ruling::Remove(why) if opts_out(&pod.metadata) => Ruling::Spare(opted_out(&why, "the pod")),
+        Ruling::NotYet(..) if opts_out(&pod.metadata) => return None,
         other => other,
     })
+}
+
+pub fn opted_out(why: &str, subject: &str) -> String {
+    format!("{why}, but {subject} carries the annotation {SKIP_ANNOTATION}")
 }
 
 /// The age at `now`, if it is at least `least`. Otherwise, when it will be.

@@ -23,6 +23,10 @@ fn each_rule_takes_its_target_and_spares_the_look_alikes() {
             json!([{"apiVersion": "v1", "kind": kind, "name": "x", "uid": "x", "controller": true}]);
         patch
     };
+    let skip = |mut patch: Value, value: &str| {
+        patch["metadata"]["annotations"] = json!({SKIP_ANNOTATION: value});
+        patch
+    };
     for (rule, patch, expected) in [
         (CrashLoop, backing_off(6), "remove"),
         (CrashLoop, backing_off(5), "none"),
@@ -30,6 +34,14 @@ fn each_rule_takes_its_target_and_spares_the_look_alikes() {
         (CrashLoop, with_container(json!({"restartCount": 9, "state": after_a_long_run})), "none"),
         (CrashLoop, finished_part, "none"),
         (CrashLoop, owned_by(backing_off(6), "Node"), "spare"),
+        (CrashLoop, owned_by(backing_off(6), "Job"), "spare"),
+        (CrashLoop, owned_by(backing_off(6), "StatefulSet"), "remove"),
+        (CrashLoop, skip(backing_off(6), "true"), "spare"),
+        (CrashLoop, skip(backing_off(6), "false"), "remove"),
+        (OldPods, skip(old("true", 7200), "true"), "spare"),
+        (FailedPods, skip(failed("OutOfcpu", 300), "true"), "spare"),
+        (FailedPods, skip(failed("OutOfcpu", 299), "true"), "none"),
+        (CompletedPods, skip(succeeded(7200), "true"), "spare"),
         (OldPods, old("true", 7200), "remove"),
         (OldPods, old("true", 7199), "wait"),
         (OldPods, old("false", 9000), "none"),
