@@ -64,8 +64,10 @@ pub async fn run(args: Args, session: &Session) -> Exit {
         true => session.print_json(&json!({"pods": pods})),
         false if pods.is_empty() => session.print(|out| writeln!(out, "{name} has no pods.")),
         false => session.print(|out| {
-            pods.iter().try_for_each(|pod| {
-                writeln!(out, "{}: {}", pod.reason, words::printable(&words::sentence(&pod.message)))
+            diagnosis::worst_first(&pods).into_iter().try_for_each(|(cause, pods)| {
+                let is_counted = *api != Api::PODS && pods > 0;
+                let count = if is_counted { format!(" ({})", words::count(pods, "pod")) } else { String::new() };
+                writeln!(out, "{}{count}: {}", cause.reason, words::printable(&words::sentence(&cause.message)))
             })
         }),
     };
@@ -98,7 +100,7 @@ async fn of_pod(
         let Some(pod) = pod else { return Ok(diagnosis::of_vanished_pod(name, &events)) };
         let found = diagnosis::explain(&pod, &events);
         // A pod that is ready can only show an earlier death.
-        let is_settled = !pod.is_ready() && !matches!(found.reason, Cause::Running | Cause::Unknown);
+        let is_settled = !pod.is_ready() && !found.reason.may_pass();
         if is_settled || timeout_at(deadline, feed.changed()).await.is_err() {
             return Ok(Some(found));
         }

@@ -46,7 +46,7 @@ fn is_crash(pod: &Pod, status: &ContainerStatus, ended: &Termination) -> bool {
 }
 
 /// The runtime itself can run out of memory while it starts a container under a very small limit.
-fn mentions_oom(message: &str) -> bool {
+pub fn mentions_oom(message: &str) -> bool {
     message.contains("OOM-killed") || message.contains("cannot allocate memory")
 }
 
@@ -60,7 +60,7 @@ fn memory_limit(pod: &Pod, container: &str) -> Option<Quantity> {
         .or(pod.spec.pod_level(Field::MemoryLimit))
 }
 
-fn about_container(pod: &Pod, container: &str, reason: Cause, what: String) -> Diagnosis {
+pub fn about_container(pod: &Pod, container: &str, reason: Cause, what: String) -> Diagnosis {
     let diagnosis = about(pod, reason, format!("container {container} of pod {} {what}", pod.name()));
     Diagnosis { container: Some(container.to_owned()), ..diagnosis }
 }

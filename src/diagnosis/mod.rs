@@ -3,9 +3,11 @@
 mod baseline;
 mod containers;
 mod events;
+mod ranking;
 mod removal;
 #[cfg(test)]
 mod tests;
+mod unready;
 
 use std::sync::Arc;
 
@@ -14,6 +16,7 @@ use jiff::{SignedDuration, Timestamp};
 pub use self::baseline::Baseline;
 pub use self::containers::is_crash_looping;
 pub use self::events::{of_vanished_pod, repeated_liveness_failure};
+pub use self::ranking::worst_first;
 pub use self::removal::{REMOVED_BY, REMOVED_FOR, is_disrupted};
 use crate::model::{Cause, Diagnosis, words};
 use crate::objects::{Event, Pod};
@@ -25,26 +28,23 @@ const RECENT: SignedDuration = SignedDuration::from_mins(10);
 pub fn explain(pod: &Pod, events: &[Arc<Event>]) -> Diagnosis {
     // A removal outranks the exit code that it caused.
     let found = removal::removed(pod)
+        .or_else(|| unready::despite_earlier_deaths(pod, events))
         .or_else(|| failure(pod, events, Timestamp::MIN).map(|failure| with_present_state(pod, failure)))
         .or_else(|| removal::deleted(pod))
         .or_else(|| unschedulable(pod))
         .or_else(|| containers::completed(pod));
-    found.unwrap_or_else(|| {
-        let name = pod.name();
-        match pod.status.phase.as_str() {
-            "Running" if pod.is_ready() => about(pod, Cause::Running, format!("pod {name} is running and ready")),
-            "Running" if pod.statuses().all(|status| status.state.waiting.is_none()) => about(
-                pod,
-                Cause::Running,
-                format!("pod {name} is running but not ready{}", events::last_warning(pod, events)),
-            ),
-            phase => {
-                let warning = Some(events::last_warning(pod, events)).filter(|warning| !warning.is_empty());
-                let why = warning.as_deref().unwrap_or(" and shows no cause");
-                about(pod, Cause::Unknown, format!("pod {name} is {phase}{why}"))
-            }
-        }
+    found.unwrap_or_else(|| match pod.is_ready() {
+        true => about(pod, Cause::Running, format!("pod {} is running and ready", pod.name())),
+        false => unready::why(pod, events),
     })
+}
+
+impl Cause {
+    /// Whether a pod that is only starting can show it.
+    pub fn may_pass(self) -> bool {
+        use Cause::*;
+        matches!(self, Running | Unknown | Starting | Initializing | NotReady | ReadinessFailed)
+    }
 }
 
 fn with_present_state(pod: &Pod, mut failure: Diagnosis) -> Diagnosis {

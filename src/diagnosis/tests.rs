@@ -46,9 +46,9 @@ fn names_the_cause_and_knows_whose_it_is() {
             false,
         ),
         ("an old OOM kill and a new crash", json!({"status": {"containerStatuses": two}}), &[], ContainerExited, true),
-        ("a node's restart", with_container(json!({"lastState": ended("Unknown", 255, -1)})), &[], Running, false),
+        ("a node's restart", with_container(json!({"lastState": ended("Unknown", 255, -1)})), &[], NotReady, false),
         ("no image", waiting("ErrImagePull"), &[], ImagePullBackOff, true),
-        ("still starting", waiting("ContainerCreating"), &[], Unknown, false),
+        ("still starting", waiting("ContainerCreating"), &[], Starting, false),
         ("no room for a sandbox", json!({"status": {"phase": "Pending", "conditions": []}}), &starved, OomKilled, true),
         ("preempted", evicted("PreemptionByScheduler", ""), &[], PodTerminated, false),
         ("evicted for disk", evicted("TerminationByKubelet", "low on ephemeral-storage"), &[], PodTerminated, false),
@@ -130,4 +130,58 @@ fn a_probe_that_has_killed_it_is_named_before_memory_is_suspected() {
     ] {
         assert!(explain(&pod, &events).message.contains(hint), "{hint}");
     }
+}
+
+#[test]
+fn a_pod_that_is_not_ready_gets_its_present_reason_and_no_blame() {
+    use Cause::*;
+    let pending = |status: Value| json!({"spec": {"nodeName": "n"}, "status": {"phase": "Pending", "conditions": [], "containerStatuses": [status]}});
+    let waiting = |reason: &str| pending(json!({"name": "app", "state": {"waiting": {"reason": reason}}}));
+    let running = json!({"running": {"startedAt": at(-3000)}});
+    let unready = with_container(json!({"state": running}));
+    let once_killed =
+        with_container(json!({"state": running, "restartCount": 1, "lastState": ended("OOMKilled", 137, -3001)}));
+    let mut starting = with_container(json!({"state": running, "started": false}));
+    starting["spec"] = json!({"containers": [{"name": "app", "startupProbe": {}}]});
+    let mut initializing = waiting("PodInitializing");
+    initializing["spec"]["initContainers"] = json!([{"name": "setup"}]);
+    initializing["status"]["initContainerStatuses"] = json!([{"name": "setup", "state": running}]);
+    let held = |reason: &str| json!({"status": {"conditions": [{"type": "Ready", "status": "False", "reason": reason}, {"type": "ContainersReady", "status": "True"}]}});
+    let gated = json!({"status": {"phase": "Pending", "conditions": [{"type": "PodScheduled", "status": "False", "reason": "SchedulingGated"}]}});
+    let (mount, probe) = (event("FailedMount", "no such thing", 1), event("Unhealthy", "Readiness probe failed: x", 9));
+    for (patch, events, cause) in [
+        (waiting("CreateContainerConfigError"), vec![], CreateContainerConfigError),
+        (waiting("CreateContainerError"), vec![], CreateContainerError),
+        (waiting("ContainerCreating"), vec![mount.clone()], FailedMount),
+        (waiting("ContainerCreating"), vec![event("Pulling", "", 1), mount.clone()], Starting),
+        (waiting("ContainerCreating"), vec![event("FailedCreatePodSandBox", "no address", 1)], FailedCreatePodSandBox),
+        (initializing, vec![mount], Initializing),
+        (unready.clone(), vec![probe.clone()], ReadinessFailed),
+        (unready, vec![event("Unhealthy", "Liveness probe failed: x", 1)], NotReady),
+        (once_killed, vec![probe.clone()], ReadinessFailed),
+        (starting, vec![], Starting),
+        (json!({}), vec![probe], Running),
+        (held("ReadinessGatesNotReady"), vec![], NotReady),
+        (held(""), vec![], NodeLost),
+        (gated, vec![], Unschedulable),
+        (json!({"status": {"phase": "Failed", "reason": "NodeAffinity"}}), vec![], PodTerminated),
+    ] {
+        let pod = pod(patch.clone());
+        assert_eq!(explain(&pod, &events).reason, cause, "{patch}");
+        assert_eq!((failure(&pod, &events, at(-60)), critical_error(&pod, at(0))), (None, None), "{patch}");
+    }
+}
+
+#[test]
+fn each_cause_comes_once_and_the_worst_first() {
+    use Cause::*;
+    let one = |(cause, exit_code)| Diagnosis { exit_code, ..about(&pod(json!({})), cause, String::new()) };
+    let exited = |code| (ContainerExited, Some(code));
+    let found =
+        [(Running, None), exited(0), exited(2), exited(1), (Running, None), exited(1), (OomKilled, None)].map(one);
+    let causes = worst_first(&found).into_iter().map(|(one, pods)| ((one.reason, one.exit_code), pods));
+    assert_eq!(
+        Vec::from_iter(causes),
+        [((OomKilled, None), 1), (exited(1), 2), (exited(2), 1), (exited(0), 1), ((Running, None), 2)]
+    );
 }

@@ -78,7 +78,7 @@ fn verify_pods(wish: &Wish, facts: &Facts, pods: &[Arc<Pod>], events: &[Arc<Even
             format!("only {} of {counted} are available", workload.status.available_replicas),
         )
     });
-    let is_only_starting = |cause: &Diagnosis| matches!(cause.reason, Cause::Running | Cause::Unknown);
+    let is_only_starting = |cause: &Diagnosis| cause.reason.may_pass();
     let cause = resized
         .iter()
         .filter_map(trouble)

@@ -79,3 +79,55 @@ fn a_job_that_has_removed_its_pods_says_why() {
     });
     assert_eq!(explain(&space, "job/late")["terminatedBy"], "DeadlineExceeded");
 }
+
+#[test]
+#[ignore = "needs a cluster"]
+fn a_pod_that_is_not_ready_is_told_why() {
+    let space = Space::new();
+    let absent = json!({"name": "absent"});
+    let table = [
+        (
+            pod("env").app(json!({"envFrom": [{"configMapRef": absent}]})),
+            "CreateContainerConfigError",
+            "\"absent\" not found",
+        ),
+        (
+            pod("volume").remembering().pod(json!({"volumes": [{"name": "state", "configMap": absent}]})),
+            "FailedMount",
+            "\"absent\" not found",
+        ),
+        (pod("init").pod(json!({"initContainers": [container("setup")]})), "Initializing", "init container setup"),
+        (pod("probe").serving().runs("sleep 86400"), "ReadinessFailed", "Readiness probe failed"),
+        (
+            pod("gate").pod(json!({"readinessGates": [{"conditionType": "example.invalid/lb"}]})),
+            "NotReady",
+            "example.invalid/lb",
+        ),
+        (
+            pod("held").pod(json!({"schedulingGates": [{"name": "example.invalid/queue"}]})),
+            "Unschedulable",
+            "scheduling gates",
+        ),
+    ];
+    let created = table.map(|(manifest, reason, words)| (space.create(manifest), reason, words));
+    for (pod, reason, words) in created {
+        let look = || explain(&space, &format!("{} --wait 0s", name_of(&pod)));
+        mentions(
+            text(&eventually(reason, || Some(look()).filter(|found| found["reason"] == reason))["message"]),
+            &[words],
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn a_workloads_causes_are_counted_and_the_worst_comes_first() {
+    let space = Space::new();
+    space.start([deployment("web").replicas(2)]);
+    space.patch("deploy/web", app_patch(json!({"envFrom": [{"configMapRef": {"name": "absent"}}]})));
+    space.pod_where("web", |pod| pod["status"].to_string().contains("CreateContainerConfigError"));
+    let printed = space.tool(&format!("explain deploy/web -n {}", space.name)).run().stdout;
+    let causes: Vec<_> = printed.lines().filter_map(|line| line.split(':').next()).collect();
+    assert_eq!(causes, ["CreateContainerConfigError (1 pod)", "Running (2 pods)"]);
+    assert_eq!(items(&space.run("explain deploy/web").json["pods"]).len(), 3);
+}
