@@ -7,6 +7,7 @@ FILE ?= fixtures/recommendations.xlsx
 RELEASE ?= k8s-rightsizer
 NAMESPACE ?= k8s-rightsizer
 SEEDS ?= 100
+ORDERINGS ?= 300000
 CARGO = scripts/with-rust cargo
 LINTERS = scripts/conda-env linters shellcheck=0.11.0 actionlint=1.7.12
 export ENGINE
@@ -45,7 +46,8 @@ lint: ## Check formatting, Rust, scripts and the workflow
 	linters=$$($(LINTERS)) && PATH=$$linters:$$PATH && actionlint && \
 		git ls-files -z | xargs -0 grep -lI '^#!/usr/bin/env bash' | xargs shellcheck
 
-chaos: ## Run SEEDS rounds of the chaos test
+chaos: ## Run ORDERINGS simulated orderings, and SEEDS rounds of the chaos test
+	SIMULATION_SEEDS=$(ORDERINGS) $(CARGO) test --locked --lib -- --nocapture every_ordering
 	CHAOS_SEEDS=$(SEEDS) tests/lab/with-cluster $(CARGO) test --locked --test rightsizer -- --include-ignored --nocapture chaos
 
 fuzz: ## Run the parsers' property tests on a million cases each

@@ -6,16 +6,18 @@
 pub mod cli;
 pub mod cluster;
 pub mod contexts;
-pub mod diagnosis;
+pub mod engine;
+pub mod gitops;
+pub mod health;
 pub mod input;
+pub mod kinds;
 pub mod model;
 pub mod objects;
 pub mod plan;
+pub mod record;
 pub mod remediate;
 pub mod report;
-pub mod resize;
 pub mod settings;
 pub mod stop;
 #[cfg(test)]
 mod testing;
-pub mod workload;

@@ -6,6 +6,7 @@ use std::time::Duration;
 use clap::ValueEnum;
 use serde::Serialize;
 
+use crate::health::NodeSupply;
 use crate::model::{Skip, display_as_serialized, words};
 
 const DEFAULT_NODE_WINDOW: Duration = Duration::from_secs(90);
@@ -85,12 +86,12 @@ impl Settings {
     }
 
     /// Before a patch. Waiting for a node is pointless by default where nothing adds nodes.
-    pub fn node_window(&self, has_autoscaler: bool) -> Duration {
-        self.node_window.unwrap_or(if has_autoscaler { DEFAULT_NODE_WINDOW } else { Duration::ZERO })
+    pub fn node_window(&self, supply: NodeSupply) -> Duration {
+        self.node_window.unwrap_or(if supply == NodeSupply::Autoscaled { DEFAULT_NODE_WINDOW } else { Duration::ZERO })
     }
 
     /// How long the API may be unreachable before a request is given up.
-    pub fn api_patience(&self) -> Duration {
+    pub fn retry_timeout(&self) -> Duration {
         self.timeout.max(Duration::from_secs(15))
     }
 

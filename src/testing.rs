@@ -1,13 +1,15 @@
 //! Builders that the unit tests share.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use jiff::Timestamp;
 use proptest::test_runner::{Config, RngSeed};
 use serde_json::{Value, json};
 
-use crate::objects::{Event, Pod};
-use crate::workload::Workload;
+use crate::cluster::{Api, Decode};
+use crate::kinds::Workload;
+use crate::objects::{Event, Node, Pod};
+use crate::plan::facts::{Facts, NamespaceFacts};
 
 /// `FUZZ_CASES` turns a quick property test into a long one.
 pub fn seeded(cases: u32) -> Config {
@@ -68,5 +70,40 @@ pub fn deployment(patch: Value) -> Arc<Workload> {
     let strategy = json!({"type": "RollingUpdate", "rollingUpdate": {"maxSurge": "25%", "maxUnavailable": "25%"}});
     let spec = json!({"replicas": 1, "strategy": strategy, "template": {"metadata": {"labels": {"app": "web"}}, "spec": pod_spec()}});
     let status = json!({"observedGeneration": 2, "replicas": 1, "updatedReplicas": 1, "availableReplicas": 1});
-    build(json!({"metadata": metadata, "spec": spec, "status": status}), patch)
+    let manifest: Arc<Value> = build(json!({"metadata": metadata, "spec": spec, "status": status}), patch);
+    Workload::one(Api::DEPLOYMENTS, manifest.to_string().as_bytes()).unwrap().into()
+}
+
+/// Ready, with one core and 1Gi.
+pub fn node(patch: Value) -> Arc<Node> {
+    let status =
+        json!({"allocatable": {"cpu": "1", "memory": "1Gi"}, "conditions": [{"type": "Ready", "status": "True"}]});
+    build(json!({"metadata": {"name": "n", "labels": {"size": "8"}}, "status": status}), patch)
+}
+
+/// For a workload that is alone in its namespace, on a cluster of one node.
+pub fn facts(workload: Arc<Workload>, pods: Vec<Arc<Pod>>) -> Facts {
+    static NODE: LazyLock<Arc<Node>> = LazyLock::new(|| node(json!({})));
+    let namespace = NamespaceFacts {
+        itself: Ok(Vec::new()),
+        budgets: Ok(Vec::new()),
+        hpas: Ok(Vec::new()),
+        vpas: Ok(Vec::new()),
+        limit_ranges: Ok(Vec::new()),
+        quotas: Ok(Vec::new()),
+        deployments: Ok(Vec::new()),
+    };
+    Facts {
+        workload,
+        pods: Ok(pods),
+        metrics: Ok(Vec::new()),
+        namespace: namespace.into(),
+        features: Arc::default(),
+        nodes: Arc::new(Ok(vec![NODE.clone()])),
+        node_usage: Arc::new(Ok(Default::default())),
+        exclusive_claims: Ok(Vec::new()),
+        config_maps: Arc::default(),
+        previews: Vec::new(),
+        now: at(0),
+    }
 }

@@ -8,10 +8,10 @@ use tokio::time::{Instant, timeout_at};
 use super::flags::{duration, name};
 use super::{Exit, Refusal, Session};
 use crate::cluster::{Api, Cluster, ClusterError};
-use crate::diagnosis;
+use crate::health;
+use crate::kinds::Workload;
 use crate::model::{Cause, Diagnosis, Kind, words};
 use crate::objects::{Event, Object, Pod, condition};
-use crate::workload::Workload;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -35,10 +35,11 @@ fn subject(text: &str) -> Result<(Api, String), &'static str> {
         "pod" | "pods" | "po" => Api::PODS,
         "job" | "jobs" | "job.batch" => Api::JOBS,
         other if Kind::is_replica_set(other) => Api::REPLICA_SETS,
-        other => Api::for_kind(
+        other => {
             Kind::parse(other)
-                .ok_or("the kind must be a Pod, Deployment, StatefulSet, DaemonSet, ReplicaSet, Job or CronJob")?,
-        ),
+                .ok_or("the kind must be a Pod, Deployment, StatefulSet, DaemonSet, ReplicaSet, Job or CronJob")?
+                .api
+        }
     };
     Ok((api, name(rest)?))
 }
@@ -64,7 +65,7 @@ pub async fn run(args: Args, session: &Session) -> Exit {
         true => session.print_json(&json!({"pods": pods})),
         false if pods.is_empty() => session.print(|out| writeln!(out, "{name} has no pods.")),
         false => session.print(|out| {
-            diagnosis::worst_first(&pods).into_iter().try_for_each(|(cause, pods)| {
+            health::worst_first(&pods).into_iter().try_for_each(|(cause, pods)| {
                 let is_counted = *api != Api::PODS && pods > 0;
                 let count = if is_counted { format!(" ({})", words::count(pods, "pod")) } else { String::new() };
                 writeln!(out, "{}{count}: {}", cause.reason, words::printable(&words::sentence(&cause.message)))
@@ -88,20 +89,20 @@ async fn of_pod(
     wait: Duration,
 ) -> Result<Option<Diagnosis>, ClusterError> {
     let deadline = Instant::now() + wait;
-    let mut feed =
-        cluster.feed::<Pod>(&Api::PODS.within(namespace).with_fields(format!("metadata.name={name}"))).await?;
-    let uid = feed.peek(|store| store.all().next().map(|pod| pod.metadata.uid.clone()));
+    let mut reflector =
+        cluster.reflector::<Pod>(&Api::PODS.within(namespace).with_fields(format!("metadata.name={name}"))).await?;
+    let uid = reflector.peek(|store| store.all().next().map(|pod| pod.metadata.uid.clone()));
     let about =
         uid.as_ref().map_or_else(|| format!(",involvedObject.name={name}"), |uid| format!(",involvedObject.uid={uid}"));
     loop {
         // A StatefulSet's replacement has the same name, and is another pod.
-        let pod = feed.peek(|store| store.all().find(|pod| Some(&pod.metadata.uid) == uid.as_ref()).cloned());
+        let pod = reflector.peek(|store| store.all().find(|pod| Some(&pod.metadata.uid) == uid.as_ref()).cloned());
         let events = events(cluster, namespace, &about).await;
-        let Some(pod) = pod else { return Ok(diagnosis::of_vanished_pod(name, &events)) };
-        let found = diagnosis::explain(&pod, &events);
+        let Some(pod) = pod else { return Ok(health::of_vanished_pod(name, &events)) };
+        let found = health::explain(&pod, &events);
         // A pod that is ready can only show an earlier death.
         let is_settled = !pod.is_ready() && !found.reason.may_pass();
-        if is_settled || timeout_at(deadline, feed.changed()).await.is_err() {
+        if is_settled || timeout_at(deadline, reflector.changed()).await.is_err() {
             return Ok(Some(found));
         }
     }
@@ -125,14 +126,14 @@ async fn of_workload(cluster: &Cluster, api: Api, namespace: &str, name: &str) -
     let mut pods: Vec<Arc<Pod>> = cluster.list(&workload.selected(Api::PODS)).await?;
     pods.retain(|pod| owners.iter().any(|owner| owner == pod.group()));
     pods.sort_by(|left, right| left.name().cmp(right.name()));
-    let is_untroubled = |pod: &Arc<Pod>| diagnosis::explain(pod, &[]).reason == Cause::Running && pod.is_ready();
+    let is_untroubled = |pod: &Arc<Pod>| health::explain(pod, &[]).reason == Cause::Running && pod.is_ready();
     let events = if pods.iter().all(is_untroubled) { Vec::new() } else { events(cluster, namespace, "").await };
-    let mut found: Vec<Diagnosis> = pods.iter().map(|pod| diagnosis::explain(pod, &events)).collect();
+    let mut found: Vec<Diagnosis> = pods.iter().map(|pod| health::explain(pod, &events)).collect();
     let is_scaled = [Api::DEPLOYMENTS, Api::STATEFUL_SETS, Api::DAEMON_SETS, Api::REPLICA_SETS].contains(&api);
-    if is_scaled && pods.len() < workload.replicas() as usize {
+    if is_scaled && pods.len() < workload.replicas as usize {
         let refusals = cluster.list::<Event>(&Api::EVENTS.within(namespace).with_fields("reason=FailedCreate")).await?;
         let own = refusals.iter().filter(|event| owners.contains(&event.involved_object.uid));
-        found.extend(own.max_by_key(|event| event.last_seen()).map(|event| diagnosis::not_created(&event.message)));
+        found.extend(own.max_by_key(|event| event.last_seen()).map(|event| health::not_created(&event.message)));
     }
     if let Some(failed) = condition(&workload.status.conditions, "Failed", true).filter(|_| found.is_empty()) {
         let message = format!("Job {name} failed, and its pods are gone ({})", words::excerpt(&failed.message));

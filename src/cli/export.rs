@@ -9,11 +9,11 @@ use super::{Exit, Refusal, Session};
 use crate::cluster::Api;
 use crate::input::Source;
 use crate::input::layout::Entry;
-use crate::model::{Field, Kind, Quantity, Resource, words};
+use crate::kinds::Workload;
+use crate::model::{Field, Quantity, Resource, words};
 use crate::objects::{Container, Vpa};
-use crate::plan::survey;
+use crate::plan::collect;
 use crate::report::workbook::{self, Destination, Replace};
-use crate::workload::Workload;
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Example:\n  k8s-rightsizer export sizes.xlsx -n shop")]
@@ -37,7 +37,7 @@ pub async fn run(args: Args, session: &Session) -> Exit {
         let is_served = cluster.api_groups().await?.iter().any(|group| group == Api::VPAS.group);
         if is_served { cluster.list_in::<Vpa>(&Api::VPAS.everywhere(), namespaces).await } else { Ok(Vec::new()) }
     };
-    let (workloads, vpas) = tokio::try_join!(survey::everything(&cluster, namespaces), vpas)?;
+    let (workloads, vpas) = tokio::try_join!(collect::everything(&cluster, namespaces), vpas)?;
     let mut by_namespace: HashMap<&str, Vec<&Arc<Vpa>>> = HashMap::new();
     vpas.iter().for_each(|vpa| by_namespace.entry(&vpa.metadata.namespace).or_default().push(vpa));
     let environment = cluster.identity().context.as_deref().unwrap_or_default();
@@ -86,7 +86,7 @@ fn entry(environment: &str, workload: &Workload, container: &Container, vpas: &[
     let meta = &workload.metadata;
     Entry {
         identity: [environment, &meta.namespace, workload.kind.name(), &meta.name, &container.name].map(str::to_owned),
-        replicas: (workload.kind != Kind::CronJob).then(|| workload.replicas()),
+        replicas: workload.kind.rollout.is_some().then_some(workload.replicas),
         current: Field::ALL.map(|field| Entry::spell(container.resources.sizes[field], field.resource())),
         recommended: Field::ALL.map(recommended),
         comment: String::new(),

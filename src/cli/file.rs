@@ -8,7 +8,7 @@ use clap::builder::BoolishValueParser;
 use clap::{ArgAction, Args};
 
 use super::flags::{ReportFlags, duration};
-use super::session::Outbox;
+use super::session::ReportSink;
 use super::{Refusal, Session};
 use crate::cluster::{Cluster, Identity};
 use crate::contexts;
@@ -90,7 +90,7 @@ impl FileArgs {
         session: &Session,
         report: &ReportFlags,
         settings: &Settings,
-    ) -> Result<(Input, Outbox, Cluster), Refusal> {
+    ) -> Result<(Input, ReportSink, Cluster), Refusal> {
         let input = self.read(session, settings).await?;
         let named = select::environments(&input.rows, settings.allows(Skip::Hidden));
         let several = format!("{} names several environments ({})", self.path().display(), words::list(&named));
@@ -103,7 +103,7 @@ impl FileArgs {
             .and_then(|stem| stem.to_str())
             .filter(|stem| *stem != "-")
             .unwrap_or("recommendations");
-        let outbox = session.outbox(report, stem.split(".results-").next().unwrap_or(stem), Some(self.path()))?;
+        let sink = session.report_sink(report, stem.split(".results-").next().unwrap_or(stem), Some(self.path()))?;
         let cluster = session.connect().await?;
         self.refuse_other_context(&input.rows, cluster.identity())?;
         if let Some(current) =
@@ -113,7 +113,7 @@ impl FileArgs {
                 "{several}, so name the cluster too, with --context; the current one is {current}"
             )));
         }
-        Ok((input, outbox, cluster))
+        Ok((input, sink, cluster))
     }
 
     fn refuse_other_context(&self, rows: &[Row], identity: &Identity) -> Result<(), Refusal> {
@@ -161,11 +161,11 @@ fn mapping(text: &str) -> Result<(String, String), &'static str> {
     parts.filter(|(name, context)| !name.is_empty() && !context.is_empty()).ok_or("expected NAME=CONTEXT")
 }
 
-/// A file in which no workload exists was most likely meant for another cluster.
-pub fn refuse_wrong_cluster(rows: &[Row], found_any: bool, cluster: &Cluster) -> Result<(), Refusal> {
+/// For a file of which no workload was found. It was most likely meant for another cluster.
+pub fn refuse_wrong_cluster(rows: &[Row], cluster: &Cluster) -> Result<(), Refusal> {
     let could_not_look = rows.iter().any(|row| row.result().status == Status::Failed);
     match rows.iter().find(|row| row.result().skip() == Some(Skip::NotFound)) {
-        Some(first) if !found_any && !could_not_look => Err(Refusal(format!(
+        Some(first) if !could_not_look => Err(Refusal(format!(
             "no row names a workload that exists in {}. Row {}: {}",
             cluster.identity(),
             first.number,

@@ -65,7 +65,7 @@ pub struct DryRunFlag {
 
 /// How `apply` and `undo` work, watch, stop and report.
 #[derive(Debug, Args)]
-pub struct Conduct {
+pub struct RunFlags {
     #[command(flatten)]
     dry_run: DryRunFlag,
     /// Workloads changing at once
@@ -106,7 +106,7 @@ pub struct ReportFlags {
     pub report_configmap: Vec<String>,
 }
 
-impl Conduct {
+impl RunFlags {
     pub fn settings(&self, global: &Global) -> Settings {
         Settings {
             dry_run: self.dry_run.dry_run,

@@ -5,30 +5,29 @@ use console::Term;
 use serde_json::{Value, json};
 
 use super::{Exit, Session};
+use crate::kinds::Workload;
 use crate::model::words;
-use crate::plan::survey;
-use crate::report::Tone;
+use crate::plan::collect;
+use crate::record::{Entry, State};
 use crate::report::text::{self, stacked, write_records};
-use crate::workload::Workload;
-use crate::workload::record::{Entry, Record, State};
+use crate::report::{Commands, Tone};
 
 pub async fn run(session: &Session) -> Exit {
     let cluster = session.connect().await?;
-    let workloads = survey::everything(&cluster, &session.global.namespaces).await?;
-    let (mut by_run, mut code) = (BTreeMap::<String, Vec<(&Workload, Entry)>>::new(), 0);
+    let workloads = collect::everything(&cluster, &session.global.namespaces).await?;
+    let (mut by_run, mut code) = (BTreeMap::<String, Vec<(&Workload, &Entry)>>::new(), 0);
     for workload in &workloads {
-        match Record::of(workload) {
-            Ok(record) => record
-                .0
-                .into_iter()
-                .for_each(|entry| by_run.entry(entry.run.clone()).or_default().push((workload, entry))),
+        match &workload.record {
+            Ok(record) => {
+                record.0.iter().for_each(|entry| by_run.entry(entry.run.clone()).or_default().push((workload, entry)))
+            }
             Err(error) => {
                 tracing::error!("{}: {error}", workload.reference());
                 code = 1;
             }
         }
     }
-    let start = |changes: &[(&Workload, Entry)]| changes.iter().map(|(_, entry)| entry.at).min();
+    let start = |changes: &[(&Workload, &Entry)]| changes.iter().map(|(_, entry)| entry.at).min();
     let mut runs: Vec<_> = by_run.into_iter().collect();
     runs.sort_by_key(|(_, changes)| (start(changes), changes.iter().map(|(_, entry)| entry.generation).min()));
     let printed = if session.is_json() {
@@ -37,7 +36,9 @@ pub async fn run(session: &Session) -> Exit {
     } else if runs.is_empty() {
         session.print(|out| writeln!(out, "No changes are recorded."))
     } else {
-        let records: Vec<_> = runs.iter().flat_map(|(_, changes)| changes).map(as_record).collect();
+        let commands = Commands::for_cluster(cluster.identity());
+        let records: Vec<_> =
+            runs.iter().flat_map(|(_, changes)| changes).map(|change| as_record(change, &commands)).collect();
         session.print(|out| {
             write_records(
                 out,
@@ -50,7 +51,7 @@ pub async fn run(session: &Session) -> Exit {
     Ok(code.max(printed))
 }
 
-fn as_json((workload, entry): &(&Workload, Entry)) -> Value {
+fn as_json((workload, entry): &(&Workload, &Entry)) -> Value {
     json!({
         "namespace": workload.metadata.namespace,
         "kind": workload.kind.name(),
@@ -67,7 +68,7 @@ fn as_json((workload, entry): &(&Workload, Entry)) -> Value {
     })
 }
 
-fn as_record((workload, entry): &(&Workload, Entry)) -> text::Record {
+fn as_record((workload, entry): &(&Workload, &Entry), commands: &Commands) -> text::Record {
     let is_overwritten = entry.is_in_force() && !workload.spec().holds(&entry.change);
     let tone = match entry.state {
         State::Applied if !is_overwritten => Tone::Good,
@@ -78,7 +79,7 @@ fn as_record((workload, entry): &(&Workload, Entry)) -> text::Record {
     let remarks = [
         entry.undoes.as_ref().map(|run| format!("Undoes run {run}.")),
         entry.failure.as_ref().map(|failure| words::sentence(&failure.message)),
-        entry.hold.and_then(|_| workload.describe_hold()).map(|hold| words::sentence(&hold)),
+        entry.hold.and_then(|_| commands.describe_hold(workload)),
     ];
     let cells = vec![
         stacked([entry.run.clone(), entry.at.strftime("%Y-%m-%d %H:%M:%S").to_string()]),

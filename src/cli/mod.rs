@@ -1,6 +1,7 @@
 //! Flags into validated settings, one file per command, and the one place that picks the exit code.
 
 mod apply;
+mod change;
 mod explain;
 mod export;
 mod file;

@@ -23,7 +23,7 @@ use crate::stop::Stop;
 
 /// Under a ConfigMap's limit, and a multiple of three, so that the parts' base64 can simply be joined.
 const CONFIG_MAP_BYTES: usize = 999_999;
-const STORE_PATIENCE: Duration = Duration::from_secs(10);
+const STORE_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub struct Session {
     pub global: Global,
@@ -35,12 +35,12 @@ pub struct Session {
 }
 
 /// Where a command's workbook goes.
-pub struct Outbox {
+pub struct ReportSink {
     file: Destination,
     config_maps: Vec<String>,
 }
 
-impl Outbox {
+impl ReportSink {
     fn config_maps(&self, cluster: &Cluster) -> impl Iterator<Item = Address> {
         let within = Api::CONFIG_MAPS.within(&cluster.identity().default_namespace);
         self.config_maps.iter().map(move |name| within.clone().named(name))
@@ -59,7 +59,7 @@ impl Outbox {
                 self.config_maps.len()
             ));
         }
-        let cluster = &cluster.with_patience(STORE_PATIENCE);
+        let cluster = &cluster.with_retry_timeout(STORE_TIMEOUT);
         let writes = self.config_maps(cluster).map(|address| {
             let patch = json!({"binaryData": {"results.xlsx": parts.next().map(|part| BASE64_STANDARD.encode(part))}});
             async move { cluster.patch::<Named>(&address, &patch).await }
@@ -147,7 +147,7 @@ impl Session {
         }
     }
 
-    pub fn outbox(&self, flags: &ReportFlags, stem: &str, input: Option<&Path>) -> Result<Outbox, Refusal> {
+    pub fn report_sink(&self, flags: &ReportFlags, stem: &str, input: Option<&Path>) -> Result<ReportSink, Refusal> {
         let fresh = format!("{stem}.results-{}.xlsx", self.run);
         let path = flags
             .report
@@ -157,7 +157,7 @@ impl Session {
             Refusal(format!("cannot write the report {}: {error}; choose another path with --report", path.display()))
         };
         let replace = if self.global.yes { Replace::Anything } else { Replace::OurResults };
-        Ok(Outbox {
+        Ok(ReportSink {
             file: Destination::prove(path.clone(), input, replace).map_err(refuse)?,
             config_maps: flags.report_configmap.clone(),
         })
@@ -190,23 +190,21 @@ impl Session {
     }
 
     /// Writes the workbook, and prints the results whether or not that worked.
-    pub async fn finish(&self, cluster: &Cluster, mut report: Report<'_>, source: &Source, outbox: &Outbox) -> Exit {
+    pub async fn finish(&self, cluster: &Cluster, mut report: Report<'_>, source: &Source, sink: &ReportSink) -> Exit {
         let (requests, workloads) = (cluster.requests_sent(), report.summary.workloads.max(1));
         let cost = format!("{requests} ({:.1} per changed workload)", requests as f64 / workloads as f64);
         report.about.splice(0..0, [("Cluster", cluster.identity().to_string()), ("API requests", cost)]);
         (report.api_requests, report.seconds) = (Some(requests), self.started.elapsed().as_secs_f64());
-        let path = outbox.file.path().display();
+        let path = sink.file.path().display();
         let failures = match workbook::build(source, Some(&report)) {
             Err(error) => vec![format!("could not build the workbook: {error}")],
             Ok(bytes) => {
                 let written =
-                    outbox.file.write(&bytes).map_err(|error| format!("could not write the workbook {path}: {error}"));
+                    sink.file.write(&bytes).map_err(|error| format!("could not write the workbook {path}: {error}"));
                 report.workbook = written.is_ok().then(|| path.to_string());
-                let stored = outbox.store(cluster, &bytes).await;
-                if stored.is_ok() && !outbox.config_maps.is_empty() {
-                    report
-                        .notes
-                        .push(format!("The workbook is kept in ConfigMaps {}", words::list(&outbox.config_maps)));
+                let stored = sink.store(cluster, &bytes).await;
+                if stored.is_ok() && !sink.config_maps.is_empty() {
+                    report.notes.push(format!("The workbook is kept in ConfigMaps {}", words::list(&sink.config_maps)));
                 }
                 [written, stored].into_iter().filter_map(Result::err).collect()
             }
@@ -215,11 +213,4 @@ impl Session {
         report.lost_workbook = !failures.is_empty();
         Ok(self.print_report(report))
     }
-}
-
-/// `possible` also counts the workloads that are held back by something that may pass.
-pub fn question(verb: &str, certain: usize, possible: usize) -> String {
-    let further =
-        (possible > certain).then(|| format!(", and up to {} more if what holds them back passes", possible - certain));
-    format!("{verb} {}{}?", words::count(certain, "workload"), further.unwrap_or_default())
 }

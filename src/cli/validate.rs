@@ -20,7 +20,7 @@ pub async fn run(args: Args, session: &Session) -> Exit {
         row.notes.extend((inferred.len() > 0).then(|| format!("The unit of {} is inferred.", words::list(inferred))));
         let detail =
             if advice.target.is_empty() { "leaves every value alone".to_owned() } else { advice.target.describe() };
-        row.settle(Outcome::new(Status::Valid, detail));
+        row.set_outcome(Outcome::new(Status::Valid, detail));
     }
     let named = environments(&input.rows, false);
     if named.len() > 1 {

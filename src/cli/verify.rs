@@ -5,10 +5,11 @@ use super::file::{FileArgs, refuse_wrong_cluster};
 use super::flags::ReportFlags;
 use super::{Exit, Session};
 use crate::cluster::Api;
+use crate::model::{Note, NoteKind, Outcome};
 use crate::objects::Event;
 use crate::plan::verify::{is_suspect, verify};
-use crate::plan::{holds, resolve, survey};
-use crate::report::Report;
+use crate::plan::{collect, holds, resolve};
+use crate::report::{Commands, Report};
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Example:\n  k8s-rightsizer verify sizes.xlsx --use-limits")]
@@ -20,10 +21,14 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, session: &Session) -> Exit {
-    let (mut input, outbox, cluster) = args.file.open(session, &args.report, &Default::default()).await?;
-    let jobs = resolve(&cluster, &mut input.rows).await;
-    refuse_wrong_cluster(&input.rows, !jobs.is_empty(), &cluster)?;
-    let facts = survey::facts(&cluster, &jobs, &Arc::default(), async { Ok(Vec::new()) }).await;
+    let (mut input, sink, cluster) = args.file.open(session, &args.report, &Default::default()).await?;
+    let targets = resolve(&cluster, &mut input.rows).await;
+    if targets.is_empty() {
+        refuse_wrong_cluster(&input.rows, &cluster)?;
+    }
+    let (features, search) = (Arc::default(), holds::Search::new(&session.global.namespaces, &input.rows));
+    let (facts, mut held) =
+        tokio::join!(collect::facts(&cluster, &targets, &features, async { Ok(Vec::new()) }), search.run(&cluster));
     let suspect: BTreeSet<String> =
         facts.iter().filter(|facts| is_suspect(facts)).map(|facts| facts.workload.metadata.namespace.clone()).collect();
     // Events only sharpen a diagnosis, so the verdicts stand without them.
@@ -38,18 +43,21 @@ pub async fn run(args: Args, session: &Session) -> Exit {
                 .unwrap_or_default()
         }
     };
-    for ((job, _), facts) in jobs.iter().zip(&facts) {
-        job.settle(&mut input.rows, job.wishes.iter().map(|wish| verify(wish, facts, &events)));
+    let commands = Commands::for_cluster(cluster.identity());
+    for ((target, workload), facts) in targets.iter().zip(&facts) {
+        let notes = Vec::from_iter(commands.describe_hold(workload).map(|hold| Note::new(NoteKind::Fact, hold)));
+        let outcome = |wanted| Outcome { notes: notes.clone(), ..verify(wanted, facts, &events) };
+        target.set_outcomes(&mut input.rows, target.containers.iter().map(outcome));
     }
-    let workloads = jobs.iter().map(|(_, workload)| workload);
-    input.notes.extend(holds::describe_all(&cluster, &session.global.namespaces, &input.rows, workloads).await);
+    held.add(targets.iter().map(|(_, workload)| workload));
+    input.notes.extend(held.0.values().filter_map(|workload| commands.describe_hold(workload)));
     let about = vec![("File", args.file.path().display().to_string())];
     session
         .finish(
             &cluster,
             Report { about, notes: input.notes, ..Report::new(&session.run, &input.rows) },
             &input.source,
-            &outbox,
+            &sink,
         )
         .await
 }

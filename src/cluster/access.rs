@@ -12,28 +12,32 @@ use crate::model::words;
 pub type Permission = (&'static str, Address);
 
 impl Cluster {
-    /// Fails with every missing verb and resource named.
-    pub async fn require(&self, permissions: impl IntoIterator<Item = Permission>) -> Result<(), ClusterError> {
-        let mut namespaces: BTreeMap<Permission, BTreeSet<String>> = BTreeMap::new();
-        for (verb, mut address) in permissions {
-            let namespace = std::mem::take(&mut address.namespace);
-            namespaces.entry((verb, address)).or_default().insert(namespace);
-        }
-        let checks = namespaces.iter().map(async |((verb, address), namespaces)| {
+    /// Those of the permissions that this account lacks.
+    pub async fn denied(
+        &self,
+        permissions: impl IntoIterator<Item = Permission>,
+    ) -> Result<BTreeSet<Permission>, ClusterError> {
+        let grouped = namespaces_by_permission(permissions);
+        let checks = grouped.iter().map(async |((verb, address), namespaces)| {
             // One cluster-wide answer usually settles every namespace.
             if namespaces.len() > 1 && self.may(verb, address, "").await? {
-                return Ok(None);
+                return Ok(Vec::new());
             }
             let answers = try_join_all(namespaces.iter().map(|namespace| self.may(verb, address, namespace))).await?;
-            let denied: Vec<_> =
-                namespaces.iter().zip(answers).filter(|(_, allowed)| !allowed).map(|(name, _)| name).collect();
-            Ok::<_, ClusterError>(match denied.as_slice() {
-                [] => None,
-                [name] if name.is_empty() => Some(format!("{verb} {address} across the cluster")),
-                _ => Some(format!("{verb} {address} in {}", words::list(denied))),
-            })
+            let refused = address.in_each(namespaces).into_iter().zip(answers).filter(|(_, allowed)| !allowed);
+            Ok::<_, ClusterError>(refused.map(|(address, _)| (*verb, address)).collect())
         });
-        let missing: Vec<String> = try_join_all(checks).await?.into_iter().flatten().collect();
+        Ok(try_join_all(checks).await?.into_iter().flatten().collect())
+    }
+
+    /// Fails with every missing verb and resource named.
+    pub async fn require(&self, permissions: impl IntoIterator<Item = Permission>) -> Result<(), ClusterError> {
+        let describe = |((verb, address), namespaces): (Permission, Vec<String>)| match namespaces.as_slice() {
+            [name] if name.is_empty() => format!("{verb} {address} across the cluster"),
+            _ => format!("{verb} {address} in {}", words::list(namespaces)),
+        };
+        let missing: Vec<String> =
+            namespaces_by_permission(self.denied(permissions).await?).into_iter().map(describe).collect();
         if missing.is_empty() {
             return Ok(());
         }
@@ -54,4 +58,13 @@ impl Cluster {
         }}});
         Ok(self.create::<Value>(&Api::ACCESS_REVIEWS.everywhere(), &review).await?["status"]["allowed"] == true)
     }
+}
+
+fn namespaces_by_permission(permissions: impl IntoIterator<Item = Permission>) -> BTreeMap<Permission, Vec<String>> {
+    let mut namespaces: BTreeMap<Permission, Vec<String>> = BTreeMap::new();
+    for (verb, mut address) in BTreeSet::from_iter(permissions) {
+        let namespace = std::mem::take(&mut address.namespace);
+        namespaces.entry((verb, address)).or_default().push(namespace);
+    }
+    namespaces
 }

@@ -6,7 +6,7 @@ use k8s_openapi::api::{
     apps::v1 as apps, autoscaling::v2 as autoscaling, batch::v1 as batch, core::v1 as core, policy::v1 as policy,
 };
 
-use crate::model::{Kind, WorkloadRef};
+use crate::model::WorkloadRef;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Api {
@@ -34,7 +34,7 @@ impl Api {
     pub const CONTROLLER_REVISIONS: Self = Self::of::<apps::ControllerRevision>();
     pub const JOBS: Self = Self::of::<batch::Job>();
     pub const CRON_JOBS: Self = Self::of::<batch::CronJob>();
-    pub const BUDGETS: Self = Self::of::<policy::PodDisruptionBudget>();
+    pub const PDBS: Self = Self::of::<policy::PodDisruptionBudget>();
     pub const HPAS: Self = Self::of::<autoscaling::HorizontalPodAutoscaler>();
     pub const ACCESS_REVIEWS: Self = Self::of::<k8s_openapi::api::authorization::v1::SelfSubjectAccessReview>();
     pub const VPAS: Self = Self { group: "autoscaling.k8s.io", version: "v1", plural: "verticalpodautoscalers" };
@@ -48,15 +48,6 @@ impl Api {
 
     const fn of<K: k8s_openapi::Resource>() -> Self {
         Self { group: K::GROUP, version: K::VERSION, plural: K::URL_PATH_SEGMENT }
-    }
-
-    pub fn for_kind(kind: Kind) -> Self {
-        [Self::DEPLOYMENTS, Self::STATEFUL_SETS, Self::DAEMON_SETS, Self::CRON_JOBS][kind as usize]
-    }
-
-    /// Where a kind keeps the past and present versions of its template.
-    pub fn for_revisions(kind: Kind) -> Self {
-        if kind == Kind::Deployment { Self::REPLICA_SETS } else { Self::CONTROLLER_REVISIONS }
     }
 
     pub fn api_version(self) -> String {
@@ -99,7 +90,7 @@ pub struct Address {
 
 impl Address {
     pub fn of(workload: &WorkloadRef) -> Self {
-        Api::for_kind(workload.kind).within(&workload.namespace).named(&workload.name)
+        workload.kind.api.within(&workload.namespace).named(&workload.name)
     }
 
     pub fn named(self, name: &str) -> Self {

@@ -23,6 +23,8 @@ pub struct Connection {
 pub struct Identity {
     /// `None` inside a cluster.
     pub context: Option<String>,
+    /// The one that was named with `--kubeconfig`.
+    pub kubeconfig: Option<PathBuf>,
     pub server: String,
     pub default_namespace: String,
     /// All that the kubeconfig has.
@@ -60,7 +62,10 @@ impl Connection {
         // Any credentials in the URL stay out of reports.
         let host = url.authority().and_then(|authority| authority.as_str().rsplit('@').next()).unwrap_or_default();
         let server = format!("{}://{host}{}", url.scheme_str().unwrap_or("https"), url.path().trim_end_matches('/'));
-        let identity = Identity { context, contexts, server, default_namespace: config.default_namespace.clone() };
+        let kubeconfig =
+            self.kubeconfig.as_ref().map(|path| std::path::absolute(path).unwrap_or_else(|_| path.clone()));
+        let identity =
+            Identity { kubeconfig, context, contexts, server, default_namespace: config.default_namespace.clone() };
         let built = tokio::task::spawn_blocking(|| super::client::build(config, proxy)).await;
         let client = built.map_err(|error| ClusterError::unanswered("sign in", &error))?;
         Ok((client?, identity))

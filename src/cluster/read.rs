@@ -5,27 +5,11 @@ use std::sync::Arc;
 use serde::Deserialize;
 
 use super::transport::Call;
-use super::{Address, Cluster, ClusterError, found};
+use super::{Address, Cluster, ClusterError, Page, found};
 use crate::objects::{Named, Object};
 
 const PAGE_SIZE: &str = "500";
 const METADATA_ONLY: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
-
-#[derive(Deserialize)]
-struct Page<T> {
-    #[serde(default)]
-    metadata: PageMeta,
-    items: Option<Vec<T>>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct PageMeta {
-    resource_version: String,
-    #[serde(rename = "continue")]
-    next: String,
-    remaining_item_count: Option<usize>,
-}
 
 pub(super) fn adopt<T: Object>(mut object: T) -> Arc<T> {
     object.trim();
@@ -34,7 +18,8 @@ pub(super) fn adopt<T: Object>(mut object: T) -> Arc<T> {
 
 impl Cluster {
     pub async fn get<T: Object>(&self, address: &Address) -> Result<Option<Arc<T>>, ClusterError> {
-        found(self.send(&Call::get(format!("get {address}"), address.url(&[]))).await.map(adopt))
+        let call = Call::get(format!("get {address}"), address.url(&[]));
+        found(self.send_and_decode(&call, |json| T::one(address.api, json)).await.map(adopt))
     }
 
     pub async fn list<T: Object>(&self, address: &Address) -> Result<Vec<Arc<T>>, ClusterError> {
@@ -43,8 +28,8 @@ impl Cluster {
 
     /// From the server's cache, which may be a moment behind. It has an index by node, where storage is scanned whole.
     pub async fn list_cached<T: Object>(&self, address: &Address) -> Result<Vec<Arc<T>>, ClusterError> {
-        let url = address.url(&[("resourceVersion", "0")]);
-        let page: Page<T> = self.send(&Call::get(format!("list {address}"), url)).await?;
+        let call = Call::get(format!("list {address}"), address.url(&[("resourceVersion", "0")]));
+        let page = self.send_and_decode(&call, |json| T::page(address.api, json)).await?;
         Ok(page.items.into_iter().flatten().map(adopt).collect())
     }
 
@@ -71,7 +56,8 @@ impl Cluster {
         let (mut objects, mut next, mut restarts) = (Vec::new(), String::new(), 0);
         loop {
             let url = address.url(&[("limit", PAGE_SIZE), ("continue", &next)]);
-            match self.send::<Page<T>>(&Call { accept, ..Call::get(format!("list {address}"), url) }).await {
+            let call = Call { accept, ..Call::get(format!("list {address}"), url) };
+            match self.send_and_decode(&call, |json| T::page(address.api, json)).await {
                 Ok(page) => {
                     objects.extend(page.items.into_iter().flatten().map(adopt));
                     if page.metadata.next.is_empty() {

@@ -1,4 +1,4 @@
-//! Sends one request until it is answered or our patience runs out.
+//! Sends one request until it is answered or the retry timeout runs out.
 
 use std::sync::atomic::{AtomicI64, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, PoisonError};
@@ -13,7 +13,7 @@ use serde::de::DeserializeOwned;
 use tokio::sync::{RwLock, Semaphore};
 use tokio::time::{Instant, sleep, timeout};
 
-use super::feed::Feeds;
+use super::reflector::Reflectors;
 use super::{ClusterError, Connection, Identity};
 
 const REQUESTS_IN_FLIGHT: usize = 16;
@@ -21,14 +21,14 @@ const REQUESTS_IN_FLIGHT: usize = 16;
 const FIRST_ATTEMPT: Duration = Duration::from_secs(10);
 /// A restarted API server forbids everything until it has loaded its roles.
 const WARM_UP: Duration = Duration::from_secs(20);
-const DEFAULT_PATIENCE: Duration = Duration::from_secs(60);
-const FIRST_CONTACT_PATIENCE: Duration = Duration::from_secs(5);
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
+const FIRST_CONTACT_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Clone)]
 pub struct Cluster {
     pub(super) shared: Arc<Shared>,
     /// How long a request is retried.
-    pub(super) patience: Duration,
+    pub(super) retry_timeout: Duration,
 }
 
 pub(super) struct Shared {
@@ -41,7 +41,7 @@ pub(super) struct Shared {
     clock_offset_seconds: AtomicI64,
     /// When a connection last failed.
     last_outage: Mutex<Option<Instant>>,
-    pub feeds: Feeds,
+    pub reflectors: Reflectors,
 }
 
 pub(super) struct Call {
@@ -50,11 +50,13 @@ pub(super) struct Call {
     pub url: String,
     pub accept: &'static str,
     pub body: Option<(&'static str, Vec<u8>)>,
+    /// Compression would hold back its lines.
+    pub is_stream: bool,
 }
 
 impl Call {
     pub fn get(action: String, url: String) -> Self {
-        Self { action, method: Method::GET, url, accept: "application/json", body: None }
+        Self { action, method: Method::GET, url, accept: "application/json", body: None, is_stream: false }
     }
 }
 
@@ -76,20 +78,20 @@ impl Cluster {
             requests: AtomicU64::new(0),
             clock_offset_seconds: AtomicI64::new(0),
             last_outage: Mutex::default(),
-            feeds: Feeds::default(),
+            reflectors: Reflectors::default(),
         };
-        let cluster = Self { shared: Arc::new(shared), patience: DEFAULT_PATIENCE };
+        let cluster = Self { shared: Arc::new(shared), retry_timeout: DEFAULT_TIMEOUT };
         let hello = Call::get(format!("reach the cluster {}", cluster.identity()), "/version".to_owned());
-        cluster.with_patience(FIRST_CONTACT_PATIENCE).send::<serde::de::IgnoredAny>(&hello).await?;
+        cluster.with_retry_timeout(FIRST_CONTACT_TIMEOUT).send::<serde::de::IgnoredAny>(&hello).await?;
         Ok(cluster)
     }
 
-    pub fn with_patience(&self, patience: Duration) -> Self {
-        Self { shared: self.shared.clone(), patience }
+    pub fn with_retry_timeout(&self, retry_timeout: Duration) -> Self {
+        Self { shared: self.shared.clone(), retry_timeout }
     }
 
-    pub fn patience(&self) -> Duration {
-        self.patience
+    pub fn retry_timeout(&self) -> Duration {
+        self.retry_timeout
     }
 
     pub fn identity(&self) -> &Identity {
@@ -115,14 +117,22 @@ impl Cluster {
         error.lacks_permission() && last.is_some_and(|at| at.elapsed() < WARM_UP)
     }
 
-    /// Every write is guarded or repeatable, so writes are retried like reads.
     pub(super) async fn send<T: DeserializeOwned>(&self, call: &Call) -> Result<T, ClusterError> {
+        self.send_and_decode(call, |json| serde_json::from_slice(json)).await
+    }
+
+    /// Every write is guarded or repeatable, so writes are retried like reads.
+    pub(super) async fn send_and_decode<T>(
+        &self,
+        call: &Call,
+        decode: impl Fn(&[u8]) -> serde_json::Result<T> + Copy,
+    ) -> Result<T, ClusterError> {
         let (mut deadline, mut allowance, mut pauses) = (None, FIRST_ATTEMPT, backoff());
         loop {
             let slot = self.shared.slots.acquire().await;
             let started = Instant::now();
-            let deadline = *deadline.get_or_insert(started + self.patience);
-            let error = match timeout(allowance, self.exchange(call)).await {
+            let deadline = *deadline.get_or_insert(started + self.retry_timeout);
+            let error = match timeout(allowance, self.exchange(call, decode)).await {
                 Ok(Ok(answer)) => return Ok(answer),
                 Ok(Err(error)) => error,
                 Err(_) => {
@@ -142,9 +152,13 @@ impl Cluster {
         }
     }
 
-    async fn exchange<T: DeserializeOwned>(&self, call: &Call) -> Result<T, ClusterError> {
-        let body = read_body(call, self.open(call, false).await?).await?;
-        serde_json::from_slice(body.as_ref()).map_err(|error| {
+    async fn exchange<T>(
+        &self,
+        call: &Call,
+        decode: impl Fn(&[u8]) -> serde_json::Result<T>,
+    ) -> Result<T, ClusterError> {
+        let body = read_body(call, self.open(call).await?).await?;
+        decode(body.as_ref()).map_err(|error| {
             let mut error = ClusterError::new(
                 &call.action,
                 format!("the answer could not be understood ({:?} at byte {})", error.classify(), error.column()),
@@ -155,10 +169,10 @@ impl Cluster {
     }
 
     /// One attempt, up to the headers of a successful answer.
-    pub(super) async fn open(&self, call: &Call, streams: bool) -> Result<Response<Body>, ClusterError> {
+    pub(super) async fn open(&self, call: &Call) -> Result<Response<Body>, ClusterError> {
         let mut request =
             http::Request::builder().method(&call.method).uri(&call.url).header(header::ACCEPT, call.accept);
-        if streams {
+        if call.is_stream {
             request = request.header(header::ACCEPT_ENCODING, "identity");
         }
         let request = match &call.body {

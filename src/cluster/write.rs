@@ -4,20 +4,38 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use http::Method;
-use serde::de::{DeserializeOwned, IgnoredAny};
+use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
 use super::read::adopt;
 use super::transport::Call;
-use super::{Address, Api, Cluster, ClusterError, found};
+use super::{Address, Api, Cluster, ClusterError, Decode, found};
 use crate::model::words;
 use crate::objects::{Meta, Object};
 
 pub const FIELD_MANAGER: &str = "k8s-rightsizer";
 
 const STRATEGIC_MERGE: &str = "application/strategic-merge-patch+json";
-const EVENT_PATIENCE: Duration = Duration::from_secs(2);
+const EVENT_TIMEOUT: Duration = Duration::from_secs(2);
+
+#[derive(Clone, Copy, PartialEq)]
+enum WriteEffect {
+    Stored,
+    DryRun,
+}
+
+pub struct NewEvent {
+    pub kind: EventType,
+    pub reason: &'static str,
+    pub message: String,
+}
+
+#[derive(Clone, Copy, serde::Serialize)]
+pub enum EventType {
+    Normal,
+    Warning,
+}
 
 pub enum Updated<T> {
     Written(Arc<T>),
@@ -37,36 +55,40 @@ impl<T> Updated<T> {
 }
 
 impl Cluster {
-    async fn write<T: DeserializeOwned>(
+    async fn write<T: Decode>(
         &self,
         method: Method,
         address: &Address,
         body: &Value,
-        dry_run: bool,
+        effect: WriteEffect,
     ) -> Result<T, ClusterError> {
         let (verb, kind) = match method {
             Method::PATCH => ("patch", STRATEGIC_MERGE),
             Method::DELETE => ("delete", "application/json"),
             _ => ("create", "application/json"),
         };
-        let url = address.url(&[("fieldManager", FIELD_MANAGER), ("dryRun", if dry_run { "All" } else { "" })]);
+        let url = address.url(&[
+            ("fieldManager", FIELD_MANAGER),
+            ("dryRun", if effect == WriteEffect::DryRun { "All" } else { "" }),
+        ]);
         let body = Some((kind, body.to_string().into_bytes()));
-        self.send(&Call { method, body, ..Call::get(format!("{verb} {address}"), url) }).await
+        let call = Call { method, body, ..Call::get(format!("{verb} {address}"), url) };
+        self.send_and_decode(&call, |json| T::one(address.api, json)).await
     }
 
     /// A strategic merge patch that does not depend on what the object holds.
     pub async fn patch<T: Object>(&self, address: &Address, patch: &Value) -> Result<Arc<T>, ClusterError> {
-        self.write(Method::PATCH, address, patch, false).await.map(adopt)
+        self.write(Method::PATCH, address, patch, WriteEffect::Stored).await.map(adopt)
     }
 
     /// Puts a patch to validation and admission control, and returns what would be stored.
     pub async fn dry_run_patch(&self, address: &Address, patch: &Value) -> Result<Value, ClusterError> {
-        self.write(Method::PATCH, address, patch, true).await
+        self.write(Method::PATCH, address, patch, WriteEffect::DryRun).await
     }
 
     /// Likewise for a new object.
     pub async fn dry_run_create<T: Object>(&self, address: &Address, object: &Value) -> Result<T, ClusterError> {
-        self.write(Method::POST, address, object, true).await
+        self.write(Method::POST, address, object, WriteEffect::DryRun).await
     }
 
     /// Sends the patch that `edit` makes for `current`, guarded by its version. After a conflict it reads the object
@@ -77,7 +99,7 @@ impl Cluster {
         mut current: Arc<T>,
         mut edit: impl FnMut(&T) -> Option<Value>,
     ) -> Result<Updated<T>, ClusterError> {
-        let deadline = Instant::now() + self.patience;
+        let deadline = Instant::now() + self.retry_timeout;
         for conflicts in 0_u32.. {
             let Some(mut patch) = edit(&current) else { break };
             patch["metadata"]["resourceVersion"] = current.meta().resource_version.clone().into();
@@ -99,19 +121,32 @@ impl Cluster {
         Ok(Updated::Declined(current))
     }
 
-    pub(super) async fn create<T: DeserializeOwned>(&self, address: &Address, body: &Value) -> Result<T, ClusterError> {
-        self.write(Method::POST, address, body, false).await
+    pub(super) async fn create<T: Decode>(&self, address: &Address, body: &Value) -> Result<T, ClusterError> {
+        self.write(Method::POST, address, body, WriteEffect::Stored).await
     }
 
-    /// Deletes this very object, and with `unchanged` only this very version. `false` when it is not there as such.
-    pub async fn delete(&self, api: Api, object: &Meta, unchanged: bool) -> Result<bool, ClusterError> {
-        let options = json!({"preconditions": {"uid": object.uid, "resourceVersion": unchanged.then_some(&object.resource_version)}});
-        was_there(self.write(Method::DELETE, &api.within(&object.namespace).named(&object.name), &options, false).await)
+    /// Deletes this very object. `false` when it is not there.
+    pub async fn delete(&self, api: Api, object: &Meta) -> Result<bool, ClusterError> {
+        self.delete_if(api, object, json!({"uid": object.uid})).await
+    }
+
+    /// Likewise, but only this very version of it.
+    pub async fn delete_unchanged(&self, api: Api, object: &Meta) -> Result<bool, ClusterError> {
+        self.delete_if(api, object, json!({"uid": object.uid, "resourceVersion": object.resource_version})).await
+    }
+
+    async fn delete_if(&self, api: Api, object: &Meta, preconditions: Value) -> Result<bool, ClusterError> {
+        let address = api.within(&object.namespace).named(&object.name);
+        was_there(
+            self.write(Method::DELETE, &address, &json!({"preconditions": preconditions}), WriteEffect::Stored).await,
+        )
     }
 
     /// The object stays visible until everything that it owns has gone.
     pub async fn delete_with_dependents(&self, address: &Address) -> Result<bool, ClusterError> {
-        was_there(self.write(Method::DELETE, address, &json!({"propagationPolicy": "Foreground"}), false).await)
+        was_there(
+            self.write(Method::DELETE, address, &json!({"propagationPolicy": "Foreground"}), WriteEffect::Stored).await,
+        )
     }
 
     /// Removes this very pod if its disruption budget allows. `false` when it is not there.
@@ -128,14 +163,14 @@ impl Cluster {
     }
 
     /// Leaves an Event on `subject`, an object reference. The trail is a courtesy, so a failure is only logged.
-    pub async fn leave_event(&self, subject: Value, is_warning: bool, reason: &str, message: &str) {
+    pub async fn post_event(&self, subject: Value, NewEvent { kind, reason, message }: &NewEvent) {
         let (now, namespace) = (self.now(), subject["namespace"].as_str().unwrap_or_default());
         let name = subject["name"].as_str().unwrap_or_default();
         let event = json!({
             // A fixed name makes a retry harmless.
             "metadata": {"name": format!("{}.{:016x}", name[..name.floor_char_boundary(200)].trim_end_matches(['-', '.']), fastrand::u64(..))},
             "involvedObject": subject,
-            "type": if is_warning { "Warning" } else { "Normal" },
+            "type": kind,
             "reason": reason,
             "message": words::shorten(&words::sentence(message), 1000),
             "source": {"component": FIELD_MANAGER},
@@ -143,7 +178,7 @@ impl Cluster {
             "lastTimestamp": now,
             "count": 1,
         });
-        let created = self.with_patience(EVENT_PATIENCE).create(&Api::EVENTS.within(namespace), &event).await;
+        let created = self.with_retry_timeout(EVENT_TIMEOUT).create(&Api::EVENTS.within(namespace), &event).await;
         if let Err(error) = was_there(created) {
             tracing::warn!("{error}");
         }

@@ -134,7 +134,7 @@ impl Sheet {
     }
 
     /// Cells nearly always arrive in order, which makes this an append.
-    pub fn put(&mut self, row: u32, cell: Cell, budget: &mut Budget) -> Result<(), InputError> {
+    pub fn put(&mut self, row: u32, cell: Cell, budget: &mut Pdb) -> Result<(), InputError> {
         let at = match self.lines.last() {
             Some(last) if last.index == row => self.lines.len() - 1,
             _ => self.lines.partition_point(|line| line.index < row),
@@ -192,12 +192,12 @@ impl Book {
 
 /// Counts rows and cells as they are read, so that an oversized file is refused before it fills memory.
 #[derive(Debug, Default)]
-pub struct Budget {
+pub struct Pdb {
     rows: usize,
     cells: usize,
 }
 
-impl Budget {
+impl Pdb {
     pub fn spend(&mut self, rows: usize, cells: usize) -> Result<(), InputError> {
         self.rows += rows;
         self.cells += cells;

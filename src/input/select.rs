@@ -51,11 +51,11 @@ pub fn select(rows: &mut [Row], selection: &Selection) -> Result<(), InputError>
         // A row whose environment could not be read may belong to this one, so it stays INVALID.
         let unplaced = row.outcome.is_some() && (row.environment.is_empty() || row.environment.starts_with(['#', '=']));
         if row.hidden && !selection.include_hidden {
-            row.settle(Outcome::skipped(Skip::Hidden, "the row is hidden or filtered out; unhide it to apply it"));
+            row.set_outcome(Outcome::skipped(Skip::Hidden, "the row is hidden or filtered out; unhide it to apply it"));
         } else if !unplaced && wanted.as_ref().is_some_and(|wanted| row.environment.to_lowercase() != *wanted) {
             let named = if row.environment.is_empty() { "no environment" } else { &row.environment };
             let chosen = selection.environment.as_deref().unwrap_or_default();
-            row.settle(Outcome::skipped(
+            row.set_outcome(Outcome::skipped(
                 Skip::OtherEnvironment,
                 format!("the row is for {named}, and this run is for {chosen}"),
             ));
@@ -64,9 +64,9 @@ pub fn select(rows: &mut [Row], selection: &Selection) -> Result<(), InputError>
             && !selection.namespaces.contains(&row.namespace)
         {
             let detail = format!("this run covers only {}", words::list(&selection.namespaces));
-            row.settle(Outcome::skipped(Skip::OtherNamespace, detail));
+            row.set_outcome(Outcome::skipped(Skip::OtherNamespace, detail));
         } else if let Some(why) = row.not_approved.clone().filter(|_| !selection.include_unapproved) {
-            row.settle(Outcome::skipped(Skip::NotApproved, why));
+            row.set_outcome(Outcome::skipped(Skip::NotApproved, why));
         } else {
             row.notes.extend(row.hidden.then(|| "Allowed (hidden): the row is hidden or filtered out.".into()));
             row.notes.extend(row.not_approved.as_ref().map(|why| format!("Allowed (not-approved): {why}.")));
@@ -97,7 +97,7 @@ pub fn refuse_contradictions(rows: &mut [Row]) {
         for index in group {
             let detail =
                 format!("rows {numbers} give container {} different values; keep one of them", rows[index].container);
-            rows[index].settle(Outcome::new(Status::Invalid, detail));
+            rows[index].set_outcome(Outcome::new(Status::Invalid, detail));
         }
     }
 }

@@ -41,6 +41,9 @@ impl ContainerChange {
 
     /// `CPU request 250m → 100m, memory limit unset → 64Mi`
     pub fn describe(&self) -> String {
+        if self.before == self.after {
+            return "already at its old values, so only its HPA follows".to_owned();
+        }
         let parts = self.moves().map(|(field, before, after)| {
             format!("{} {} → {}", field.label(), words::or_unset(before), words::or_unset(after))
         });
@@ -59,6 +62,14 @@ pub struct HpaTarget {
 }
 
 impl HpaTarget {
+    pub fn rises(&self) -> bool {
+        self.after > self.before
+    }
+
+    pub fn falls(&self) -> bool {
+        self.after < self.before
+    }
+
     pub fn counts(&self, container: &str) -> bool {
         self.container.as_deref().is_none_or(|only| only == container)
     }
@@ -106,7 +117,7 @@ impl Change {
     }
 
     /// The part whose new values are live. The rest was changed since, or never written.
-    pub fn still_held(&self, live: impl Fn(&str) -> Option<Resources>) -> Self {
+    pub fn live_part(&self, live: impl Fn(&str) -> Option<Resources>) -> Self {
         self.filtered(|name, field| {
             let wrote = self.container(name).and_then(|changed| changed.after.get(field));
             live(name).is_some_and(|live| Some(live[field]) == wrote)
@@ -122,6 +133,15 @@ impl Change {
             (!after.is_empty()).then(|| ContainerChange { name: container.name.clone(), before, after })
         };
         Self { containers: self.containers.iter().filter_map(part).collect(), hpas: self.hpas.clone() }
+    }
+
+    /// Its moves of the HPA targets that `keep` accepts.
+    pub fn hpas_where(&self, keep: impl Fn(&HpaTarget) -> bool) -> Vec<HpaChange> {
+        let part = |hpa: &HpaChange| {
+            let targets: Vec<HpaTarget> = hpa.targets.iter().filter(|target| keep(target)).cloned().collect();
+            (!targets.is_empty()).then(|| HpaChange { name: hpa.name.clone(), targets })
+        };
+        self.hpas.iter().filter_map(part).collect()
     }
 
     /// Makes this one change out of itself and one that came after it.
@@ -197,7 +217,7 @@ mod tests {
             let change = Change { containers, hpas: Vec::new() };
             let ours = original.with(&target);
             let theirs = ours.with(&foreign);
-            let back = change.still_held(|_| Some(theirs)).reversed();
+            let back = change.live_part(|_| Some(theirs)).reversed();
             let restored = back.container("app").map_or(theirs, |container| theirs.with(&container.after));
             for field in Field::ALL {
                 let expected = if theirs[field] == ours[field] { original[field] } else { theirs[field] };

@@ -76,12 +76,34 @@ impl Diagnosis {
     }
 }
 
+#[derive(Clone, Debug)]
+pub struct Note {
+    pub kind: NoteKind,
+    pub text: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum NoteKind {
+    /// True only while the change stands.
+    Forecast,
+    /// True whatever becomes of the change.
+    Fact,
+    /// What admission gives the pods. One that was seen replaces one that was foreseen.
+    Rewrite,
+}
+
+impl Note {
+    pub fn new(kind: NoteKind, clause: impl AsRef<str>) -> Self {
+        Self { kind, text: super::words::sentence(clause.as_ref()) }
+    }
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct Outcome {
     pub status: Status,
     pub reason: Option<Reason>,
     pub detail: String,
-    pub notes: Vec<String>,
+    pub notes: Vec<Note>,
     /// Checks that could not look, as clauses such as `usage: there is no metrics API`. The summary gives each once.
     pub unchecked: Vec<String>,
     pub before: Option<Resources>,
@@ -97,6 +119,8 @@ pub struct Outcome {
     pub avoidable_restarts: u32,
     /// It is skipped, and `--mode auto` would resize it in place.
     pub could_resize_in_place: bool,
+    /// It is skipped, and that leaves in place the values that the user wanted gone.
+    pub is_blocked_undo: bool,
     /// Shares its rollout with an earlier row, which carries the restarts in totals.
     pub shares_rollout: bool,
     pub seconds: Option<f64>,
@@ -131,6 +155,7 @@ impl Outcome {
     pub fn exit_code(&self) -> u8 {
         use Status::*;
         match self.status {
+            Skipped if self.is_blocked_undo => 1,
             Applied | WouldApply | Valid | Live | Unchanged | Skipped => 0,
             // A skip as the reason means that the user allowed a change that cannot be watched.
             Unverified if matches!(self.reason, Some(Reason::Skip(_))) => 0,

@@ -63,9 +63,13 @@ impl Skip {
             Self::NeedsRestart => "--mode auto",
             // Somebody decided this, so going around them is not ours to suggest.
             Self::NotApproved => return None,
-            _ => return self.can_be_allowed().then(|| format!("--allow {self}")),
+            _ => return self.allow_flag(),
         };
         Some(flag.to_owned())
+    }
+
+    pub fn allow_flag(self) -> Option<String> {
+        self.can_be_allowed().then(|| format!("--allow {self}"))
     }
 }
 

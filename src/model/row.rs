@@ -56,7 +56,7 @@ pub struct Row {
 impl Row {
     /// A ReplicaSet stands for the Deployment of its name until the cluster says otherwise.
     pub fn target(&self) -> Option<WorkloadRef> {
-        let kind = Kind::parse(&self.kind).or(Kind::is_replica_set(&self.kind).then_some(Kind::Deployment))?;
+        let kind = Kind::parse(&self.kind).or(Kind::is_replica_set(&self.kind).then_some(Kind::DEPLOYMENT))?;
         Some(WorkloadRef { namespace: self.namespace.clone(), kind, name: self.workload.clone() })
     }
 
@@ -80,7 +80,7 @@ impl Row {
         }
     }
 
-    pub fn settle(&mut self, outcome: Outcome) {
+    pub fn set_outcome(&mut self, outcome: Outcome) {
         self.outcome = Some(Box::new(outcome));
     }
 }

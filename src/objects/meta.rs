@@ -2,14 +2,15 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, OwnerReference};
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
+
+use crate::cluster::Decode;
 
 pub type Labels = BTreeMap<String, String>;
 
 /// What the cluster module needs to know about anything that it lists or watches.
-pub trait Object: DeserializeOwned + Send + Sync + 'static {
+pub trait Object: Decode + Send + Sync + 'static {
     fn meta(&self) -> &Meta;
 
     /// Drops what is not needed once parsed.
@@ -57,6 +58,11 @@ pub struct Meta {
 impl Meta {
     pub fn controller(&self) -> Option<&OwnerReference> {
         self.owner_references.iter().find(|owner| owner.controller == Some(true))
+    }
+
+    /// The name of its controller, if that is of this kind.
+    pub fn controller_named(&self, kind: &str) -> Option<&str> {
+        self.controller().filter(|owner| owner.kind == kind).map(|owner| owner.name.as_str())
     }
 
     pub fn label(&self, key: &str) -> Option<&str> {

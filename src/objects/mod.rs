@@ -15,15 +15,15 @@ pub use config_map::ConfigMap;
 pub use event::Event;
 pub use meta::{Labels, ManagedFields, Meta, Named, Object, Selector};
 pub use node::Node;
-pub use pod::{ContainerStatus, Pod, Termination, newest_pod};
-pub use policy::{Budget, LimitRange, LimitRule, Quota};
+pub use pod::{ContainerStatus, OUTDATED, Pod, REVISION_LABEL, Termination, newest_pod};
+pub use policy::{LimitRange, LimitRule, Pdb, Quota};
 pub use scaling::{Hpa, PodMetrics, TargetRef, Utilization, Vpa};
 pub use template::{Container, EnvVar, NamedSource, PodSpec, Probe, Qos, ResourceFieldRef, Template};
 pub use volume::{Claim, PersistentVolume, Volume};
 
 use serde::Deserialize;
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Condition {
     #[serde(rename = "type")]

@@ -6,6 +6,10 @@ use serde::Deserialize;
 use super::{Condition, Meta, Object, PodSpec, condition};
 use crate::model::Resources;
 
+pub const REVISION_LABEL: &str = "controller-revision-hash";
+/// In place of a pod's revision, or on a ReplicaSet's template, it makes the controller replace the pods.
+pub const OUTDATED: &str = "k8s-rightsizer-outdated";
+
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
 pub struct Pod {
@@ -104,6 +108,12 @@ impl Pod {
             && self.condition("ContainersReady", true).is_some()
     }
 
+    /// The scheduler found a node short of CPU, memory or pod slots, whatever else it objects to.
+    pub fn lacks_node_capacity(&self) -> bool {
+        let message = self.condition("PodScheduled", false).map_or("", |condition| &condition.message);
+        message.contains("Insufficient") || message.contains("Too many pods")
+    }
+
     pub fn has_finished(&self) -> bool {
         matches!(self.status.phase.as_str(), "Succeeded" | "Failed")
     }
@@ -129,7 +139,7 @@ impl Pod {
 
     /// The hash that ties it to a revision of its workload's template.
     pub fn revision(&self) -> Option<&str> {
-        self.metadata.label("controller-revision-hash").or(self.metadata.label("pod-template-hash"))
+        self.metadata.label(REVISION_LABEL).or(self.metadata.label("pod-template-hash"))
     }
 
     /// What a container runs with, which lags the spec during a resize.

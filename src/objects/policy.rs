@@ -8,27 +8,27 @@ use super::meta::plain_object;
 use super::{Meta, PodSpec, Qos, Selector};
 use crate::model::{Quantity, Resource, Resources};
 
-plain_object!(Budget, LimitRange, Quota);
+plain_object!(Pdb, LimitRange, Quota);
 
 type Quantities = BTreeMap<String, Quantity>;
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
-pub struct Budget {
+pub struct Pdb {
     pub metadata: Meta,
-    pub spec: BudgetSpec,
-    pub status: BudgetStatus,
+    pub spec: PdbSpec,
+    pub status: PdbStatus,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
-pub struct BudgetSpec {
+pub struct PdbSpec {
     /// Absent matches nothing; empty matches everything.
     pub selector: Option<Selector>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct BudgetStatus {
+pub struct PdbStatus {
     pub disruptions_allowed: i32,
     pub current_healthy: i32,
     pub desired_healthy: i32,

@@ -1,9 +1,8 @@
 //! What a change does to the pods. Reports go by this, since admission may give a pod other values than its template.
 
 use super::facts::Facts;
-use crate::model::{Amount, Change, Outcome, Resources, words};
+use crate::model::{Amount, Change, Note, NoteKind, Outcome, Resources};
 use crate::objects::{PodSpec, newest_pod};
-use crate::workload::record::Record;
 
 #[derive(Clone, Debug)]
 pub struct Effect {
@@ -48,7 +47,7 @@ impl Effect {
         let workload = &facts.workload;
         let is_settled = workload.is_observed()
             && workload.status.updated_replicas >= workload.status.replicas
-            && !Record::of(workload).is_ok_and(|record| record.unfinished().is_some());
+            && workload.unfinished_entry().is_none();
         let old_pod = newest_pod(facts.pods.iter().flatten()).filter(|_| is_settled);
         let rewrite_in = |predicted: &PodSpec, pod: &PodSpec| predicted.change_to(pod);
         let seen_before = old_pod.map(|pod| Side::new(facts, &change.reversed(), |spec| rewrite_in(spec, &pod.spec)));
@@ -62,7 +61,7 @@ impl Effect {
             _ => Change::default(),
         });
         let before = seen_before.unwrap_or_else(|| Side::new(facts, &change.reversed(), |_| after.rewrite.clone()));
-        Self { change: change.clone(), replicas: workload.replicas(), before, after }
+        Self { change: change.clone(), replicas: workload.replicas, before, after }
     }
 
     /// The requests that one container's part of the change frees, over all replicas. The parts add up to the whole,
@@ -89,11 +88,12 @@ impl Effect {
             name == container
                 && (self.change.touches(name, field) || self.before.pod.change_to(&self.after.pod).touches(name, field))
         });
-        // What was seen replaces what was foreseen.
-        outcome.notes.retain(|note| !note.starts_with("Its pods get "));
+        outcome.notes.retain(|note| note.kind != NoteKind::Rewrite);
         if !rewrite.is_empty() {
             let values = rewrite.describe_as_substitution();
-            outcome.notes.push(words::sentence(&format!("its pods get {values}, and the figures here are theirs")));
+            outcome
+                .notes
+                .push(Note::new(NoteKind::Rewrite, format!("its pods get {values}, and the figures here are theirs")));
         }
         Outcome {
             before: self.before.resources_of(container, &self.change),

@@ -1,16 +1,17 @@
 //! What is known about a workload and its surroundings. A fact that could not be read stays an error.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use jiff::Timestamp;
 
 use super::admission::Preview;
 use super::options::ConfigMaps;
-use crate::cluster::{Api, Cluster, ClusterError};
+use crate::cluster::{Api, Cluster, ClusterError, Permission};
+use crate::health::NodeSupply;
+use crate::kinds::Workload;
 use crate::model::{Amount, Resources};
-use crate::objects::{Budget, Claim, Hpa, LimitRange, Named, Node, Pod, PodMetrics, PodSpec, Quota, Vpa, newest_pod};
-use crate::workload::Workload;
+use crate::objects::{Claim, Hpa, LimitRange, Named, Node, Pdb, Pod, PodMetrics, PodSpec, Quota, Vpa, newest_pod};
 
 pub type Fact<T> = Result<T, ClusterError>;
 pub type Listed<T> = Fact<Vec<Arc<T>>>;
@@ -42,7 +43,7 @@ pub struct Facts {
 #[derive(Clone, Debug)]
 pub struct NamespaceFacts {
     pub itself: Listed<Named>,
-    pub budgets: Listed<Budget>,
+    pub budgets: Listed<Pdb>,
     pub hpas: Listed<Hpa>,
     pub vpas: Listed<Vpa>,
     pub limit_ranges: Listed<LimitRange>,
@@ -66,6 +67,15 @@ impl NamespaceFacts {
 }
 
 impl Facts {
+    pub fn node_supply(&self) -> NodeSupply {
+        match self.features.node_autoscaler {
+            _ if self.workload.kind.runs_on_every_node => NodeSupply::Fixed,
+            Some(_) => NodeSupply::Autoscaled,
+            None if self.features.may_hide_autoscaler => NodeSupply::Unknown,
+            None => NodeSupply::Fixed,
+        }
+    }
+
     /// A template as its pods come out of admission, going by the namespace's defaults and by a running pod.
     pub fn admitted(&self, mut spec: PodSpec) -> PodSpec {
         if let Some(newest) = newest_pod(self.pods.iter().flatten()) {
@@ -84,6 +94,8 @@ pub struct Features {
     pub has_vpa: bool,
     pub has_metrics: bool,
     pub resizes_in_place: bool,
+    /// Of what resizing in place needs, that which this account was found to lack.
+    pub denied: BTreeSet<Permission>,
 }
 
 impl Features {
@@ -100,6 +112,7 @@ impl Features {
             has_vpa: serves(Api::VPAS.group),
             has_metrics: serves(Api::POD_METRICS.group),
             resizes_in_place: core.iter().any(|name| name == "pods/resize"),
+            denied: BTreeSet::new(),
         })
     }
 }

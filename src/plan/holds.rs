@@ -1,45 +1,56 @@
 //! Finds the workloads that a crashed run left paused or partitioned.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::join_all;
 
-use crate::cluster::{Address, Api, Cluster};
-use crate::model::Row;
-use crate::workload::{HOLD_LABEL, Workload};
+use crate::cluster::{Address, Cluster};
+use crate::kinds::{Kind, Workload};
+use crate::model::{Row, WorkloadRef};
+use crate::record::HOLD_LABEL;
 
-/// One sentence for each, whether or not the rows name it. `known` adds those that were held without the label.
-/// An account that may not list the whole cluster looks in the rows' namespaces.
-pub async fn describe_all<'a>(
-    cluster: &Cluster,
-    namespaces: &[String],
-    rows: &[Row],
-    known: impl Iterator<Item = &'a Arc<Workload>>,
-) -> Vec<String> {
-    // Only a courtesy, which must not keep a report waiting.
-    let cluster = &cluster.with_patience(Duration::ZERO);
-    let search = async |api: Api| {
-        let address = api.everywhere().labelled(HOLD_LABEL);
-        match list(cluster, &address, namespaces).await {
-            Err(error) if error.is_forbidden() && namespaces.is_empty() => {
-                let mut named: Vec<String> = rows.iter().map(|row| row.namespace.clone()).collect();
-                named.sort();
-                named.dedup();
-                let each = named.chunks(1).map(|namespace| list(cluster, &address, namespace));
-                join_all(each).await.into_iter().flatten().flatten().collect()
-            }
-            other => other.inspect_err(|error| tracing::debug!("{error}")).unwrap_or_default(),
-        }
-    };
-    let labelled = join_all([Api::DEPLOYMENTS, Api::STATEFUL_SETS].map(search)).await.concat();
-    let described = |workload: &Arc<Workload>| workload.describe_hold().map(|hold| (workload.reference(), hold));
-    let holds: BTreeMap<_, _> = known.filter_map(described).chain(labelled.iter().filter_map(described)).collect();
-    holds.values().map(|hold| crate::model::words::sentence(hold)).collect()
+#[derive(Default)]
+pub struct Held(pub BTreeMap<WorkloadRef, Arc<Workload>>);
+
+/// Where to look: the run's namespaces, or else the whole cluster, or those of the rows if that is not allowed.
+pub struct Search<'a> {
+    namespaces: &'a [String],
+    fallback: BTreeSet<String>,
 }
 
-async fn list(cluster: &Cluster, address: &Address, namespaces: &[String]) -> super::facts::Listed<Workload> {
-    let lists = address.in_each(namespaces).into_iter().map(async |address| cluster.list_cached(&address).await);
-    Ok(futures::future::try_join_all(lists).await?.concat())
+impl<'a> Search<'a> {
+    pub fn new(namespaces: &'a [String], rows: &[Row]) -> Self {
+        let named: BTreeSet<&String> =
+            rows.iter().filter(|row| row.outcome.is_none()).map(|row| &row.namespace).collect();
+        Self { namespaces, fallback: named.into_iter().cloned().collect() }
+    }
+
+    /// Only a courtesy, so a failed read finds nothing and is not tried again.
+    pub async fn run(&self, cluster: &Cluster) -> Held {
+        let cluster = &cluster.with_retry_timeout(Duration::ZERO);
+        let list = async |addresses: Vec<Address>| join_all(addresses.iter().map(|one| cluster.list_cached(one))).await;
+        let of_kind = async |kind: Kind| {
+            let address = kind.api.everywhere().labelled(HOLD_LABEL);
+            let mut lists = list(address.in_each(self.namespaces)).await;
+            if self.namespaces.is_empty()
+                && lists.iter().any(|list| list.as_ref().is_err_and(|error| error.is_forbidden()))
+            {
+                lists = list(address.in_each(&Vec::from_iter(self.fallback.iter().cloned()))).await;
+            }
+            lists.into_iter().flatten().flatten().collect::<Vec<_>>()
+        };
+        let mut held = Held::default();
+        held.add(&join_all(Kind::ALL.into_iter().filter(|kind| kind.in_place.is_some()).map(of_kind)).await.concat());
+        held
+    }
+}
+
+impl Held {
+    /// Takes those of the workloads that are held, with the label or without it.
+    pub fn add<'a>(&mut self, workloads: impl IntoIterator<Item = &'a Arc<Workload>>) {
+        let held = workloads.into_iter().filter(|workload| workload.holder().is_some());
+        self.0.extend(held.map(|workload| (workload.reference(), workload.clone())));
+    }
 }

@@ -2,7 +2,7 @@
 
 use super::checks::Finding;
 use super::facts::Facts;
-use crate::model::{Change, ContainerChange, Field, Kind, Resource, Skip, words};
+use crate::model::{Change, ContainerChange, Field, Resource, Skip, words};
 use crate::objects::{Container, Pod, PodSpec, ResourceFieldRef};
 
 /// A template's change as a change to its pods, in which a request that the template leaves out follows the limit.
@@ -20,8 +20,15 @@ pub fn for_pods(template: &PodSpec, change: &Change) -> Change {
     Change { containers: change.containers.iter().filter_map(one).collect(), hpas: Vec::new() }
 }
 
-/// Why new pods are needed; nothing if they are not. With `restoring`, the size has already passed a cold start.
-pub fn obstacles(facts: &Facts, change: &Change, restoring: bool) -> Vec<Finding> {
+#[derive(Clone, Copy, PartialEq)]
+pub enum Size {
+    Untried,
+    /// It has passed a cold start, as the size that an undo restores has.
+    Proven,
+}
+
+/// Why new pods are needed; nothing if they are not.
+pub fn obstacles(facts: &Facts, change: &Change, size: Size) -> Vec<Finding> {
     let (workload, spec) = (&facts.workload, facts.workload.spec());
     let needs_restart = |clause: String| Finding::skip(Skip::NeedsRestart, clause);
     let pods: Vec<&Pod> = facts.pods.iter().flatten().map(AsRef::as_ref).filter(|pod| pod.is_active()).collect();
@@ -30,10 +37,13 @@ pub fn obstacles(facts: &Facts, change: &Change, restoring: bool) -> Vec<Finding
         |pod: &&Pod| !pod.is_ready() || pod.status.container_statuses.iter().all(|status| status.resources.is_some());
     let defaults = facts.namespace.defaults();
     let lacks_a_default = |container: &Container| container.resources.sizes.or(&defaults) != container.resources.sizes;
-    let whole = if !matches!(workload.kind, Kind::Deployment | Kind::StatefulSet) {
+    let needed = workload.kind.in_place_permissions(&workload.metadata.namespace);
+    let whole = if workload.kind.in_place.is_none() {
         Some(format!("a {} cannot be resized in place", workload.kind))
     } else if !facts.features.resizes_in_place || !pods.iter().all(is_reported) {
         Some("this cluster or its nodes cannot resize pods in place".to_owned())
+    } else if let Some((verb, address)) = needed.iter().find(|permission| facts.features.denied.contains(permission)) {
+        Some(format!("this account may not {verb} {address}"))
     } else if spec.resources.is_some() {
         Some("pods with pod-level resources cannot be resized in place".to_owned())
     } else if workload.updates_on_delete() && workload.status.updated_replicas < workload.status.replicas {
@@ -47,7 +57,7 @@ pub fn obstacles(facts: &Facts, change: &Change, restoring: bool) -> Vec<Finding
         return vec![needs_restart(clause)];
     }
     let for_container =
-        |changed: &ContainerChange| Some(needs_restart(obstacle(spec, changed, restoring)?).about(&changed.name));
+        |changed: &ContainerChange| Some(needs_restart(obstacle(spec, changed, size)?).about(&changed.name));
     let mut found: Vec<Finding> = on_pods.containers.iter().filter_map(for_container).collect();
     // The pod decides, since it may hold injected containers and defaults that the template lacks.
     let classes = pods.first().map(|pod| (pod.spec.qos(), pod.spec.with(&on_pods).qos()));
@@ -57,7 +67,7 @@ pub fn obstacles(facts: &Facts, change: &Change, restoring: bool) -> Vec<Finding
     found
 }
 
-fn obstacle(spec: &PodSpec, changed: &ContainerChange, restoring: bool) -> Option<String> {
+fn obstacle(spec: &PodSpec, changed: &ContainerChange, size: Size) -> Option<String> {
     let name = &changed.name;
     if spec.is_plain_init(name) {
         return Some(format!("init container {name} runs only in a new pod"));
@@ -72,7 +82,7 @@ fn obstacle(spec: &PodSpec, changed: &ContainerChange, restoring: bool) -> Optio
         let label = field.label();
         if after.is_none() {
             Some(format!("the {label} is removed, which needs new pods"))
-        } else if field.is_limit() && !restoring && changed.lowered(field).is_some() {
+        } else if field.is_limit() && size == Size::Untried && changed.lowered(field).is_some() {
             Some(format!(
                 "the {label} is lowered to {}, and only a cold start shows that to be enough",
                 words::or_unset(after)

@@ -1,73 +1,47 @@
-//! Rows and live state into changes. A dry run is this and nothing more.
+//! Goals and live state into changes. A dry run is this and nothing more.
 
 pub mod admission;
+mod apply;
+mod batch;
 pub mod checks;
-mod decide;
+pub mod collect;
+mod decision;
 mod effect;
 pub mod facts;
-mod forecast;
-mod gather;
 pub mod holds;
 pub mod in_place;
 mod options;
 mod resolve;
-pub mod survey;
+mod simulate;
+mod target;
 #[cfg(test)]
 mod tests;
+mod undo;
 pub mod verify;
 
 use std::sync::Arc;
 
 use futures::future::join_all;
 
-pub use self::decide::{Decision, Step, decide, missing_container};
+pub use self::apply::missing_container;
+pub use self::decision::{Decision, Resumption, Step, Undoes, decide};
 pub use self::effect::Effect;
 use self::facts::{Facts, Features};
 pub use self::resolve::resolve;
+pub use self::target::{ContainerTarget, Goal, Reversibility, WorkloadTarget};
+pub use self::undo::Undo;
 use crate::cluster::{Api, Cluster, ClusterError};
-use crate::model::{Amount, Outcome, Recommendation, Row, WorkloadRef};
-use crate::settings::{Settings, Strategy};
+use crate::kinds::Workload;
+use crate::model::{Outcome, Row};
+use crate::settings::{Mode, Settings};
 
-/// What the file wants for one container.
-#[derive(Clone, Debug, Default)]
-pub struct Wish {
-    /// Indexes of the rows that say so. Any after the first repeat it.
-    pub rows: Vec<usize>,
-    pub container: String,
-    pub recommendation: Recommendation,
-}
+/// A target, with its workload as it was just read.
+pub type Found = (WorkloadTarget, Arc<Workload>);
 
-/// What the file wants for one workload.
-#[derive(Clone, Debug)]
-pub struct Job {
-    pub target: WorkloadRef,
-    pub wishes: Vec<Wish>,
-}
-
-impl Job {
-    /// The wishes that go out together, in order.
-    pub fn batches(&self, strategy: Strategy) -> std::slice::Chunks<'_, Wish> {
-        self.wishes.chunks(if strategy == Strategy::Container { 1 } else { self.wishes.len().max(1) })
-    }
-
-    /// Gives each wish's outcome to its rows. A repeated row frees nothing more.
-    pub fn settle(&self, rows: &mut [Row], outcomes: impl IntoIterator<Item = Outcome>) {
-        for (wish, outcome) in self.wishes.iter().zip(outcomes) {
-            let Some((first, repeats)) = wish.rows.split_first() else { continue };
-            for index in repeats {
-                let mut repeat = Outcome { frees: Amount::default(), shares_rollout: true, ..outcome.clone() };
-                repeat.notes.push(format!("Repeats row {}.", rows[*first].number));
-                rows[*index].settle(repeat);
-            }
-            rows[*first].settle(outcome);
-        }
-    }
-}
-
-/// A job, and what was decided for each of its batches.
+/// A target, and what was decided for each of its batches.
 #[derive(Debug)]
 pub struct Planned {
-    pub job: Job,
+    pub target: WorkloadTarget,
     pub facts: Facts,
     pub decisions: Vec<Decision>,
 }
@@ -75,6 +49,10 @@ pub struct Planned {
 impl Planned {
     pub fn steps(&self) -> impl Iterator<Item = &Step> {
         self.decisions.iter().filter_map(|decision| decision.step.as_ref())
+    }
+
+    pub fn outcomes(&self) -> impl Iterator<Item = &Outcome> {
+        self.decisions.iter().flat_map(|decision| &decision.outcomes)
     }
 
     /// Returns how many of its steps the server had not been asked about.
@@ -85,15 +63,11 @@ impl Planned {
                 previews
                     .push(admission::preview(cluster, &self.facts, moved.workload.spec().clone(), &step.change).await);
             }
-            forecast::take(&mut moved, step);
+            simulate::take(&mut moved, step);
         }
         let asked = previews.len();
         self.facts.previews.extend(previews);
         asked
-    }
-
-    pub fn outcomes(&self) -> impl Iterator<Item = &Outcome> {
-        self.decisions.iter().flat_map(|decision| &decision.outcomes)
     }
 }
 
@@ -104,13 +78,23 @@ pub struct Plan {
 }
 
 impl Plan {
-    /// Settles the rows that name no workload. The rest are settled by [`Plan::settle`], or by carrying it out.
-    pub async fn make(cluster: &Cluster, rows: &mut [Row], settings: &Settings) -> Result<Self, ClusterError> {
-        let (features, jobs) = tokio::join!(Features::read(cluster), resolve(cluster, rows));
-        let features = Arc::new(features?);
-        let facts = survey::facts(cluster, &jobs, &features, cluster.list(&Api::NODES.everywhere())).await;
-        let jobs = jobs.into_iter().map(|(job, _)| job).zip(facts);
-        Ok(Self { workloads: forecast::all(jobs, settings), features })
+    pub async fn make(
+        cluster: &Cluster,
+        targets: impl Future<Output = Vec<Found>>,
+        settings: &Settings,
+    ) -> Result<Self, ClusterError> {
+        let (features, targets) = tokio::join!(Features::read(cluster), targets);
+        let mut features = features?;
+        // A dry run may well be made with an account that only reads.
+        let may_resize = |target: &&WorkloadTarget| {
+            !settings.is_dry_run() && (settings.mode == Mode::Auto || !target.goal.is_apply())
+        };
+        let resized = targets.iter().map(|(target, _)| target).filter(may_resize).map(|target| &target.workload);
+        features.denied = cluster.denied(resized.flat_map(|one| one.kind.in_place_permissions(&one.namespace))).await?;
+        let features = Arc::new(features);
+        let facts = collect::facts(cluster, &targets, &features, cluster.list(&Api::NODES.everywhere())).await;
+        let targets = targets.into_iter().map(|(target, _)| target).zip(facts);
+        Ok(Self { workloads: simulate::all(targets, settings), features })
     }
 
     /// Puts each change to admission control, and decides again with the answers. That can bring other changes up.
@@ -120,12 +104,12 @@ impl Plan {
             if asked.into_iter().sum::<usize>() == 0 {
                 return self;
             }
-            let jobs = self.workloads.into_iter().map(|planned| (planned.job, planned.facts));
-            self.workloads = forecast::all(jobs, settings);
+            let targets = self.workloads.into_iter().map(|planned| (planned.target, planned.facts));
+            self.workloads = simulate::all(targets, settings);
         }
     }
 
-    pub fn settle(&self, rows: &mut [Row]) {
-        self.workloads.iter().for_each(|planned| planned.job.settle(rows, planned.outcomes().cloned()));
+    pub fn set_outcomes(&self, rows: &mut [Row]) {
+        self.workloads.iter().for_each(|planned| planned.target.set_outcomes(rows, planned.outcomes().cloned()));
     }
 }

@@ -5,12 +5,12 @@ use std::sync::Arc;
 
 use futures::{StreamExt, stream};
 
-use super::Job;
+use super::WorkloadTarget;
 use super::facts::Fact;
 use crate::cluster::{Api, Cluster};
+use crate::kinds::Workload;
 use crate::model::ContainerChange;
 use crate::objects::{ConfigMap, Container, EnvVar, NamedSource, PodSpec};
-use crate::workload::Workload;
 
 const AT_ONCE: usize = 64;
 const FORBIDDEN: &str = "options may come from ConfigMaps, which this account may not get";
@@ -21,16 +21,16 @@ const SECRET: &str = "options may come from Secrets, which are never read";
 pub type ConfigMaps = HashMap<(String, String), Fact<Option<Arc<ConfigMap>>>>;
 
 /// Only those of containers whose memory is lowered, and each by name: a list would bring every other one along.
-pub async fn read_config_maps(cluster: &Cluster, jobs: &[(Job, Arc<Workload>)]) -> ConfigMaps {
-    let mut wanted = BTreeSet::new();
-    for (job, workload) in jobs {
-        for wish in &job.wishes {
-            let Some(container) = workload.spec().container(&wish.container) else { continue };
+pub async fn read_config_maps(cluster: &Cluster, targets: &[(WorkloadTarget, Arc<Workload>)]) -> ConfigMaps {
+    let mut keys = BTreeSet::new();
+    for (target, workload) in targets.iter().filter(|(target, _)| target.goal.is_apply()) {
+        for wanted in &target.containers {
+            let Some(container) = workload.spec().container(&wanted.container) else { continue };
             let changed =
-                ContainerChange::between(&container.name, &container.resources.sizes, &wish.recommendation.target);
+                ContainerChange::between(&container.name, &container.resources.sizes, &wanted.recommendation.target);
             if changed.is_some_and(|changed| changed.lowers_memory()) {
                 let sources = sources(workload.spec(), container);
-                wanted.extend(sources.map(|source| (job.target.namespace.clone(), source.name.clone())));
+                keys.extend(sources.map(|source| (target.workload.namespace.clone(), source.name.clone())));
             }
         }
     }
@@ -38,7 +38,7 @@ pub async fn read_config_maps(cluster: &Cluster, jobs: &[(Job, Arc<Workload>)]) 
         let found = cluster.get(&Api::CONFIG_MAPS.within(&key.0).named(&key.1)).await;
         (key, found)
     };
-    let reads: Vec<_> = wanted.into_iter().filter(|(_, name)| !name.is_empty()).map(read).collect();
+    let reads: Vec<_> = keys.into_iter().filter(|(_, name)| !name.is_empty()).map(read).collect();
     stream::iter(reads).buffer_unordered(AT_ONCE).collect().await
 }
 

@@ -1,26 +1,24 @@
 //! Finds the workload that each row means.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::sync::Arc;
 
 use futures::future::join_all;
 
-use super::survey::{self, Workloads};
-use super::{Job, Wish};
+use super::collect::{self, Workloads};
+use super::{ContainerTarget, Found, Goal, WorkloadTarget};
 use crate::cluster::{Api, Cluster};
 use crate::input::select::refuse_contradictions;
 use crate::model::{Kind, Outcome, Row, Skip, Status, WorkloadRef, words};
 use crate::objects::Named;
-use crate::workload::Workload;
 
 /// Suggestions cost a list of names per namespace, which is not worth it for a sheet meant for another cluster.
 const MOST_NAMESPACES_SEARCHED: usize = 20;
 
 /// Groups the open rows by workload, in the order of the sheet, and settles those that name none.
-pub async fn resolve(cluster: &Cluster, rows: &mut [Row]) -> Vec<(Job, Arc<Workload>)> {
+pub async fn resolve(cluster: &Cluster, rows: &mut [Row]) -> Vec<Found> {
     let open_targets =
         |rows: &[Row]| rows.iter().filter(|row| row.outcome.is_none()).filter_map(Row::target).collect::<BTreeSet<_>>();
-    let mut found = survey::workloads(cluster, &open_targets(rows)).await;
+    let mut found = collect::workloads(cluster, &open_targets(rows)).await;
     follow_replica_sets(cluster, rows, &found).await;
     let mut further = open_targets(rows);
     for row in rows
@@ -30,7 +28,7 @@ pub async fn resolve(cluster: &Cluster, rows: &mut [Row]) -> Vec<(Job, Arc<Workl
         further.extend(other_kinds(row));
     }
     further.retain(|target| !found.contains_key(target));
-    found.extend(survey::workloads(cluster, &further).await);
+    found.extend(collect::workloads(cluster, &further).await);
     for row in rows.iter_mut().filter(|row| row.outcome.is_none()) {
         let candidates = row.target().into_iter().chain(other_kinds(row).filter(|_| row.kind_inherited));
         let settled =
@@ -45,20 +43,23 @@ pub async fn resolve(cluster: &Cluster, rows: &mut [Row]) -> Vec<(Job, Arc<Workl
     let missing: BTreeSet<WorkloadRef> =
         open_targets(rows).into_iter().filter(|target| matches!(found.get(target), Some(Ok(None)))).collect();
     let hints = hints(cluster, &missing).await;
-    let mut jobs: Vec<(Job, Arc<Workload>)> = Vec::new();
+    let mut targets: Vec<Found> = Vec::new();
     let mut places: HashMap<WorkloadRef, usize> = HashMap::new();
     for (index, row) in rows.iter_mut().enumerate().filter(|(_, row)| row.outcome.is_none()) {
         let Some(target) = row.target() else { continue };
         match found.get(&target) {
             Some(Ok(Some(workload))) => {
                 let place = *places.entry(target.clone()).or_insert_with(|| {
-                    jobs.push((Job { target, wishes: Vec::new() }, workload.clone()));
-                    jobs.len() - 1
+                    targets.push((
+                        WorkloadTarget { workload: target, containers: Vec::new(), goal: Goal::Apply },
+                        workload.clone(),
+                    ));
+                    targets.len() - 1
                 });
-                let wishes = &mut jobs[place].0.wishes;
-                match wishes.iter_mut().find(|wish| wish.container == row.container) {
-                    Some(wish) => wish.rows.push(index),
-                    None => wishes.push(Wish {
+                let containers = &mut targets[place].0.containers;
+                match containers.iter_mut().find(|wanted| wanted.container == row.container) {
+                    Some(wanted) => wanted.rows.push(index),
+                    None => containers.push(ContainerTarget {
                         rows: vec![index],
                         container: row.container.clone(),
                         recommendation: row.recommendation.aligned_with(
@@ -68,14 +69,14 @@ pub async fn resolve(cluster: &Cluster, rows: &mut [Row]) -> Vec<(Job, Arc<Workl
                     }),
                 }
             }
-            Some(Err(error)) => row.settle(Outcome::new(Status::Failed, error.to_string())),
+            Some(Err(error)) => row.set_outcome(Outcome::new(Status::Failed, error.to_string())),
             _ => {
                 let hint = hints.get(&target).map_or("", String::as_str);
-                row.settle(Outcome::skipped(Skip::NotFound, format!("{target} does not exist{hint}")));
+                row.set_outcome(Outcome::skipped(Skip::NotFound, format!("{target} does not exist{hint}")));
             }
         }
     }
-    jobs
+    targets
 }
 
 fn has_container(target: Option<WorkloadRef>, row: &Row, found: &Workloads) -> bool {
@@ -108,10 +109,10 @@ async fn follow_replica_sets(cluster: &Cluster, rows: &mut [Row], found: &Worklo
                         "ReplicaSet {} belongs to {owner}, so a changed template would not roll out",
                         row.workload
                     );
-                    row.settle(Outcome::skipped(Skip::UnsupportedKind, detail));
+                    row.set_outcome(Outcome::skipped(Skip::UnsupportedKind, detail));
                 }
             },
-            Err(error) => row.settle(Outcome::new(Status::Failed, error.to_string())),
+            Err(error) => row.set_outcome(Outcome::new(Status::Failed, error.to_string())),
         }
     });
     join_all(lookups).await;
@@ -134,7 +135,7 @@ async fn hints(cluster: &Cluster, missing: &BTreeSet<WorkloadRef>) -> HashMap<Wo
             );
             return targets.into_iter().map(|target| (target.clone(), hint.clone())).collect();
         }
-        let lists = join_all(Kind::ALL.map(|kind| names(Api::for_kind(kind).within(namespace)))).await;
+        let lists = join_all(Kind::ALL.map(|kind| names(kind.api.within(namespace)))).await;
         let hint = |target: &WorkloadRef| {
             let nearest = words::nearest(&target.name, lists.iter().flatten().map(String::as_str))?;
             let (kind, _) = Kind::ALL.iter().zip(&lists).find(|(_, names)| names.iter().any(|name| name == nearest))?;

@@ -2,8 +2,8 @@ use serde_json::{Value, json};
 
 use super::facts::NamespaceFacts;
 use super::*;
-use crate::model::{Field, Quantity};
-use crate::testing::{at, build, deployment, pod};
+use crate::model::{Field, Quantity, Recommendation};
+use crate::testing::{self, build, deployment, node, pod};
 
 #[derive(Default)]
 struct Scene {
@@ -21,38 +21,29 @@ fn decided(scene: Scene) -> String {
     fn listed<T: serde::de::DeserializeOwned>(object: Option<Value>) -> facts::Listed<T> {
         Ok(object.into_iter().map(|object| build(object, json!({}))).collect())
     }
-    let node = json!({"metadata": {"name": "n", "labels": {"size": "8"}}, "status": {"allocatable": {"cpu": "1", "memory": "1Gi"}, "conditions": [{"type": "Ready", "status": "True"}]}});
+    let plain =
+        testing::facts(deployment(scene.workload.unwrap_or(json!({}))), vec![pod(scene.pod.unwrap_or(json!({})))]);
     let namespace = NamespaceFacts {
-        itself: listed(None),
         budgets: listed(scene.budget),
         hpas: listed(scene.hpa),
-        vpas: listed(None),
-        limit_ranges: listed(None),
         quotas: listed(scene.quota),
-        deployments: listed(None),
+        ..(*plain.namespace).clone()
     };
     let facts = Facts {
-        workload: deployment(scene.workload.unwrap_or(json!({}))),
-        pods: Ok(vec![pod(scene.pod.unwrap_or(json!({})))]),
-        metrics: listed(None),
         namespace: namespace.into(),
-        features: Arc::default(),
-        nodes: Arc::new(Ok(vec![build(node, scene.node.unwrap_or(json!({})))])),
-        node_usage: Arc::new(Ok(Default::default())),
+        nodes: Arc::new(Ok(vec![node(scene.node.unwrap_or(json!({})))])),
         exclusive_claims: listed(scene.claim),
-        config_maps: Arc::default(),
-        previews: Vec::new(),
-        now: at(0),
+        ..plain
     };
     let target = [(Field::CpuRequest, Quantity::parse("50m")), (Field::MemoryLimit, Quantity::parse("100Mi"))]
         .into_iter()
         .collect();
-    let wish = Wish {
+    let wanted = ContainerTarget {
         container: "app".into(),
         recommendation: Recommendation { target, ..Default::default() },
         rows: vec![0],
     };
-    let outcome = decide(&[wish], &facts, &Settings::default(), None).outcomes.remove(0);
+    let outcome = apply::decide(&[wanted], &facts, &Settings::default(), None).outcomes.remove(0);
     outcome.reason.map_or(outcome.status.to_string(), |reason| reason.to_string())
 }
 

@@ -5,11 +5,10 @@ use std::sync::Arc;
 use jiff::Timestamp;
 
 use super::facts::{Facts, known};
-use super::{Wish, missing_container};
-use crate::diagnosis;
-use crate::model::{Cause, ContainerChange, Diagnosis, Kind, Outcome, Skip, Status, words};
+use super::{ContainerTarget, missing_container};
+use crate::health::{self, Baseline, Criteria, Evidence};
+use crate::model::{Cause, ContainerChange, Diagnosis, Outcome, Skip, Status, words};
 use crate::objects::{Event, Pod};
-use crate::workload::record::Record;
 
 /// Whether its events are worth reading.
 pub fn is_suspect(facts: &Facts) -> bool {
@@ -21,12 +20,12 @@ pub fn is_suspect(facts: &Facts) -> bool {
             .any(|pod| !pod.is_ready() || pod.statuses().any(|status| status.restart_count > 0))
 }
 
-pub fn verify(wish: &Wish, facts: &Facts, events: &[Arc<Event>]) -> Outcome {
-    let live = facts.workload.spec().resources_of(&wish.container);
+pub fn verify(wanted: &ContainerTarget, facts: &Facts, events: &[Arc<Event>]) -> Outcome {
+    let live = facts.workload.spec().resources_of(&wanted.container);
     let outcome = match (live, known(&facts.pods)) {
-        (None, _) => missing_container(&wish.container, facts),
+        (None, _) => missing_container(&wanted.container, facts),
         (Some(live), pods) => {
-            match (ContainerChange::between(&wish.container, &live, &wish.recommendation.target), pods) {
+            match (ContainerChange::between(&wanted.container, &live, &wanted.recommendation.target), pods) {
                 (Some(missing), _) => Outcome::new(
                     Status::NotLive,
                     format!(
@@ -35,18 +34,17 @@ pub fn verify(wish: &Wish, facts: &Facts, events: &[Arc<Event>]) -> Outcome {
                         missing.after.describe()
                     ),
                 ),
-                (None, Ok(pods)) => verify_pods(wish, facts, pods, events),
+                (None, Ok(pods)) => verify_pods(wanted, facts, pods, events),
                 (None, Err(error)) => Outcome::new(Status::Failed, error.to_string()),
             }
         }
     };
-    let notes = facts.workload.describe_hold().map(|hold| words::sentence(&hold)).into_iter().collect();
-    Outcome { before: live, after: live, notes, ..outcome }
+    Outcome { before: live, after: live, ..outcome }
 }
 
-fn verify_pods(wish: &Wish, facts: &Facts, pods: &[Arc<Pod>], events: &[Arc<Event>]) -> Outcome {
-    let (workload, name) = (&facts.workload, &wish.container);
-    if workload.kind == Kind::CronJob || workload.replicas() == 0 {
+fn verify_pods(wanted: &ContainerTarget, facts: &Facts, pods: &[Arc<Pod>], events: &[Arc<Event>]) -> Outcome {
+    let (workload, name) = (&facts.workload, &wanted.container);
+    if workload.kind.rollout.is_none() || workload.replicas == 0 {
         return Outcome::skipped(
             Skip::Unverifiable,
             "the template holds the values, but no pod is running to prove them",
@@ -56,34 +54,32 @@ fn verify_pods(wish: &Wish, facts: &Facts, pods: &[Arc<Pod>], events: &[Arc<Even
     let admitted = facts.admitted(workload.spec().clone()).resources_of(name).unwrap_or_default();
     let has_values = |pod: &&Arc<Pod>| {
         let applied = pod.applied_resources(name).unwrap_or_default();
-        wish.recommendation
+        wanted
+            .recommendation
             .target
             .iter()
             .all(|(field, value)| applied[field] == value || applied[field] == admitted[field])
     };
     let (resized, behind): (Vec<_>, Vec<_>) = pods.iter().filter(|pod| pod.is_active()).partition(has_values);
     // A pod that was resized in place may have an OOM kill from its old size on record.
-    let record = Record::of(workload).unwrap_or_default();
+    let record = workload.record.clone().unwrap_or_default();
     let since = record.0.iter().rfind(|entry| entry.is_in_force()).map_or(Timestamp::MIN, |entry| entry.at);
-    let trouble = |pod: &&Arc<Pod>| match pod.is_ready() {
-        true => diagnosis::failure(pod, events, since).filter(|failure| {
-            failure.reason == Cause::OomKilled || diagnosis::critical_error(pod, facts.now).is_some()
-        }),
-        false => Some(diagnosis::explain(pod, events)),
-    };
-    let counted = words::count(workload.replicas(), "pod");
-    let missing = (!workload.is_fully_available() && behind.is_empty()).then(|| {
+    let criteria =
+        Criteria { since, baseline: &Baseline::default(), evidence: Evidence::LookedAt(facts.now), resized_to: None };
+    let assessment = criteria.assess(&resized, events);
+    let is_of_ready_pod =
+        |failure: &&Diagnosis| assessment.ready.iter().any(|pod| failure.pod.as_deref() == Some(pod.name()));
+    let unready = assessment.unready.iter().map(|pod| health::explain(pod, events));
+    let causes = assessment.failures.iter().filter(is_of_ready_pod).cloned().chain(unready);
+    let counted = words::count(workload.replicas, "pod");
+    let missing = (!assessment.is_available(workload) && behind.is_empty()).then(|| {
         Diagnosis::new(
             Cause::Unknown,
             format!("only {} of {counted} are available", workload.status.available_replicas),
         )
     });
     let is_only_starting = |cause: &Diagnosis| cause.reason.may_pass();
-    let cause = resized
-        .iter()
-        .filter_map(trouble)
-        .min_by_key(is_only_starting)
-        .filter(|cause| behind.is_empty() || !is_only_starting(cause));
+    let cause = causes.min_by_key(is_only_starting).filter(|cause| behind.is_empty() || !is_only_starting(cause));
     match (cause.or(missing), behind.first()) {
         (Some(cause), _) => {
             let outcome =

@@ -10,9 +10,9 @@ use tokio::time::{Instant, timeout_at};
 use super::rules::{self, Ruling};
 use super::{Action, Remediator, Rule, Status};
 use crate::cluster::{Address, Api, ClusterError};
+use crate::kinds::Workload;
 use crate::model::{Kind, words};
 use crate::objects::{Object, Pod};
-use crate::workload::Workload;
 
 /// Owners that say how many pods they should have.
 const COUNTED: [(&str, Api); 4] = [
@@ -30,7 +30,7 @@ const ALLOWANCE_WINDOW: Duration = Duration::from_secs(600);
 
 /// What the pods that stand in for each other share. In a paused rollout, a Deployment's are in two ReplicaSets.
 pub fn family(pod: &Pod) -> String {
-    let deployment = Workload::of_pod(pod).filter(|owner| owner.kind == Kind::Deployment);
+    let deployment = Workload::of_pod(pod).filter(|owner| owner.kind == Kind::DEPLOYMENT);
     deployment.map_or_else(|| pod.group().to_owned(), |deployment| deployment.to_string())
 }
 
@@ -140,7 +140,7 @@ impl Remediator<'_> {
 
     /// The pod before it whose being unready would keep its StatefulSet from making it again.
     pub(super) async fn unready_predecessor(&self, pod: &Pod) -> Result<Option<String>, ClusterError> {
-        let owner = Workload::of_pod(pod).filter(|owner| owner.kind == Kind::StatefulSet);
+        let owner = Workload::of_pod(pod).filter(|owner| owner.kind.api == Api::STATEFUL_SETS);
         let ordinal = pod.name().rsplit_once('-').and_then(|(_, ordinal)| ordinal.parse::<u32>().ok());
         let Some((owner, ordinal @ 1..)) = owner.zip(ordinal) else { return Ok(None) };
         let Some(set) = self.cluster.get::<Workload>(&Address::of(&owner)).await? else { return Ok(None) };
@@ -151,7 +151,7 @@ impl Remediator<'_> {
     }
 
     async fn counting_owner(&self, pod: &Pod) -> Result<Option<Arc<Workload>>, ClusterError> {
-        let deployment = Workload::of_pod(pod).filter(|owner| owner.kind == Kind::Deployment);
+        let deployment = Workload::of_pod(pod).filter(|owner| owner.kind == Kind::DEPLOYMENT);
         let controller = pod.metadata.controller().and_then(|owner| {
             let (_, api) = COUNTED.iter().find(|(kind, _)| *kind == owner.kind)?;
             Some(api.within(&pod.metadata.namespace).named(&owner.name))
@@ -188,20 +188,23 @@ impl Remediator<'_> {
                 .and_modify(|most| *most = active.len().max(*most))
                 .or_insert(active.len());
             let is_excused = |other: &Pod| !pod.is_ready() && is_due(other);
-            active.len() >= owner.as_ref().map_or(*most_seen, |owner| owner.replicas() as usize)
+            active.len() >= owner.as_ref().map_or(*most_seen, |owner| owner.replicas as usize)
                 && active.iter().all(|other| has_held_up(other) || is_excused(other))
         };
         // A watch may not show our last removal yet, so only a direct read can say yes.
-        let mut feed = if patience.is_zero() { None } else { Some(self.cluster.feed::<Pod>(&address).await?) };
+        let mut reflector =
+            if patience.is_zero() { None } else { Some(self.cluster.reflector::<Pod>(&address).await?) };
         loop {
-            if feed.as_ref().is_none_or(|feed| is_whole(feed.peek(|store| store.all().cloned().collect())))
+            if reflector
+                .as_ref()
+                .is_none_or(|reflector| is_whole(reflector.peek(|store| store.all().cloned().collect())))
                 && is_whole(self.cluster.list(&address).await?)
             {
                 return Ok(true);
             }
-            match &mut feed {
-                Some(feed) if Instant::now() < deadline => {
-                    drop(timeout_at(deadline.min(Instant::now() + Duration::from_secs(1)), feed.changed()).await)
+            match &mut reflector {
+                Some(reflector) if Instant::now() < deadline => {
+                    drop(timeout_at(deadline.min(Instant::now() + Duration::from_secs(1)), reflector.changed()).await)
                 }
                 _ => return Ok(false),
             }

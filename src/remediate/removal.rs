@@ -9,8 +9,8 @@ use serde_json::{Value, json};
 use super::opt_out::OptOuts;
 use super::rules::{self, Ruling};
 use super::{Action, Remediator, Rule, Status};
-use crate::cluster::{Api, ClusterError, FIELD_MANAGER, Updated};
-use crate::diagnosis::{self, REMOVED_BY, REMOVED_FOR};
+use crate::cluster::{Api, ClusterError, EventType, FIELD_MANAGER, NewEvent, Updated};
+use crate::health::{self, REMOVED_BY, REMOVED_FOR};
 use crate::model::words;
 use crate::objects::{Event, Meta, Pod};
 
@@ -91,7 +91,7 @@ impl Remediator<'_> {
         let address = Api::EVENTS.within(&meta.namespace).with_fields(format!("involvedObject.uid={}", meta.uid));
         let events: Vec<Arc<Event>> =
             if is_probed { self.cluster.list(&address).await.unwrap_or_default() } else { Vec::new() };
-        let diagnosis = Some(diagnosis::explain(pod, &events));
+        let diagnosis = Some(health::explain(pod, &events));
         let action = self.guarded(rule, meta, why, is_running, self.mark_and_remove(rule, pod, why)).await;
         if action.status == Status::Removed {
             let owner = meta.controller().or(meta.owner_references.first());
@@ -124,7 +124,7 @@ impl Remediator<'_> {
         let removed = if is_evicted {
             cluster.evict(&marked.metadata).await
         } else {
-            cluster.delete(Api::PODS, &marked.metadata, false).await
+            cluster.delete(Api::PODS, &marked.metadata).await
         };
         if removed.as_ref().is_err_and(|error| !error.is_transient()) {
             // Left there, the mark would claim whatever ends the pod later.
@@ -145,7 +145,7 @@ impl Remediator<'_> {
             Ok(match proof.await? {
                 Ok(proven) => self
                     .cluster
-                    .delete(Api::CLAIMS, &proven, true)
+                    .delete_unchanged(Api::CLAIMS, &proven)
                     .await?
                     .then_some(())
                     .ok_or_else(|| "it changed just before it was to be deleted".to_owned()),
@@ -170,7 +170,9 @@ impl Remediator<'_> {
         let events = grouped.into_iter().map(async |((_, rule), (subject, actions))| {
             let (names, first) = (words::list(actions.iter().map(|action| &action.name)), &actions[0]);
             let message = format!("removed {} {names} under the rule {rule}. {}", first.kind, first.detail);
-            self.cluster.leave_event(subject, false, "Remediated", &message).await;
+            self.cluster
+                .post_event(subject, &NewEvent { kind: EventType::Normal, reason: "Remediated", message })
+                .await;
         });
         self.stop.out_of_time.run_until_cancelled(join_all(events)).await;
     }

@@ -9,7 +9,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 
 use super::orphan::User;
 use super::{Action, Remediator, Rule, Status};
-use crate::cluster::{Api, ClusterError, Feed};
+use crate::cluster::{Api, ClusterError, Reflector};
 use crate::objects::Pod;
 
 /// Lets a burst of pod events become one pass.
@@ -21,27 +21,27 @@ const CLAIMS_INTERVAL: Duration = Duration::from_secs(300);
 impl Remediator<'_> {
     /// Returns when told to stop. `report` gets each action once, until its status changes.
     pub async fn watch(&self, report: impl Fn(&[Action])) -> Result<(), ClusterError> {
-        let mut feeds: Vec<(Rule, Feed<Pod>)> = Vec::new();
+        let mut reflectors: Vec<(Rule, Reflector<Pod>)> = Vec::new();
         for rule in self.pod_rules() {
             for source in self.policy.sources(rule) {
-                feeds.push((rule, self.cluster.feed(&source).await?));
+                reflectors.push((rule, self.cluster.reflector(&source).await?));
             }
         }
         let mut reported: HashMap<(Rule, String), Status> = HashMap::new();
         let mut resting: HashMap<(Rule, String), Instant> = HashMap::new();
         let (mut claims_due, mut claims_seen, mut has_failed) = (Instant::now(), HashSet::new(), false);
         // For each waiting claim, its namespace's pods, so that even a short use restarts its clock.
-        let mut waiting: Vec<(String, Feed<User>)> = Vec::new();
+        let mut waiting: Vec<(String, Reflector<User>)> = Vec::new();
         while !self.stop.draining.is_cancelled() {
             self.allowance.borrow_mut().forget_old();
             self.most_pods_seen.borrow_mut().retain(|owner, _| {
-                feeds.iter().any(|(_, feed)| feed.peek(|store| store.group(owner).next().is_some()))
+                reflectors.iter().any(|(_, reflector)| reflector.peek(|store| store.group(owner).next().is_some()))
             });
             resting.retain(|_, until| *until > Instant::now());
-            let mut candidates: Vec<_> = feeds
+            let mut candidates: Vec<_> = reflectors
                 .iter()
-                .flat_map(|(rule, feed)| {
-                    feed.peek(|store| store.all().map(|pod| (*rule, pod.clone())).collect::<Vec<_>>())
+                .flat_map(|(rule, reflector)| {
+                    reflector.peek(|store| store.all().map(|pod| (*rule, pod.clone())).collect::<Vec<_>>())
                 })
                 .collect();
             let present: HashSet<&str> = candidates.iter().map(|(_, pod)| pod.metadata.uid.as_str()).collect();
@@ -54,7 +54,7 @@ impl Remediator<'_> {
             let mut actions = self.tend_pods(candidates, Duration::ZERO).await;
             let mut wake = self.take_next_due();
             let is_used =
-                |(claim, pods): &(String, Feed<User>)| pods.peek(|store| store.all().any(|pod| pod.mounts(claim)));
+                |(claim, pods): &(String, Reflector<User>)| pods.peek(|store| store.all().any(|pod| pod.mounts(claim)));
             if Instant::now() >= claims_due || !has_failed && waiting.iter().any(is_used) {
                 let about_claims = self.tend_claims().await;
                 has_failed = about_claims.iter().any(|action| action.status == Status::Failed);
@@ -82,9 +82,9 @@ impl Remediator<'_> {
                 report(&actions);
             }
             wake = resting.values().copied().fold(wake.min(claims_due), Instant::min);
-            let of_rules = feeds.iter_mut().map(|(_, feed)| feed.changed().boxed_local());
+            let of_rules = reflectors.iter_mut().map(|(_, reflector)| reflector.changed().boxed_local());
             let changes: Vec<_> =
-                of_rules.chain(waiting.iter_mut().map(|(_, feed)| feed.changed().boxed_local())).collect();
+                of_rules.chain(waiting.iter_mut().map(|(_, reflector)| reflector.changed().boxed_local())).collect();
             tokio::select! {
                 _ = async { select_all(changes).await }, if !changes.is_empty() => sleep(DEBOUNCE).await,
                 () = sleep_until(wake) => {}
@@ -95,11 +95,15 @@ impl Remediator<'_> {
     }
 
     /// A watch that cannot be opened leaves the claim to the regular looks.
-    async fn pods_beside(&self, about_claims: &[Action]) -> Vec<(String, Feed<User>)> {
+    async fn pods_beside(&self, about_claims: &[Action]) -> Vec<(String, Reflector<User>)> {
         let mut found = Vec::new();
         for claim in about_claims.iter().filter(|action| action.status == Status::Waiting) {
-            let feed = self.cluster.feed(&Api::PODS.within(&claim.namespace)).await;
-            found.extend(feed.inspect_err(|error| tracing::warn!("{error}")).map(|feed| (claim.name.clone(), feed)));
+            let reflector = self.cluster.reflector(&Api::PODS.within(&claim.namespace)).await;
+            found.extend(
+                reflector
+                    .inspect_err(|error| tracing::warn!("{error}"))
+                    .map(|reflector| (claim.name.clone(), reflector)),
+            );
         }
         found
     }

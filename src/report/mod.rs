@@ -1,15 +1,19 @@
-//! Outcomes into a workbook, text, JSON, patches and progress.
+//! Outcomes into a workbook, text, JSON, progress and Events.
 
+mod commands;
 mod json;
-mod patch_origin;
-pub mod patches;
 mod progress;
+mod stages;
 mod summary;
 pub mod text;
+mod verdict;
 pub mod workbook;
 
+pub use self::commands::Commands;
 pub use self::progress::{Line, Progress};
+pub use self::stages::RunProgress;
 pub use self::summary::Summary;
+pub use self::verdict::{cluster_event, outcome};
 use crate::model::{Outcome, Row, Status};
 use crate::settings::Prices;
 
@@ -37,7 +41,7 @@ impl Row {
     }
 
     pub fn all_notes(&self) -> impl Iterator<Item = &str> {
-        self.notes.iter().chain(&self.result().notes).map(String::as_str)
+        self.notes.iter().chain(self.result().notes.iter().map(|note| &note.text)).map(String::as_str)
     }
 }
 

@@ -13,17 +13,23 @@ pub struct Tally {
     pub amount: Amount,
     /// Of rows that are skipped, those that `--mode auto` would resize in place.
     pub in_place: usize,
+    /// They are rows of an `undo`, which has no flag for them but `--allow`.
+    pub is_undo: bool,
 }
 
 impl Tally {
     /// The flag to try first on rows that are skipped for this reason.
     pub fn release_flag(&self, skip: Skip) -> Option<String> {
-        if self.in_place > 0 { Some("--mode auto".to_owned()) } else { skip.release_flag() }
+        if self.in_place > 0 { Some("--mode auto".to_owned()) } else { self.own_flag(skip) }
+    }
+
+    fn own_flag(&self, skip: Skip) -> Option<String> {
+        if self.is_undo { skip.allow_flag() } else { skip.release_flag() }
     }
 
     /// The flags that would release them, for a person.
     pub fn cure(&self, skip: Skip) -> Option<String> {
-        let own = skip.release_flag();
+        let own = self.own_flag(skip);
         let Some(own) = own.as_ref().filter(|_| self.in_place > 0) else { return own };
         let share = if self.in_place < self.rows { format!(" for {} of them", self.in_place) } else { String::new() };
         Some(format!("--mode auto{share}, or else {own}"))
@@ -66,6 +72,7 @@ impl Summary {
                 // Growth that is held back is no saving, and must not hide those that are.
                 let tally = summary.skips.entry(skip).or_default();
                 tally.add(outcome.frees.max(Amount::default()));
+                tally.is_undo = outcome.is_blocked_undo;
                 tally.in_place += usize::from(outcome.could_resize_in_place);
             } else if outcome.method.is_some() && !outcome.shares_rollout {
                 summary.restarts += outcome.restarts.unwrap_or(0);

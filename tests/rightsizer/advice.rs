@@ -12,9 +12,9 @@ const PLAN: &str = "--dry-run --allow unverifiable";
 #[test]
 #[ignore = "needs a cluster"]
 fn stale_small_and_owned_rows_are_skipped_and_their_look_alikes_are_not() {
-    let space = Space::new();
+    let ns = TestNamespace::new();
     let idle = |name| deployment(name).replicas(0);
-    space.start([
+    ns.start([
         idle("stale"),
         idle("fresh"),
         idle("small"),
@@ -40,24 +40,24 @@ fn stale_small_and_owned_rows_are_skipped_and_their_look_alikes_are_not() {
         "deploy/in app 5m keep => WOULD APPLY",
         "deploy/unit app 1.5 keep => INVALID",
     ];
-    let ran = space.check(&format!("{PLAN} --min-change 20"), &table);
+    let ran = ns.check(&format!("{PLAN} --min-change 20"), &table);
     ran.row_says(0, &["10m", "30m"])
         .row_says(3, &["storefront", "--emit-patches"])
         .row_says(5, &["Helm release storefront"])
         .row_says(6, &["Prometheus main"]);
     call(
         "PATCH",
-        &format!("/api/v1/namespaces/{}", space.name),
+        &format!("/api/v1/namespaces/{}", ns.name),
         &json!({"metadata": {"annotations": {"k8s-rightsizer/skip": "true"}}}),
     );
-    space.check(PLAN, &["deploy/fresh app 5m keep => SKIPPED opted-out"]);
+    ns.check(PLAN, &["deploy/fresh app 5m keep => SKIPPED opted-out"]);
 }
 
 #[test]
 #[ignore = "needs a cluster"]
 fn a_visible_heap_bounds_the_memory() {
-    let space = Space::new();
-    space.start([
+    let ns = TestNamespace::new();
+    ns.start([
         env("java", "JAVA_TOOL_OPTIONS", "-Dpassword=hunter2 -Xmx100m"),
         env("roomy", "JAVA_TOOL_OPTIONS", "-Xmx100m"),
         env("node", "NODE_OPTIONS", "--max-old-space-size=100"),
@@ -75,7 +75,7 @@ fn a_visible_heap_bounds_the_memory() {
         "deploy/share app keep keep keep 100Mi => WOULD APPLY",
         "deploy/raised app keep keep keep 256Mi => WOULD APPLY",
     ];
-    let ran = space
+    let ran = ns
         .check(&format!("{PLAN} --log-level debug"), &table)
         .row_says(1, &["under its -Xmx of 100Mi"])
         .row_says(5, &["heap of 75Mi"]);
@@ -85,15 +85,15 @@ fn a_visible_heap_bounds_the_memory() {
 #[test]
 #[ignore = "needs a cluster"]
 fn a_utilization_target_holds_back_the_request_that_it_depends_on() {
-    let space = Space::new();
+    let ns = TestNamespace::new();
     let of_container = |name| json!([{"type": "ContainerResource", "containerResource": {"name": "cpu", "container": name, "target": {"type": "Utilization", "averageUtilization": 50}}}]);
     let by_value = json!([{"type": "Resource", "resource": {"name": "cpu", "target": {"type": "AverageValue", "averageValue": "5m"}}}]);
-    space.start([deployment("cpu").replicas(2), hpa("cpu", json!([utilization("cpu", 50)]))]);
-    space.start(
+    ns.start([deployment("cpu").replicas(2), hpa("cpu", json!([utilization("cpu", 50)]))]);
+    ns.start(
         ["memory", "implicit", "one", "other", "value", "keda", "unrelated"]
-            .map(|name| deployment(name).replicas(0).beside("logs")),
+            .map(|name| deployment(name).replicas(0).with_container("logs")),
     );
-    space.start([
+    ns.start([
         hpa("memory", json!([utilization("memory", 50)])),
         hpa("implicit", Value::Null),
         hpa("one", of_container("app")),
@@ -112,41 +112,38 @@ fn a_utilization_target_holds_back_the_request_that_it_depends_on() {
         "deploy/value app 5m keep => WOULD APPLY",
         "deploy/unrelated app 5m keep => WOULD APPLY",
     ];
-    let ran = space
-        .check(PLAN, &table)
-        .row_says(0, &["from 5m to 2m", "2 replicas would become about 5"])
-        .row_says(2, &["80%"]);
+    let ran =
+        ns.check(PLAN, &table).row_says(0, &["from 5m to 2m", "2 replicas would become about 5"]).row_says(2, &["80%"]);
     assert_eq!(
         ran.json["summary"]["skips"]["hpa"],
         json!({"rows": 5, "heldBack": {"cores": 0.012, "gib": 0.0}, "releasedBy": "--retarget-hpa"})
     );
-    space.check(&format!("{PLAN} --retarget-hpa"), &[table[4]]).row_says(0, &["ScaledObject queue"]);
+    ns.check(&format!("{PLAN} --retarget-hpa"), &[table[4]]).row_says(0, &["ScaledObject queue"]);
 }
 
 #[test]
 #[ignore = "needs a cluster"]
 fn a_retargeted_hpa_follows_apply_rollback_resume_and_undo() {
-    let space = Space::new();
-    space.start([
-        deployment("web").serving().hungry(),
+    let ns = TestNamespace::new();
+    ns.start([
+        deployment("web").serving().needs_40mi(),
         hpa("web", json!([utilization("cpu", 40), utilization("memory", 90)])),
     ]);
     let targets = || {
-        items(&space.get("hpa/web")["spec"]["metrics"])
+        items(&ns.get("hpa/web")["spec"]["metrics"])
             .iter()
             .map(|metric| metric["resource"]["target"]["averageUtilization"].as_u64().unwrap())
             .collect::<Vec<_>>()
     };
-    let mut crashed =
-        space.applying(&["deploy/web app 5m keep"], "--retarget-hpa --post-rollout-check-sec 600").spawn();
+    let mut crashed = ns.applying(&["deploy/web app 5m keep"], "--retarget-hpa --post-rollout-check-sec 600").spawn();
     crashed.says("soaking").signal("KILL").finish();
     assert_eq!(targets(), [80, 90]);
-    space.check("--retarget-hpa", &["deploy/web app 5m keep => APPLIED"]);
-    space.check("--retarget-hpa", &["deploy/web app 4m keep keep 20Mi => FAILED - ROLLED BACK OOMKilled"]);
+    ns.check("--retarget-hpa", &["deploy/web app 5m keep => APPLIED"]);
+    ns.check("--retarget-hpa", &["deploy/web app 4m keep keep 20Mi => FAILED - ROLLED BACK OOMKilled"]);
     assert_eq!(targets(), [80, 90]);
-    space.run("undo deploy/web").expect(&["APPLIED"]);
-    assert_eq!((targets(), space.cpu("deploy/web")), (vec![40, 90], "10m".into()));
-    assert!(!space.get("hpa/web")["metadata"]["managedFields"].to_string().contains("k8s-rightsizer"));
+    ns.run("undo deploy/web").expect(&["APPLIED"]);
+    assert_eq!((targets(), ns.cpu("deploy/web")), (vec![40, 90], "10m".into()));
+    assert!(!ns.get("hpa/web")["metadata"]["managedFields"].to_string().contains("k8s-rightsizer"));
 }
 
 fn vpa(name: &str, spec: Value) -> Manifest {
@@ -162,18 +159,18 @@ fn vpa(name: &str, spec: Value) -> Manifest {
 #[test]
 #[ignore = "needs a cluster"]
 fn an_active_vpa_holds_back_what_it_controls_and_any_vpa_fills_an_export() {
-    let space = Space::new();
+    let ns = TestNamespace::new();
     install_type("autoscaling.k8s.io", "v1", "VerticalPodAutoscaler", "verticalpodautoscalers");
-    space.start(["auto", "off", "excluded", "memory"].map(|name| deployment(name).replicas(0)));
+    ns.start(["auto", "off", "excluded", "memory"].map(|name| deployment(name).replicas(0)));
     let policy = |fields: Value| json!({"resourcePolicy": {"containerPolicies": [fields]}});
     let advice = json!({"status": {"recommendation": {"containerRecommendations": [{"containerName": "app", "target": {"cpu": "1", "memory": "26214400"}}]}}});
-    space.start([
+    ns.start([
         vpa("auto", json!({})),
         vpa("off", json!({"updatePolicy": {"updateMode": "Off"}})).with(advice),
         vpa("excluded", policy(json!({"containerName": "app", "mode": "Off"}))),
         vpa("memory", policy(json!({"containerName": "*", "controlledResources": ["memory"]}))),
     ]);
-    space.check(
+    ns.check(
         PLAN,
         &[
             "deploy/auto app 5m keep => SKIPPED vpa",
@@ -182,32 +179,31 @@ fn an_active_vpa_holds_back_what_it_controls_and_any_vpa_fills_an_export() {
             "deploy/memory app 5m keep => WOULD APPLY",
         ],
     );
-    space.run("export sizes.xlsx").exits(0);
+    ns.run("export sizes.xlsx").exits(0);
     let ran =
-        space.run(&format!("apply sizes.xlsx {PLAN}")).expect(&["UNCHANGED", "UNCHANGED", "UNCHANGED", "WOULD APPLY"]);
+        ns.run(&format!("apply sizes.xlsx {PLAN}")).expect(&["UNCHANGED", "UNCHANGED", "UNCHANGED", "WOULD APPLY"]);
     assert_eq!(ran.row(3)["target"], json!({"cpuRequest": "1", "memoryRequest": "25Mi"}));
 }
 
 #[test]
 #[ignore = "needs a cluster"]
 fn memory_in_use_holds_back_a_lower_value() {
-    let space = Space::new();
+    let ns = TestNamespace::new();
     install_type("metrics.k8s.io", "v1beta1", "PodMetrics", "pods");
-    space.start([deployment("busy"), deployment("quiet")]);
+    ns.start([deployment("busy"), deployment("quiet")]);
     for (app, used) in [("busy", "12Mi"), ("quiet", "6Mi")] {
         let usage = json!({"containers": [{"name": "app", "usage": {"cpu": "1234n", "memory": used}}]});
-        space.create(
-            object("metrics.k8s.io/v1beta1", "PodMetrics", name_of(&space.pods(app)[0]), Value::Null)
+        ns.create(
+            object("metrics.k8s.io/v1beta1", "PodMetrics", name_of(&ns.pods(app)[0]), Value::Null)
                 .label("app", app)
                 .with(usage),
         );
     }
-    space
-        .check("--dry-run", &["deploy/busy app keep 8Mi => SKIPPED usage", "deploy/quiet app keep 8Mi => WOULD APPLY"])
+    ns.check("--dry-run", &["deploy/busy app keep 8Mi => SKIPPED usage", "deploy/quiet app keep 8Mi => WOULD APPLY"])
         .row_says(0, &["12Mi"]);
-    space.start([deployment("new")]);
-    let ran = space
-        .check("--dry-run", &["deploy/new app keep 8Mi => WOULD APPLY", "deploy/quiet app keep 8Mi => WOULD APPLY"]);
+    ns.start([deployment("new")]);
+    let ran =
+        ns.check("--dry-run", &["deploy/new app keep 8Mi => WOULD APPLY", "deploy/quiet app keep 8Mi => WOULD APPLY"]);
     assert_eq!(
         unchecked(&ran, "usage"),
         ["Not checked on 1 row: usage: the metrics API has no sample of the container"]
@@ -217,51 +213,50 @@ fn memory_in_use_holds_back_a_lower_value() {
 #[test]
 #[ignore = "needs a cluster"]
 fn qos_changes_and_pod_level_resources_are_told() {
-    let space = Space::new();
-    space.start([
+    let ns = TestNamespace::new();
+    ns.start([
         deployment("pinned").replicas(0),
         deployment("bounded").replicas(0).pod(json!({"resources": {"requests": {"cpu": "20m"}}})),
     ]);
     let table =
         ["deploy/pinned app 10m 64Mi 10m 64Mi => WOULD APPLY", "deploy/bounded app 30m keep => SKIPPED above-limit"];
-    space.check(PLAN, &table).row_says(0, &["Burstable to Guaranteed"]).row_says(1, &["pod-level 20m"]);
+    ns.check(PLAN, &table).row_says(0, &["Burstable to Guaranteed"]).row_says(1, &["pod-level 20m"]);
 }
 
 /// The test stands in for the injector, by making the StatefulSet's pod itself.
 #[test]
 #[ignore = "needs a cluster"]
 fn a_container_that_is_only_in_the_pod_is_reported_as_injected() {
-    let space = Space::new();
-    space.start([pod("db-0").label("app", "db").beside("mesh")]);
-    space.create(stateful_set("db").spec(json!({"updateStrategy": {"type": "OnDelete"}})));
-    space.pod_where("db", |pod| pod["metadata"]["ownerReferences"].is_array());
-    space.check("--dry-run", &["sts/db mesh 5m keep => SKIPPED not-found"]).row_says(0, &["injected"]);
+    let ns = TestNamespace::new();
+    ns.start([pod("db-0").label("app", "db").with_container("mesh")]);
+    ns.create(stateful_set("db").spec(json!({"updateStrategy": {"type": "OnDelete"}})));
+    ns.pod_where("db", |pod| pod["metadata"]["ownerReferences"].is_array());
+    ns.check("--dry-run", &["sts/db mesh 5m keep => SKIPPED not-found"]).row_says(0, &["injected"]);
 }
 
 #[test]
 #[ignore = "needs a cluster"]
 fn the_plan_carries_an_hpa_from_one_container_to_the_next() {
-    let space = Space::new();
-    space.start([deployment("web").beside("logs"), hpa("web", json!([utilization("cpu", 60)]))]);
-    space
-        .apply(
-            &["deploy/web app 5m keep", "deploy/web logs 5m keep"],
-            "--dry-run --retarget-hpa --resize-strategy container",
-        )
-        .row_says(0, &["60% to 80%"])
-        .row_says(1, &["80% to 120%"]);
+    let ns = TestNamespace::new();
+    ns.start([deployment("web").with_container("logs"), hpa("web", json!([utilization("cpu", 60)]))]);
+    ns.apply(
+        &["deploy/web app 5m keep", "deploy/web logs 5m keep"],
+        "--dry-run --retarget-hpa --resize-strategy container",
+    )
+    .row_says(0, &["60% to 80%"])
+    .row_says(1, &["80% to 120%"]);
 }
 
 #[test]
 #[ignore = "needs a cluster"]
 fn only_an_owner_that_would_revert_the_change_holds_it_back() {
-    let space = Space::new();
+    let ns = TestNamespace::new();
     install_type("autoscaling.k8s.io", "v1", "VerticalPodAutoscaler", "verticalpodautoscalers");
     let idle = |name| deployment(name).replicas(0);
     let controlling =
         |values| json!({"resourcePolicy": {"containerPolicies": [{"containerName": "*", "controlledValues": values}]}});
     let advice = json!({"status": {"recommendation": {"containerRecommendations": [{"containerName": "app", "target": {"memory": "80Mi"}}]}}});
-    space.start([
+    ns.start([
         idle("addon").label("addonmanager.kubernetes.io/mode", "Reconcile"),
         idle("seeded").label("addonmanager.kubernetes.io/mode", "EnsureExists"),
         idle("synced").annotate("configmanagement.gke.io/managed", "enabled"),
@@ -289,15 +284,14 @@ fn only_an_owner_that_would_revert_the_change_holds_it_back() {
         "deploy/request app keep 8Mi keep 64Mi => SKIPPED vpa",
         "deploy/both app keep keep keep 64Mi => SKIPPED vpa",
     ];
-    space
-        .check(PLAN, &table)
+    ns.check(PLAN, &table)
         .row_says(0, &["add-on manager"])
         .row_says(2, &["Config Sync would revert"])
         .row_says(4, &["next upgrade of Helm release web"])
         .row_says(5, &["limit of 64Mi caps the request of 80Mi"]);
 }
 
-fn unchecked<'a>(ran: &'a Ran, check: &str) -> Vec<&'a str> {
+fn unchecked<'a>(ran: &'a Finished, check: &str) -> Vec<&'a str> {
     items(&ran.json["summary"]["notes"])
         .iter()
         .map(text)
@@ -308,7 +302,7 @@ fn unchecked<'a>(ran: &'a Ran, check: &str) -> Vec<&'a str> {
 #[test]
 #[ignore = "needs a cluster"]
 fn options_in_config_maps_bound_the_memory_where_they_may_be_read() {
-    let space = Space::new();
+    let ns = TestNamespace::new();
     let options = |name| {
         object("v1", "ConfigMap", name, Value::Null).with(json!({"data": {"JAVA_OPTS": "-Dpassword=hunter2 -Xmx100m"}}))
     };
@@ -316,7 +310,7 @@ fn options_in_config_maps_bound_the_memory_where_they_may_be_read() {
     let variable = |name, source: Value| {
         deployment(name).replicas(0).app(json!({"env": [{"name": "JAVA_OPTS", "valueFrom": source}]}))
     };
-    space.start([
+    ns.start([
         options("options"),
         options("unneeded"),
         taking("whole", "options"),
@@ -333,18 +327,18 @@ fn options_in_config_maps_bound_the_memory_where_they_may_be_read() {
         "deploy/secret app keep keep keep 100Mi",
     ];
     let secrets = "Not checked on 1 row: heap: options may come from Secrets, which are never read";
-    let blind = space.apply(&rows, PLAN).expect(&["WOULD APPLY"; 5]);
+    let blind = ns.apply(&rows, PLAN).expect(&["WOULD APPLY"; 5]);
     let forbidden = "Not checked on 3 rows: heap: options may come from ConfigMaps, which this account may not get";
     assert_eq!(unchecked(&blind, "heap"), [forbidden, secrets]);
-    let printed = space.tool(&format!("apply sheet.csv --use-limits {PLAN}")).run().stdout;
+    let printed = ns.tool(&format!("apply sheet.csv --use-limits {PLAN}")).run().stdout;
     assert_eq!(printed.matches("this account may not get").count(), 1, "{printed}");
 
     let values =
-        format!("recommendations.configMap.name=none,rbac.readConfigMaps=true,rbac.namespaces={{{}}}", space.name);
-    install_access(&space.name, &values);
-    let ran = space
+        format!("recommendations.configMap.name=none,rbac.readConfigMaps=true,rbac.namespaces={{{}}}", ns.name);
+    install_access(&ns.name, &values);
+    let ran = ns
         .applying(&rows, &format!("{PLAN} --log-level debug"))
-        .env("KUBECONFIG", sign_in(&space.name, "rightsizer"))
+        .env("KUBECONFIG", sign_in(&ns.name, "rightsizer"))
         .run()
         .expect(&["SKIPPED heap", "SKIPPED heap", "WOULD APPLY", "WOULD APPLY", "WOULD APPLY"])
         .row_says(0, &["-Xmx of 100Mi"]);
@@ -359,16 +353,16 @@ fn options_in_config_maps_bound_the_memory_where_they_may_be_read() {
 #[test]
 #[ignore = "needs a cluster"]
 fn caches_and_files_in_memory_bound_the_limit_and_threads_that_follow_one_are_told() {
-    let space = Space::new();
+    let ns = TestNamespace::new();
     let with_folder = |manifest: Manifest, folder: Value| {
-        manifest.replicas(0).remembering().pod(json!({"volumes": [{"name": "state", "emptyDir": folder}]}))
+        manifest.replicas(0).with_state_volume().pod(json!({"volumes": [{"name": "state", "emptyDir": folder}]}))
     };
     let in_memory = json!({"medium": "Memory", "sizeLimit": "60Mi"});
     let threads = |name, resource| {
         let variable = json!({"name": "GOMAXPROCS", "valueFrom": {"resourceFieldRef": {"resource": resource}}});
         deployment(name).replicas(0).app(json!({"env": [variable], "resources": {"limits": {"cpu": "1"}}}))
     };
-    space.start([
+    ns.start([
         deployment("redis").replicas(0).runs("redis-server --maxmemory 100mb"),
         with_folder(env("sum", "JAVA_OPTS", "-Xmx40m"), in_memory.clone()),
         with_folder(deployment("fits"), in_memory),
@@ -388,7 +382,7 @@ fn caches_and_files_in_memory_bound_the_limit_and_threads_that_follow_one_are_to
         "deploy/lowered app keep keep 500m keep => WOULD APPLY",
         "deploy/by-request app keep keep unset keep => WOULD APPLY",
     ];
-    let ran = space
+    let ran = ns
         .check(PLAN, &table)
         .row_says(0, &["maxmemory of 100Mi"])
         .row_says(1, &["-Xmx of 40Mi and its memory-backed emptyDir state of 60Mi"])

@@ -51,13 +51,13 @@ fn boxes_merged_cells_and_errors_in_a_workbook() {
 #[test]
 #[ignore = "needs a cluster"]
 fn an_unapproved_row_stays_untouched_when_the_results_are_fed_back() {
-    let space = Space::new();
-    space.start(["w0", "w1"].map(deployment));
-    space.write("sizes.csv", sheet("Approved", &["Yes", "No"]).replace("shop", &space.name).replace("8Mi", "keep"));
-    space.run("apply sizes.csv --report out.xlsx").expect(&["APPLIED", NO]).exits(0);
-    let again = space.run("apply out.xlsx").expect(&["UNCHANGED", NO]);
+    let ns = TestNamespace::new();
+    ns.start(["w0", "w1"].map(deployment));
+    ns.write("sizes.csv", sheet("Approved", &["Yes", "No"]).replace("shop", &ns.name).replace("8Mi", "keep"));
+    ns.run("apply sizes.csv --report out.xlsx").expect(&["APPLIED", NO]).exits(0);
+    let again = ns.run("apply out.xlsx").expect(&["UNCHANGED", NO]);
     mentions(&again.json["summary"]["notes"], &["from column G"]);
-    assert_eq!([space.cpu("deploy/w0"), space.cpu("deploy/w1")], ["5m", "10m"]);
-    let allowed = space.run("apply out.xlsx --dry-run --allow not-approved");
+    assert_eq!([ns.cpu("deploy/w0"), ns.cpu("deploy/w1")], ["5m", "10m"]);
+    let allowed = ns.run("apply out.xlsx --dry-run --allow not-approved");
     allowed.expect(&["UNCHANGED", "WOULD APPLY"]).row_says(1, &["Allowed (not-approved)"]);
 }

@@ -9,25 +9,25 @@ use crate::harness::*;
 #[test]
 #[ignore = "needs a cluster"]
 fn an_image_pull_gets_the_whole_timeout_and_is_never_blamed() {
-    let space = Space::new();
-    space.create(deployment("web").pod(json!({"schedulingGates": [{"name": "example.invalid/hold"}]})));
+    let ns = TestNamespace::new();
+    ns.create(deployment("web").pod(json!({"schedulingGates": [{"name": "example.invalid/hold"}]})));
     let release = |cpu: &str, image: &str| {
-        let pod = space.pod_where("web", |pod| cpu_of(pod) == cpu);
+        let pod = ns.pod_where("web", |pod| cpu_of(pod) == cpu);
         let patch = json!({"spec": {"schedulingGates": null, "containers": [{"name": "app", "image": image}]}});
-        space.patch(&format!("pod/{}", name_of(&pod)), patch);
+        ns.patch(&format!("pod/{}", name_of(&pod)), patch);
     };
     let cannot_pull =
         |pod: &Value| pod["status"]["containerStatuses"][0]["state"]["waiting"]["reason"] == "InvalidImageName";
     release("10m", &IMAGE);
-    space.settled("deploy/web");
-    let mut running = space.applying(&["deploy/web app 5m keep"], "--timeout 10s").spawn();
+    ns.settled("deploy/web");
+    let mut running = ns.applying(&["deploy/web app 5m keep"], "--timeout 10s").spawn();
     release("5m", "lab.invalid/Not An Image");
     let ran = running.finish().expect(&["FAILED - ROLLED BACK ImagePullBackOff"]);
     assert!(ran.row(0)["seconds"].as_f64() >= Some(10.0));
 
-    let mut running = space.applying(&["deploy/web app 5m keep"], "").spawn();
+    let mut running = ns.applying(&["deploy/web app 5m keep"], "").spawn();
     release("5m", "lab.invalid/Not An Image");
-    space.pod_where("web", cannot_pull);
+    ns.pod_where("web", cannot_pull);
     release("5m", &IMAGE);
     running.finish().expect(&["APPLIED"]);
 }
@@ -35,15 +35,19 @@ fn an_image_pull_gets_the_whole_timeout_and_is_never_blamed() {
 #[test]
 #[ignore = "needs a cluster"]
 fn a_restart_that_it_had_before_is_not_a_failure_but_more_of_them_are() {
-    let space = Space::new();
-    let stumbling =
-        |name| deployment(name).serving().first("[ -e /state/again ] || { touch /state/again; exit 1; }").remembering();
-    space.start([stumbling("same"), stumbling("worse").at_5m("exit 1")]);
-    space.check(
+    let ns = TestNamespace::new();
+    let stumbling = |name| {
+        deployment(name)
+            .serving()
+            .with_first_step("[ -e /state/again ] || { touch /state/again; exit 1; }")
+            .with_state_volume()
+    };
+    ns.start([stumbling("same"), stumbling("worse").at_5m("exit 1")]);
+    ns.check(
         "",
         &["deploy/same app 5m keep => APPLIED", "deploy/worse app 5m keep => FAILED - ROLLED BACK ContainerExited"],
     );
-    space.check("--dry-run", &["deploy/worse app 5m keep => SKIPPED failed-before"]);
+    ns.check("--dry-run", &["deploy/worse app 5m keep => SKIPPED failed-before"]);
 }
 
 /// Ready for three seconds in every five, while `when` holds.
@@ -60,85 +64,85 @@ fn flapping(name: &str, when: &str) -> Value {
 #[test]
 #[ignore = "needs a cluster"]
 fn flapping_fails_a_size_only_where_it_is_new_and_in_a_sidecar_too() {
-    let space = Space::new();
+    let ns = TestNamespace::new();
     let mut sidecar = flapping("proxy", "[ $CPU = 5 ]");
     sidecar["restartPolicy"] = "Always".into();
-    space.start([
+    ns.start([
         deployment("always").app(flapping("app", "true")),
         deployment("meshed").pod(json!({"initContainers": [sidecar]})),
     ]);
     let has_flapped = |event: &Value| {
         text(&event["involvedObject"]["name"]).starts_with("always") && event["count"].as_u64() >= Some(12)
     };
-    until("it to have flapped for a while", || space.events("Unhealthy").iter().any(has_flapped));
-    let mut sidecar = space.applying(&["deploy/meshed proxy 5m keep"], "--post-rollout-check-sec 600").spawn();
+    until("it to have flapped for a while", || ns.events("Unhealthy").iter().any(has_flapped));
+    let mut sidecar = ns.applying(&["deploy/meshed proxy 5m keep"], "--post-rollout-check-sec 600").spawn();
     sidecar.says("rolling out");
-    space.check("--allow degraded --post-rollout-check-sec 25", &["deploy/always app 5m keep => APPLIED"]);
+    ns.check("--allow degraded --post-rollout-check-sec 25", &["deploy/always app 5m keep => APPLIED"]);
     sidecar.finish().expect(&["FAILED - ROLLED BACK Timeout"]).row_says(0, &["lost its readiness"]);
 }
 
 #[test]
 #[ignore = "needs a cluster"]
 fn the_first_pod_in_place_is_not_blamed_for_someone_elses_change() {
-    let space = Space::new();
-    space.start([deployment("web")]);
-    let (path, pods) = (space.path("deploy/web"), space.path("pod"));
+    let ns = TestNamespace::new();
+    ns.start([deployment("web")]);
+    let (path, pods) = (ns.path("deploy/web"), ns.path("pod"));
     let proxy = Proxy::before(
-        &space,
+        &ns,
         |request| request.url.contains("/resize"),
         move || {
             call("PATCH", &path, &app_patch(json!({"command": ["false"]})));
             until("their pod to crash", || call("GET", &pods, &Value::Null).to_string().contains("\"exitCode\":1"));
         },
     );
-    let ran = proxy.carry(space.applying(&["deploy/web app 5m keep"], "--mode auto --timeout 5s")).finish();
+    let ran = proxy.spawn(ns.applying(&["deploy/web app 5m keep"], "--mode auto --timeout 5s")).finish();
     ran.row_says(0, &["someone else also changed the template"]);
-    space.patch("deploy/web", app_patch(json!({"command": container("app")["command"]})));
-    space.settled("deploy/web");
-    space.check("--dry-run", &["deploy/web app 5m keep => WOULD APPLY"]);
+    ns.patch("deploy/web", app_patch(json!({"command": container("app")["command"]})));
+    ns.settled("deploy/web");
+    ns.check("--dry-run", &["deploy/web app 5m keep => WOULD APPLY"]);
 }
 
 #[test]
 #[ignore = "needs a cluster"]
 fn failed_before_covers_what_is_worse_and_nothing_better() {
-    let space = Space::new();
-    space.start([deployment("web").serving().hungry()]);
-    space.check("", &["deploy/web app 5m keep keep 24Mi => FAILED - ROLLED BACK OOMKilled"]);
+    let ns = TestNamespace::new();
+    ns.start([deployment("web").serving().needs_40mi()]);
+    ns.check("", &["deploy/web app 5m keep keep 24Mi => FAILED - ROLLED BACK OOMKilled"]);
     for (values, expected) in [
         ("5m keep keep 20Mi", "SKIPPED failed-before"),
         ("9m keep keep 24Mi", "SKIPPED failed-before"),
         ("5m keep keep 25Mi", "WOULD APPLY"),
         ("4m keep", "WOULD APPLY"),
     ] {
-        space.check("--dry-run", &[&format!("deploy/web app {values} => {expected}")]);
+        ns.check("--dry-run", &[&format!("deploy/web app {values} => {expected}")]);
     }
 }
 
 #[test]
 #[ignore = "needs a cluster"]
 fn a_size_that_was_undone_after_a_late_oom_kill_is_not_applied_again() {
-    let space = Space::new();
-    space.start([deployment("starved").hungry().gated("true"), deployment("fine")]);
+    let ns = TestNamespace::new();
+    ns.start([deployment("starved").needs_40mi().gated("true"), deployment("fine")]);
     let rows = ["deploy/starved app 5m keep keep 20Mi", "deploy/fine app 5m keep keep 20Mi"];
-    let ran = space.apply(&rows, "").expect(&["APPLIED"; 2]);
-    space.open_gate("starved");
-    space.has_restarted("starved");
-    space.run(&format!("undo --run {}", ran.id())).expect(&["APPLIED"; 2]);
-    space.apply(&rows, "").expect(&["SKIPPED failed-before", "APPLIED"]).row_says(0, &[ran.id(), "OOM-killed"]);
+    let ran = ns.apply(&rows, "").expect(&["APPLIED"; 2]);
+    ns.open_gate("starved");
+    ns.has_restarted("starved");
+    ns.run(&format!("undo --run {}", ran.id())).expect(&["APPLIED"; 2]);
+    ns.apply(&rows, "").expect(&["SKIPPED failed-before", "APPLIED"]).row_says(0, &[ran.id(), "OOM-killed"]);
 
-    output_of(kubectl().args(["set", "resources", "deploy/fine", "--limits=memory=64Mi", "-n", &space.name]));
-    space.settled("deploy/fine");
-    space.apply(&rows[1..], "--dry-run").expect(&["SKIPPED failed-before"]).row_says(0, &["by hand"]);
-    space.check("--dry-run", &["deploy/fine app keep keep keep 32Mi => WOULD APPLY"]);
+    output_of(kubectl().args(["set", "resources", "deploy/fine", "--limits=memory=64Mi", "-n", &ns.name]));
+    ns.settled("deploy/fine");
+    ns.apply(&rows[1..], "--dry-run").expect(&["SKIPPED failed-before"]).row_says(0, &["by hand"]);
+    ns.check("--dry-run", &["deploy/fine app keep keep keep 32Mi => WOULD APPLY"]);
 }
 
 /// Every write is a moment at which the trigger could dip, and so is the time that pods take to follow.
 #[test]
 #[ignore = "needs a cluster"]
 fn an_hpa_trigger_is_never_under_where_it_started() {
-    let space = Space::new();
-    space.start([deployment("web").serving().hungry(), hpa("web", json!([utilization("cpu", 40)]))]);
-    let (hpa, pods, lowest) = (space.path("hpa/web"), space.path("pod"), Arc::new(Mutex::new(u64::MAX)));
+    let ns = TestNamespace::new();
+    ns.start([deployment("web").serving().needs_40mi(), hpa("web", json!([utilization("cpu", 40)]))]);
+    let (hpa, pods, lowest) = (ns.path("hpa/web"), ns.path("pod"), Arc::new(Mutex::new(u64::MAX)));
     let seen = lowest.clone();
     let target = move || {
         call("GET", &hpa, &Value::Null)["spec"]["metrics"][0]["resource"]["target"]["averageUtilization"]
@@ -147,8 +151,8 @@ fn an_hpa_trigger_is_never_under_where_it_started() {
     };
     let (percent, millicores) =
         (target.clone(), |pod: &Value| cpu_of(pod).trim_end_matches('m').parse::<u64>().unwrap());
-    let (deployment, path) = (space.path("deploy/web"), space.name.clone());
-    let proxy = Proxy::new(&space, "apply", move |request| {
+    let (deployment, path) = (ns.path("deploy/web"), ns.name.clone());
+    let proxy = Proxy::new(&ns, "apply", move |request| {
         if request.is_write() && request.url.contains(&path) {
             let listed = call("GET", &pods, &Value::Null);
             let active = items(&listed["items"]).iter().filter(|pod| pod["metadata"]["deletionTimestamp"].is_null());
@@ -166,11 +170,11 @@ fn an_hpa_trigger_is_never_under_where_it_started() {
         ("6m keep", "--mode auto", "APPLIED", 70),
     ] {
         let row = format!("deploy/web app {values}");
-        proxy.carry(space.applying(&[&row], &format!("--retarget-hpa {flags}"))).finish().expect(&[result]);
+        proxy.spawn(ns.applying(&[&row], &format!("--retarget-hpa {flags}"))).finish().expect(&[result]);
         assert_eq!(target(), percent, "{row}");
     }
     for percent in [14, 40] {
-        proxy.carry(space.tool(&format!("undo deploy/web -o json -n {}", space.name))).finish().expect(&["APPLIED"]);
+        proxy.spawn(ns.tool(&format!("undo deploy/web -o json -n {}", ns.name))).finish().expect(&["APPLIED"]);
         assert_eq!(target(), percent);
     }
     assert_eq!(*lowest.lock().unwrap(), 400);

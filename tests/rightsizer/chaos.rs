@@ -15,10 +15,17 @@ const FLEET: [(&str, &str, bool); 4] = [
 ];
 const AT_ONCE: usize = 4;
 
-/// One request in eight meets a fault. With `dies`, the process is also killed at a random write or read.
-fn weather(mut random: fastrand::Rng, dies: bool) -> impl FnMut(&Request) -> Fault + Send {
+/// How a run ends.
+#[derive(Clone, Copy, PartialEq)]
+enum End {
+    Killed,
+    Finishes,
+}
+
+/// One request in eight meets a fault. One that is to be killed is also frozen at a random write or read.
+fn random_faults(mut random: fastrand::Rng, end: End) -> impl FnMut(&Request) -> Fault + Send {
     let (counts_reads, lands) = (random.u8(..4) == 0, random.bool());
-    let mut left = if !dies {
+    let mut left = if end == End::Finishes {
         u32::MAX
     } else if counts_reads {
         random.u32(1..200)
@@ -44,7 +51,7 @@ fn weather(mut random: fastrand::Rng, dies: bool) -> impl FnMut(&Request) -> Fau
 }
 
 /// A policy against the CPU request of 5m, for one of the workloads or its pods.
-struct Drawn {
+struct RandomPolicy {
     policy: Policy,
     target: usize,
     is_on_pods: bool,
@@ -54,8 +61,8 @@ struct Drawn {
     arrives_at: Option<u32>,
 }
 
-impl Drawn {
-    fn new(space: &Space, random: &mut fastrand::Rng, in_place: bool) -> Self {
+impl RandomPolicy {
+    fn new(ns: &TestNamespace, random: &mut fastrand::Rng, in_place: bool) -> Self {
         let (target, is_on_pods, mutates) = (random.usize(..FLEET.len()), random.bool(), random.bool());
         let (kind, name) = FLEET[target].0.split_once('/').unwrap();
         let resource = if is_on_pods {
@@ -66,8 +73,8 @@ impl Drawn {
             "deployments"
         };
         let policy = match mutates {
-            true => Policy::cpu_floor(space, resource),
-            false => Policy::requiring(space, resource, "variables.app.resources.requests.cpu != '5m'"),
+            true => Policy::cpu_floor(ns, resource),
+            false => Policy::requiring(ns, resource, "variables.app.resources.requests.cpu != '5m'"),
         };
         let arrives_at = (random.u8(..3) > 0).then(|| random.u32(1..=if in_place { 4 } else { 2 }));
         Self { policy: policy.only(name), target, is_on_pods, mutates, arrives_at }
@@ -76,17 +83,19 @@ impl Drawn {
 
 /// Returns whether the first run was killed.
 fn round(seed: u64) -> bool {
-    let (space, mut random, in_place) = (Space::new(), fastrand::Rng::with_seed(seed), seed % 2 == 1);
-    let doomed = |manifest: Manifest| if in_place { manifest.fragile() } else { manifest.serving().hungry() };
-    space.start([
+    let (ns, mut random, in_place) = (TestNamespace::new(), fastrand::Rng::with_seed(seed), seed % 2 == 1);
+    let failing =
+        |manifest: Manifest| if in_place { manifest.crashes_at_200mi() } else { manifest.serving().needs_40mi() };
+    ns.start([
         deployment("good").replicas(2),
         stateful_set("sound"),
-        doomed(deployment("bad")),
-        doomed(stateful_set("unsound")),
+        failing(deployment("bad")),
+        failing(stateful_set("unsound")),
     ]);
-    let originals = FLEET.map(|(short, ..)| space.get(short)["spec"].clone());
-    let poison = if in_place { "5m keep keep 200Mi" } else { "5m keep keep 20Mi" };
-    let rows = FLEET.map(|(short, values, is_good)| format!("{short} app {}", if is_good { values } else { poison }));
+    let originals = FLEET.map(|(short, ..)| ns.get(short)["spec"].clone());
+    let bad_values = if in_place { "5m keep keep 200Mi" } else { "5m keep keep 20Mi" };
+    let rows =
+        FLEET.map(|(short, values, is_good)| format!("{short} app {}", if is_good { values } else { bad_values }));
     // Only a pod that is resized in place is ready before it fails, so only that needs a soak long enough to see it.
     let flags = format!(
         "--workers {} {}",
@@ -95,19 +104,20 @@ fn round(seed: u64) -> bool {
     );
 
     // Three seeds in four have a policy.
-    let drawn = (seed % 8 < 6).then(|| Drawn::new(&space, &mut random, in_place));
+    let random_policy = (seed % 8 < 6).then(|| RandomPolicy::new(&ns, &mut random, in_place));
     let waiting = Arc::new(Mutex::new(None));
-    match &drawn {
-        Some(Drawn { policy, arrives_at: Some(write), .. }) => {
+    match &random_policy {
+        Some(RandomPolicy { policy, arrives_at: Some(write), .. }) => {
             *waiting.lock().unwrap() = Some((policy.clone(), *write, false))
         }
-        Some(Drawn { policy, .. }) => drop(policy.clone().install()),
+        Some(RandomPolicy { policy, .. }) => drop(policy.clone().install()),
         None => {}
     }
-    let mut proxy = |dies: bool| {
-        let (mut weather, waiting) = (weather(random.fork(), dies), waiting.clone());
-        let path = format!("{}?", space.path(FLEET[drawn.as_ref().map_or(0, |drawn| drawn.target)].0));
-        Proxy::new(&space, "apply", move |request| {
+    let mut proxy = |end: End| {
+        let (mut random_faults, waiting) = (random_faults(random.fork(), end), waiting.clone());
+        let path =
+            format!("{}?", ns.path(FLEET[random_policy.as_ref().map_or(0, |random_policy| random_policy.target)].0));
+        Proxy::new(&ns, "apply", move |request| {
             let is_due = |(_, patches, has_written): &mut (Policy, u32, bool)| {
                 let is_patch = request.url.starts_with(&path) && !request.body.contains("managedFields");
                 *has_written |= is_patch && request.is_write();
@@ -115,18 +125,19 @@ fn round(seed: u64) -> bool {
                 *patches == 0
             };
             waiting.lock().unwrap().take_if(is_due).map(|(policy, ..)| policy.install());
-            weather(request)
+            random_faults(request)
         })
     };
-    let first = proxy(true).run_until_frozen(space.applying(&rows, &flags));
-    let second = proxy(false).carry(space.applying(&rows, &flags)).finish();
+    let first = proxy(End::Killed).run_until_frozen(ns.applying(&rows, &flags));
+    let second = proxy(End::Finishes).spawn(ns.applying(&rows, &flags)).finish();
     for (index, ((short, _, is_good), original)) in FLEET.into_iter().zip(originals).enumerate() {
         let context = format!("seed {seed}, {short}:\n{}", second.stderr);
-        let policy = drawn.as_ref().filter(|drawn| drawn.target == index);
-        let is_applied = space.states(short).last().is_some_and(|state| state == "applied");
+        let policy = random_policy.as_ref().filter(|random_policy| random_policy.target == index);
+        let is_applied = ns.states(short).last().is_some_and(|state| state == "applied");
         // A rollout whose pods are given 8m is healthy, and stands.
-        let may_stand =
-            policy.is_none_or(|drawn| drawn.is_on_pods && drawn.mutates && drawn.arrives_at.is_some() && !in_place);
+        let may_stand = policy.is_none_or(|random_policy| {
+            random_policy.is_on_pods && random_policy.mutates && random_policy.arrives_at.is_some() && !in_place
+        });
         assert!(
             if policy.is_some() { !is_applied || is_good && may_stand } else { is_applied == is_good },
             "{context}"
@@ -155,9 +166,9 @@ fn round(seed: u64) -> bool {
             let requests = &mut expected["template"]["spec"]["containers"][0]["resources"]["requests"];
             merge(requests, if index == 0 { json!({"cpu": "5m", "memory": "20Mi"}) } else { json!({"cpu": "5m"}) });
         }
-        let live = space.get(short);
+        let live = ns.get(short);
         assert_eq!(live["spec"], expected, "{context}");
-        let states = space.states(short);
+        let states = ns.states(short);
         assert!(
             states == [if is_applied { "applied" } else { "rolled-back" }] || policy.is_some() && states.is_empty(),
             "{states:?}, {context}"
@@ -168,8 +179,8 @@ fn round(seed: u64) -> bool {
                 .all(|entry| entry["manager"] != "k8s-rightsizer" || entry["fieldsV1"]["f:spec"].is_null()),
             "{context}"
         );
-        space.settled(short);
-        for pod in space.pods(short.split_once('/').unwrap().1) {
+        ns.settled(short);
+        for pod in ns.pods(short.split_once('/').unwrap().1) {
             let mut resources = pod["spec"]["containers"][0]["resources"].clone();
             if policy.is_some() && is_applied && cpu_of(&pod) == "8m" {
                 resources["requests"]["cpu"] = "5m".into();
@@ -177,7 +188,9 @@ fn round(seed: u64) -> bool {
             assert_eq!(resources, expected["template"]["spec"]["containers"][0]["resources"], "{context}");
         }
     }
-    space.replaces_a_pod(FLEET[drawn.map_or_else(|| random.usize(..FLEET.len()), |drawn| drawn.target)].0);
+    ns.replaces_a_pod(
+        FLEET[random_policy.map_or_else(|| random.usize(..FLEET.len()), |random_policy| random_policy.target)].0,
+    );
     first.is_none()
 }
 

@@ -15,8 +15,8 @@ static LOADED_IMAGE: LazyLock<&str> = LazyLock::new(|| {
 });
 
 /// A namespace for the release, which enforces the restricted Pod Security level.
-fn home(space: &Space) -> Space {
-    let home = space.another();
+fn home(ns: &TestNamespace) -> TestNamespace {
+    let home = ns.another();
     call(
         "PATCH",
         &format!("/api/v1/namespaces/{}", home.name),
@@ -25,7 +25,7 @@ fn home(space: &Space) -> Space {
     home
 }
 
-fn install(home: &Space, arguments: &str) -> Command {
+fn install(home: &TestNamespace, arguments: &str) -> Command {
     let mut command = helm();
     command.args([
         "upgrade",
@@ -45,7 +45,7 @@ fn install(home: &Space, arguments: &str) -> Command {
 }
 
 /// Waits for the Job to end. Returns its log, and the workbook as the command in the notes fetches it.
-fn results(home: &Space, notes: &str, job: &str, ending: &str) -> (String, Value) {
+fn results(home: &TestNamespace, notes: &str, job: &str, ending: &str) -> (String, Value) {
     until("the Job to end", || {
         items(&home.get(&format!("job/{job}"))["status"]["conditions"])
             .iter()
@@ -61,12 +61,11 @@ fn results(home: &Space, notes: &str, job: &str, ending: &str) -> (String, Value
 #[test]
 #[ignore = "needs a cluster"]
 fn an_install_resizes_one_workload_rolls_another_back_and_keeps_the_result() {
-    let space = Space::new();
-    let home = home(&space);
-    space.start([deployment("good"), deployment("bad").serving().hungry()]);
-    let workbook = space.folder.path().join("binary.xlsx");
-    space
-        .apply(&["deploy/good app 5m keep", "deploy/bad app keep keep keep 20Mi"], "--dry-run --report binary.xlsx")
+    let ns = TestNamespace::new();
+    let home = home(&ns);
+    ns.start([deployment("good"), deployment("bad").serving().needs_40mi()]);
+    let workbook = ns.folder.path().join("binary.xlsx");
+    ns.apply(&["deploy/good app 5m keep", "deploy/bad app keep keep keep 20Mi"], "--dry-run --report binary.xlsx")
         .exits(0);
     let notes = output_of(&mut install(
         &home,
@@ -74,35 +73,35 @@ fn an_install_resizes_one_workload_rolls_another_back_and_keeps_the_result() {
     ));
     let (log, fetched) = results(&home, &notes, "rightsizer-1", "PodFailurePolicy");
     mentions(log, &["in-cluster", "1 APPLIED, 1 FAILED - ROLLED BACK", "OOM-killed"]);
-    assert_eq!((space.cpu("deploy/good"), items(&fetched["rows"]).len(), home.list("pod").len()), ("5m".into(), 2, 1));
+    assert_eq!((ns.cpu("deploy/good"), items(&fetched["rows"]).len(), home.list("pod").len()), ("5m".into(), 2, 1));
 
     let reused = install(&home, "--reuse-values").output().unwrap();
     mentions(String::from_utf8_lossy(&reused.stderr), &["damaged", "--set-file"]);
 
-    let sheet = std::fs::read_to_string(space.sheet(&["deploy/good app 6m keep"])).unwrap();
+    let sheet = std::fs::read_to_string(ns.sheet(&["deploy/good app 6m keep"])).unwrap();
     home.create(object("v1", "ConfigMap", "mine", Value::Null).with(json!({"data": {"recommendations.xlsx": sheet}})));
     let notes = output_of(&mut install(
         &home,
-        &format!("--set recommendations.configMap.name=mine,settings.mode=auto,rbac.namespaces={{{}}}", space.name),
+        &format!("--set recommendations.configMap.name=mine,settings.mode=auto,rbac.namespaces={{{}}}", ns.name),
     ));
     mentions(results(&home, &notes, "rightsizer-2", "Complete").0, &["resized in place"]);
-    assert!(space.cpu("deploy/good") == "6m" && home.get("configmap/rightsizer-1-result-0")["binaryData"].is_object());
+    assert!(ns.cpu("deploy/good") == "6m" && home.get("configmap/rightsizer-1-result-0")["binaryData"].is_object());
 }
 
 #[test]
 #[ignore = "needs a cluster"]
 fn a_job_waits_for_its_file_on_a_volume_and_is_replaced_when_disrupted() {
-    let space = Space::new();
-    let home = home(&space);
-    space.start([deployment("web")]);
-    let claim = json!({"accessModes": ["ReadWriteOnce"], "storageClassName": "", "volumeName": space.name, "resources": {"requests": {"storage": "1Mi"}}});
-    let folder = json!({"path": format!("/run/{}", space.name), "type": "DirectoryOrCreate"});
-    space.create_in(
+    let ns = TestNamespace::new();
+    let home = home(&ns);
+    ns.start([deployment("web")]);
+    let claim = json!({"accessModes": ["ReadWriteOnce"], "storageClassName": "", "volumeName": ns.name, "resources": {"requests": {"storage": "1Mi"}}});
+    let folder = json!({"path": format!("/run/{}", ns.name), "type": "DirectoryOrCreate"});
+    ns.create_in(
         "",
         object(
             "v1",
             "PersistentVolume",
-            &space.name,
+            &ns.name,
             json!({"capacity": {"storage": "1Mi"}, "accessModes": ["ReadWriteOnce"], "hostPath": folder}),
         ),
     );
@@ -120,11 +119,11 @@ fn a_job_waits_for_its_file_on_a_volume_and_is_replaced_when_disrupted() {
     until("the pod to go", || home.find(&deleted).is_none());
     let first = ready();
     home.evict(name_of(&first));
-    let sheet = std::fs::read_to_string(space.sheet(&["deploy/web app 5m keep"])).unwrap();
+    let sheet = std::fs::read_to_string(ns.sheet(&["deploy/web app 5m keep"])).unwrap();
     until("the pod to go", || home.find(&format!("pod/{}", name_of(&first))).is_none());
     let uploader =
         pod("uploader").pod(json!({"restartPolicy": "Never", "volumes": [{"name": "files", "hostPath": folder}]}));
-    space.create(
+    ns.create(
         uploader
             .app(json!({"volumeMounts": [{"name": "files", "mountPath": "/files"}]}))
             .runs(&format!("chmod 777 /files; echo '{sheet}' >/files/recommendations.xlsx")),
@@ -137,51 +136,50 @@ fn a_job_waits_for_its_file_on_a_volume_and_is_replaced_when_disrupted() {
 #[test]
 #[ignore = "needs a cluster"]
 fn remediation_runs_alone_in_either_form_and_is_skipped_by_apply() {
-    let space = Space::new();
-    let home = home(&space);
+    let ns = TestNamespace::new();
+    let home = home(&ns);
     let values = format!(
         "--set apply.enabled=false,remediation.enabled=true,rbac.namespaces={{{}}},remediation.rules={{completed-pods}},remediation.extraArgs={{--older-than=0s}}",
-        space.name
+        ns.name
     );
     home.write(
         "config.json",
         r#"{"remediation": {"config": {"remediator_policy.json": {"disabled_remediators": []}}}}"#,
     );
-    let finished = |name| space.create(pod(name).runs("true").pod(json!({"restartPolicy": "Never"})));
+    let finished = |name| ns.create(pod(name).runs("true").pod(json!({"restartPolicy": "Never"})));
     finished("first");
-    space.pod_where("first", |pod| pod["status"]["phase"] == "Succeeded");
+    ns.pod_where("first", |pod| pod["status"]["phase"] == "Succeeded");
     output_of(&mut install(&home, &format!("{values} -f config.json")));
     output_of(kubectl().args(["create", "job", "now", "--from=cronjob/rightsizer-remediate", "-n", &home.name]));
-    until("the CronJob's pass", || space.find("pod/first").is_none());
+    until("the CronJob's pass", || ns.find("pod/first").is_none());
     output_of(&mut install(&home, &format!("{values},remediation.mode=watch")));
     finished("second");
-    until("the watch", || space.find("pod/second").is_none());
+    until("the watch", || ns.find("pod/second").is_none());
     home.check("--dry-run", &["deploy/rightsizer-remediate remediate 5m keep => SKIPPED opted-out"]);
 }
 
 #[test]
 #[ignore = "needs a cluster"]
 fn an_account_has_only_what_its_features_need_and_a_gap_is_found_before_any_change() {
-    let space = Space::new();
-    space.start([deployment("web"), stateful_set("db")]);
+    let ns = TestNamespace::new();
+    ns.start([deployment("web"), stateful_set("db")]);
     let account_with = |values: &str| {
-        let home = space.another();
+        let home = ns.another();
         install_access(&home.name, &format!("recommendations.configMap.name=none,remediation.enabled=true,{values}"));
         (sign_in(&home.name, "rightsizer"), sign_in(&home.name, "rightsizer-remediate"), home)
     };
     let rows = ["deploy/web app 5m keep", "sts/db app 5m keep"];
     let (reader, _, _home) = account_with("settings.dryRun=true");
-    space.applying(&rows, "--dry-run").env("KUBECONFIG", &reader).run().expect(&["WOULD APPLY"; 2]);
-    space.applying(&rows, "").env("KUBECONFIG", &reader).run().refuses(&["patch deployments.apps", "delete pods"]);
-    let (roller, remediator, _home) = account_with(&format!("rbac.namespaces={{{}}}", space.name));
-    space.applying(&rows, "--mode auto").env("KUBECONFIG", &roller).run().refuses(&["patch pods/resize"]);
-    space
-        .tool(&format!("remediate orphan-pvcs -n {}", space.name))
+    ns.applying(&rows, "--dry-run").env("KUBECONFIG", &reader).run().expect(&["WOULD APPLY"; 2]);
+    ns.applying(&rows, "").env("KUBECONFIG", &reader).run().refuses(&["patch deployments.apps", "delete pods"]);
+    let (roller, remediator, _home) = account_with(&format!("rbac.namespaces={{{}}}", ns.name));
+    ns.applying(&rows, "--mode in-place").env("KUBECONFIG", &roller).run().refuses(&["patch pods/resize"]);
+    ns.tool(&format!("remediate orphan-pvcs -n {}", ns.name))
         .env("KUBECONFIG", &remediator)
         .run()
         .refuses(&["delete persistentvolumeclaims"]);
-    assert!(space.states("deploy/web").is_empty() && space.states("sts/db").is_empty());
-    space.applying(&rows, &format!("-n {}", space.name)).env("KUBECONFIG", &roller).run().expect(&["APPLIED"; 2]);
+    assert!(ns.states("deploy/web").is_empty() && ns.states("sts/db").is_empty());
+    ns.applying(&rows, &format!("-n {}", ns.name)).env("KUBECONFIG", &roller).run().expect(&["APPLIED"; 2]);
 
     let can = |kubeconfig: &std::path::Path, what: &str| {
         kubectl()
@@ -193,7 +191,7 @@ fn an_account_has_only_what_its_features_need_and_a_gap_is_found_before_any_chan
             .status
             .success()
     };
-    assert!(can(&roller, &format!("create pods -n {}", space.name)) && !can(&roller, "create pods -n default"));
+    assert!(can(&roller, &format!("create pods -n {}", ns.name)) && !can(&roller, "create pods -n default"));
     assert!(!can(&reader, "create pods") && !can(account("remediate"), "create pods"));
     assert!(can(&roller, "list nodes") && !can(&roller, "patch deployments -n default"));
     for (role, what) in ["apply", "remediate"]
@@ -206,8 +204,33 @@ fn an_account_has_only_what_its_features_need_and_a_gap_is_found_before_any_chan
 
 #[test]
 #[ignore = "needs a cluster"]
+fn the_built_in_admin_role_of_a_namespace_is_enough() {
+    let ns = TestNamespace::new();
+    ns.start([deployment("web"), stateful_set("db"), daemon_set("agent")]);
+    let binding = json!({
+        "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": "admin"},
+        "subjects": [{"kind": "ServiceAccount", "name": "default", "namespace": ns.name}],
+    });
+    ns.create(object("rbac.authorization.k8s.io/v1", "RoleBinding", "team", Value::Null).with(binding));
+    let team = sign_in(&ns.name, "default");
+    let can_patch = ["auth", "can-i", "patch", "deployments", "-n", &ns.name];
+    until("the binding", || {
+        kubectl().arg("--kubeconfig").arg(&team).args(can_patch).output().unwrap().status.success()
+    });
+    let rows = ["deploy/web app 5m keep", "sts/db app 20m keep", "ds/agent app 20m keep"];
+    let ran = ns.applying(&rows, "--mode auto").env("KUBECONFIG", &team).run().expect(&["APPLIED"; 3]).exits(0);
+    mentions(&ran.json["summary"]["notes"], &["Not checked on 3 rows: nodes: this account may not list nodes"]);
+    let ran = ran.row_says(0, &["rolled out", "may not patch pods/resize"]);
+    let undo = items(&ran.json["summary"]["notes"])
+        .iter()
+        .find_map(|note| text(note).strip_prefix("To take it back: k8s-rightsizer "));
+    ns.tool(&format!("{} -o json", undo.unwrap())).env("KUBECONFIG", &team).run().expect(&["APPLIED"; 3]);
+}
+
+#[test]
+#[ignore = "needs a cluster"]
 fn every_setting_reaches_the_binary_and_the_schema_refuses_a_typo() {
-    let space = Space::new();
+    let ns = TestNamespace::new();
     let template = |values: &str| {
         helm()
             .args([
@@ -246,7 +269,7 @@ fn every_setting_reaches_the_binary_and_the_schema_refuses_a_typo() {
     let both = String::from_utf8(both).unwrap();
     assert!(both.contains("--dry-run=true") && !both.contains("eviction"), "a dry run covers remediation");
     mentions(&pod["metadata"]["annotations"], &["karpenter.sh/do-not-disrupt", "safe-to-evict"]);
-    Tool::wrapped(space.folder.path(), Tool::BINARY, arguments)
+    Tool::wrapped(ns.folder.path(), Tool::BINARY, arguments)
         .run()
         .refuses(&["cannot read /input/recommendations.xlsx"]);
     mentions(String::from_utf8_lossy(&template(r#"settings={"dryrun": true}"#).stderr), &["dryrun"]);
@@ -255,10 +278,10 @@ fn every_setting_reaches_the_binary_and_the_schema_refuses_a_typo() {
 #[test]
 #[ignore = "needs a cluster"]
 fn an_upgrade_or_uninstall_lets_the_running_job_revert_first() {
-    let space = Space::new();
-    let home = home(&space);
-    space.start([stateful_set("db").stuck_at_5m()]);
-    let source = format!("--set-file recommendations.file={}", space.sheet(&["sts/db app 5m keep"]).display());
+    let ns = TestNamespace::new();
+    let home = home(&ns);
+    ns.start([stateful_set("db").stuck_at_5m()]);
+    let source = format!("--set-file recommendations.file={}", ns.sheet(&["sts/db app 5m keep"]).display());
     let mut uninstall = helm();
     uninstall.args(["uninstall", "rightsizer", "-n", &home.name]);
     // The second install is revision 1 again, and must not reuse the names of the results that were kept.
@@ -266,9 +289,9 @@ fn an_upgrade_or_uninstall_lets_the_running_job_revert_first() {
         [(uninstall, "result"), (install(&home, &format!("{source} --set settings.dryRun=true")), "result2")]
     {
         output_of(&mut install(&home, &format!("{source} --set settings.allow={{downtime}}")));
-        space.pod_where("db", |pod| cpu_of(pod) == "5m");
+        ns.pod_where("db", |pod| cpu_of(pod) == "5m");
         output_of(&mut ending);
-        assert!(space.cpu("sts/db") == "10m" && is_settled(&space.get("sts/db")));
+        assert!(ns.cpu("sts/db") == "10m" && is_settled(&ns.get("sts/db")));
         assert!(home.get(&format!("configmap/rightsizer-1-{result}-0"))["binaryData"].is_object());
     }
 }

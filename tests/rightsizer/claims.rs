@@ -8,19 +8,19 @@ fn claim_spec() -> Value {
 }
 
 /// Leaves the claims `data-NAME-0`, made by the StatefulSet controller.
-fn abandon(space: &Space, names: &[&str]) {
+fn abandon(ns: &TestNamespace, names: &[&str]) {
     for name in names {
-        space.create(
+        ns.create(
             stateful_set(name)
                 .spec(json!({"volumeClaimTemplates": [{"metadata": {"name": "data"}, "spec": claim_spec()}]})),
         );
-        space.pod_where(name, |_| true);
+        ns.pod_where(name, |_| true);
         match *name {
-            "scaled" => space.patch("sts/scaled", json!({"spec": {"replicas": 0}})),
-            _ => space.delete(&format!("sts/{name}")),
+            "scaled" => ns.patch("sts/scaled", json!({"spec": {"replicas": 0}})),
+            _ => ns.delete(&format!("sts/{name}")),
         }
     }
-    until("their pods to go", || space.list("pod").is_empty());
+    until("their pods to go", || ns.list("pod").is_empty());
 }
 
 fn mounting(manifest: Manifest, name: &str) -> Manifest {
@@ -28,80 +28,76 @@ fn mounting(manifest: Manifest, name: &str) -> Manifest {
         .pod(json!({"volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": format!("data-{name}-0")}}]}))
 }
 
-fn annotate(space: &Space, name: &str, annotations: Value) {
-    space.patch(&format!("pvc/data-{name}-0"), json!({"metadata": {"annotations": annotations}}));
+fn annotate(ns: &TestNamespace, name: &str, annotations: Value) {
+    ns.patch(&format!("pvc/data-{name}-0"), json!({"metadata": {"annotations": annotations}}));
 }
 
 #[test]
 #[ignore = "needs a cluster"]
 fn only_a_proven_orphan_is_deleted_and_only_on_a_later_sighting() {
-    let space = Space::new();
-    abandon(&space, &["orphan", "scaled", "pod", "deploy", "cron", "owned", "opted", "retained"]);
-    space.create(object("v1", "PersistentVolumeClaim", "data-handmade-0", claim_spec()));
+    let ns = TestNamespace::new();
+    abandon(&ns, &["orphan", "scaled", "pod", "deploy", "cron", "owned", "opted", "retained"]);
+    ns.create(object("v1", "PersistentVolumeClaim", "data-handmade-0", claim_spec()));
     for user in [
         mounting(pod("user"), "pod"),
         mounting(deployment("user").replicas(0), "deploy"),
         mounting(cron_job("user"), "cron"),
     ] {
-        space.create(user);
+        ns.create(user);
     }
-    space.patch("pvc/data-owned-0", Manifest(json!({})).owned_by("Backup", "nightly").0);
-    annotate(&space, "opted", json!({"k8s-rightsizer/skip": "true"}));
-    let volume = json!({"capacity": {"storage": "1Mi"}, "accessModes": ["ReadWriteOnce"], "hostPath": {"path": "/tmp"}, "persistentVolumeReclaimPolicy": "Retain", "claimRef": {"namespace": space.name, "name": "data-retained-0"}});
-    space.create_in("", object("v1", "PersistentVolume", &space.name, volume));
-    space.patch("pvc/data-retained-0", json!({"spec": {"volumeName": space.name}}));
+    ns.patch("pvc/data-owned-0", Manifest(json!({})).owned_by("Backup", "nightly").0);
+    annotate(&ns, "opted", json!({"k8s-rightsizer/skip": "true"}));
+    let volume = json!({"capacity": {"storage": "1Mi"}, "accessModes": ["ReadWriteOnce"], "hostPath": {"path": "/tmp"}, "persistentVolumeReclaimPolicy": "Retain", "claimRef": {"namespace": ns.name, "name": "data-retained-0"}});
+    ns.create_in("", object("v1", "PersistentVolume", &ns.name, volume));
+    ns.patch("pvc/data-retained-0", json!({"spec": {"volumeName": ns.name}}));
     let expected = |orphan: &str| {
         ["data-opted-0 SKIPPED".to_owned(), format!("data-orphan-0 {orphan}"), "data-retained-0 SKIPPED".to_owned()]
     };
 
-    space.run("remediate --unused-for 0s").expect(&[""; 0]);
-    space.run(&format!("{RULE} --dry-run")).expect(&expected("WAITING"));
-    assert!(!space.get("pvc").to_string().contains(SINCE));
-    space.run(RULE).expect(&expected("WAITING"));
-    space.run("remediate orphan-pvcs").expect(&expected("WAITING"));
-    space.run(&format!("{RULE} --dry-run")).expect(&expected("WOULD REMOVE"));
-    let blind = proxy::Proxy::new(&space, "remediate", |request| {
+    ns.run("remediate --unused-for 0s").expect(&[""; 0]);
+    ns.run(&format!("{RULE} --dry-run")).expect(&expected("WAITING"));
+    assert!(!ns.get("pvc").to_string().contains(SINCE));
+    ns.run(RULE).expect(&expected("WAITING"));
+    ns.run("remediate orphan-pvcs").expect(&expected("WAITING"));
+    ns.run(&format!("{RULE} --dry-run")).expect(&expected("WOULD REMOVE"));
+    let blind = proxy::Proxy::new(&ns, "remediate", |request| {
         if request.url.contains("/cronjobs") { proxy::Fault::Status(403) } else { proxy::Fault::None }
     });
-    blind.carry(space.tool(&format!("{RULE} -o json -n {}", space.name))).finish().expect(&["* FAILED"]).exits(1);
-    space.run(RULE).expect(&expected("REMOVED")).exits(0);
-    until("the claim to go", || space.find("pvc/data-orphan-0").is_none());
+    blind.spawn(ns.tool(&format!("{RULE} -o json -n {}", ns.name))).finish().expect(&["* FAILED"]).exits(1);
+    ns.run(RULE).expect(&expected("REMOVED")).exits(0);
+    until("the claim to go", || ns.find("pvc/data-orphan-0").is_none());
     assert!(
-        space.list("pvc").iter().all(|claim| claim["metadata"]["deletionTimestamp"].is_null())
-            && space.list("pvc").len() == 8
+        ns.list("pvc").iter().all(|claim| claim["metadata"]["deletionTimestamp"].is_null())
+            && ns.list("pvc").len() == 8
     );
 }
 
 #[test]
 #[ignore = "needs a cluster"]
 fn the_clock_restarts_after_use_or_a_long_gap_and_all_is_checked_again_before_deleting() {
-    let space = Space::new();
-    abandon(&space, &["gap", "raced", "reused"]);
-    space.run(RULE).expect(&["data-gap-0 WAITING", "data-raced-0 WAITING", "data-reused-0 WAITING"]);
+    let ns = TestNamespace::new();
+    abandon(&ns, &["gap", "raced", "reused"]);
+    ns.run(RULE).expect(&["data-gap-0 WAITING", "data-raced-0 WAITING", "data-reused-0 WAITING"]);
     annotate(
-        &space,
+        &ns,
         "gap",
         json!({SINCE: "2020-01-01T00:00:00Z", "k8s-rightsizer/orphan-last-seen": "2020-01-02T00:00:00Z"}),
     );
-    space.create(mounting(deployment("user").replicas(0), "reused"));
-    let (namespace, mut once) = (space.name.clone(), Some(mounting(cron_job("late"), "raced")));
-    let racing = proxy::Proxy::new(&space, "remediate", move |request| {
+    ns.create(mounting(deployment("user").replicas(0), "reused"));
+    let (namespace, mut once) = (ns.name.clone(), Some(mounting(cron_job("late"), "raced")));
+    let racing = proxy::Proxy::new(&ns, "remediate", move |request| {
         if let Some(user) = once.take_if(|_| request.method == "GET" && request.url.ends_with("data-raced-0")) {
             create(&namespace, user.0);
         }
         proxy::Fault::None
     });
-    racing.carry(space.tool(&format!("{RULE} -o json -n {}", space.name))).finish().expect(&[
+    racing.spawn(ns.tool(&format!("{RULE} -o json -n {}", ns.name))).finish().expect(&[
         "data-gap-0 WAITING",
         "data-raced-0 SKIPPED",
         "data-reused-0 SKIPPED",
     ]);
     assert_eq!(
-        space
-            .list("pvc")
-            .iter()
-            .map(|claim| text(&claim["metadata"]["annotations"][SINCE]) > "2021")
-            .collect::<Vec<_>>(),
+        ns.list("pvc").iter().map(|claim| text(&claim["metadata"]["annotations"][SINCE]) > "2021").collect::<Vec<_>>(),
         [true, false, false]
     );
 }
@@ -109,22 +105,22 @@ fn the_clock_restarts_after_use_or_a_long_gap_and_all_is_checked_again_before_de
 #[test]
 #[ignore = "needs a cluster"]
 fn a_watch_sees_a_short_use_and_a_namespace_can_opt_out() {
-    let space = Space::new();
-    abandon(&space, &["db"]);
-    space.run("remediate orphan-pvcs --unused-for 14").refuses(&["expected a unit"]);
-    let is_stamped = || space.get("pvc/data-db-0")["metadata"]["annotations"][SINCE].is_string();
-    let mut watching = space.tool(&format!("remediate orphan-pvcs --watch -n {}", space.name)).spawn();
+    let ns = TestNamespace::new();
+    abandon(&ns, &["db"]);
+    ns.run("remediate orphan-pvcs --unused-for 14").refuses(&["expected a unit"]);
+    let is_stamped = || ns.get("pvc/data-db-0")["metadata"]["annotations"][SINCE].is_string();
+    let mut watching = ns.tool(&format!("remediate orphan-pvcs --watch -n {}", ns.name)).spawn();
     watching.says("WAITING");
     assert!(is_stamped());
-    space.create(mounting(pod("user"), "db"));
+    ns.create(mounting(pod("user"), "db"));
     watching.says("user uses it").signal("TERM").finish();
     assert!(!is_stamped());
 
-    space.delete("pod/user");
-    until("the pod to go", || space.list("pod").is_empty());
+    ns.delete("pod/user");
+    until("the pod to go", || ns.list("pod").is_empty());
     let opt_out = json!({"metadata": {"annotations": {"k8s-rightsizer/skip": "true"}}});
-    call("PATCH", &format!("/api/v1/namespaces/{}", space.name), &opt_out);
-    space.run(RULE).expect(&["data-db-0 SKIPPED"]).row_says(0, &["its namespace"]);
+    call("PATCH", &format!("/api/v1/namespaces/{}", ns.name), &opt_out);
+    ns.run(RULE).expect(&["data-db-0 SKIPPED"]).row_says(0, &["its namespace"]);
 }
 
 fn clone_of(name: &str, field: &str) -> Manifest {
@@ -135,25 +131,25 @@ fn clone_of(name: &str, field: &str) -> Manifest {
 #[test]
 #[ignore = "needs a cluster"]
 fn a_claim_that_is_cloned_or_marked_to_keep_is_spared() {
-    let space = Space::new();
+    let ns = TestNamespace::new();
     let names = ["argo", "flux", "helm", "late", "plain", "ref", "source"];
-    abandon(&space, &names);
-    space.run(RULE).expect(&names.map(|name| format!("data-{name}-0 WAITING")));
-    annotate(&space, "argo", json!({"argocd.argoproj.io/sync-options": "Validate=false, Delete=false"}));
-    annotate(&space, "helm", json!({"helm.sh/resource-policy": "keep"}));
-    annotate(&space, "plain", json!({"argocd.argoproj.io/sync-options": "PruneLast=true"}));
-    space.patch("pvc/data-flux-0", json!({"metadata": {"labels": {"kustomize.toolkit.fluxcd.io/prune": "disabled"}}}));
-    space.create(clone_of("ref", "dataSourceRef"));
-    space.create(clone_of("source", "dataSource"));
-    let (namespace, mut once) = (space.name.clone(), Some(clone_of("late", "dataSource")));
-    let racing = proxy::Proxy::new(&space, "remediate", move |request| {
+    abandon(&ns, &names);
+    ns.run(RULE).expect(&names.map(|name| format!("data-{name}-0 WAITING")));
+    annotate(&ns, "argo", json!({"argocd.argoproj.io/sync-options": "Validate=false, Delete=false"}));
+    annotate(&ns, "helm", json!({"helm.sh/resource-policy": "keep"}));
+    annotate(&ns, "plain", json!({"argocd.argoproj.io/sync-options": "PruneLast=true"}));
+    ns.patch("pvc/data-flux-0", json!({"metadata": {"labels": {"kustomize.toolkit.fluxcd.io/prune": "disabled"}}}));
+    ns.create(clone_of("ref", "dataSourceRef"));
+    ns.create(clone_of("source", "dataSource"));
+    let (namespace, mut once) = (ns.name.clone(), Some(clone_of("late", "dataSource")));
+    let racing = proxy::Proxy::new(&ns, "remediate", move |request| {
         if let Some(clone) = once.take_if(|_| request.method == "GET" && request.url.ends_with("data-late-0")) {
             create(&namespace, clone.0);
         }
         proxy::Fault::None
     });
     racing
-        .carry(space.tool(&format!("{RULE} -o json -n {}", space.name)))
+        .spawn(ns.tool(&format!("{RULE} -o json -n {}", ns.name)))
         .finish()
         .expect(&names.map(|name| format!("data-{name}-0 {}", if name == "plain" { "REMOVED" } else { "SKIPPED" })))
         .row_says(2, &["helm.sh/resource-policy: keep"])

@@ -4,7 +4,7 @@ use crate::harness::*;
 
 const SHEET: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/fixtures/recommendations.xlsx");
 
-fn run(arguments: &str) -> Ran {
+fn run(arguments: &str) -> Finished {
     Tool::new(tempfile::tempdir().unwrap().path(), arguments).run()
 }
 
@@ -84,15 +84,15 @@ fn https_proxy_is_used() {
 #[test]
 #[ignore = "needs a cluster"]
 fn it_runs_as_a_kubectl_plugin_with_a_merged_kubeconfig_and_flags_from_the_environment() {
-    let space = Space::new();
-    space.start([deployment("web")]);
-    space.sheet(&["deploy/web app 5m keep keep 100Mi"]);
-    std::os::unix::fs::symlink(Tool::BINARY, space.folder.path().join("kubectl-rightsizer")).unwrap();
+    let ns = TestNamespace::new();
+    ns.start([deployment("web")]);
+    ns.sheet(&["deploy/web app 5m keep keep 100Mi"]);
+    std::os::unix::fs::symlink(Tool::BINARY, ns.folder.path().join("kubectl-rightsizer")).unwrap();
     let mut config: Value = serde_json::from_slice(&std::fs::read(account("apply")).unwrap()).unwrap();
-    space.write("users", json!({"users": config.as_object_mut().unwrap().remove("users")}).to_string());
-    space.write("clusters", config.to_string());
-    let path = format!("{}:{}", space.folder.path().display(), std::env::var("PATH").unwrap());
-    let plugin = Tool::wrapped(space.folder.path(), "kubectl", ["rightsizer", "apply", "sheet.csv", "-o", "json"])
+    ns.write("users", json!({"users": config.as_object_mut().unwrap().remove("users")}).to_string());
+    ns.write("clusters", config.to_string());
+    let path = format!("{}:{}", ns.folder.path().display(), std::env::var("PATH").unwrap());
+    let plugin = Tool::wrapped(ns.folder.path(), "kubectl", ["rightsizer", "apply", "sheet.csv", "-o", "json"])
         .env("PATH", path);
     let ran = plugin
         .env("KUBECONFIG", "missing:users:clusters")

@@ -146,14 +146,14 @@ fn a_proxy_that_refuses_is_named_without_its_password() {
 #[test]
 #[ignore = "needs a cluster"]
 fn lab_only_the_api_server_knows_us_by_a_version_1_certificate() {
-    let (space, lab) = (Space::new(), std::env::var("RIGHTSIZER_LAB").unwrap());
+    let (ns, lab) = (TestNamespace::new(), std::env::var("RIGHTSIZER_LAB").unwrap());
     let script = format!(
         "openssl req -x509v1 -config /dev/null -newkey rsa:2048 -nodes -subj /CN=ada -CA {lab}/ca.crt -CAkey {lab}/ca.key \
             -keyout v1.key -out v1.crt
         sed 's/token: [0-9a-f]*/client-certificate: v1.crt, client-key: v1.key/' {lab}/kubeconfig >ada
         openssl x509 -in v1.crt -noout -text"
     );
-    mentions(output_of(Command::new("sh").args(["-ec", &script]).current_dir(space.folder.path())), &["Version: 1 "]);
-    let ran = Tool::new(space.folder.path(), &format!("history -n {} --kubeconfig ada", space.name)).run();
+    mentions(output_of(Command::new("sh").args(["-ec", &script]).current_dir(ns.folder.path())), &["Version: 1 "]);
+    let ran = Tool::new(ns.folder.path(), &format!("history -n {} --kubeconfig ada", ns.name)).run();
     mentions(ran.stderr, &["User \"ada\" cannot list"]);
 }

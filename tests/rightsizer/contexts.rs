@@ -64,15 +64,15 @@ fn a_bare_cluster_name_chooses_its_environment_unless_two_have_it() {
 #[test]
 #[ignore = "needs a cluster"]
 fn rows_for_the_context_in_use_or_for_no_known_one_go_ahead() {
-    let space = Space::new();
-    space.start([deployment("web")]);
+    let ns = TestNamespace::new();
+    ns.start([deployment("web")]);
     let mut config: Value = serde_json::from_slice(&std::fs::read(account("apply")).unwrap()).unwrap();
     (config["contexts"][0]["name"], config["current-context"]) = (EKS.into(), EKS.into());
     let listener = add_contexts(&mut config, &["green"]);
-    space.write("config", config.to_string());
+    ns.write("config", config.to_string());
     for (name, flags) in [("blue", ""), ("live", ""), ("green", "--context-map green=blue")] {
-        space.write("sizes.csv", sheet("Environment", &[name]).replace("shop", &space.name));
-        space.run(&format!("apply sizes.csv --dry-run --kubeconfig config {flags}")).expect(&["WOULD APPLY"]).exits(0);
+        ns.write("sizes.csv", sheet("Environment", &[name]).replace("shop", &ns.name));
+        ns.run(&format!("apply sizes.csv --dry-run --kubeconfig config {flags}")).expect(&["WOULD APPLY"]).exits(0);
     }
     assert!(listener.accept().is_err());
 }

@@ -5,9 +5,9 @@ use crate::harness::*;
 #[test]
 #[ignore = "needs a cluster"]
 fn a_rollout_that_leaves_no_pod_serving_is_skipped_and_auto_is_offered_first() {
-    let space = Space::new();
+    let ns = TestNamespace::new();
     let stops_first = json!({"strategy": {"rollingUpdate": {"maxSurge": 0, "maxUnavailable": 1}}});
-    space.start([
+    ns.start([
         stateful_set("db"),
         deployment("single").spec(stops_first.clone()),
         stateful_set("lowered"),
@@ -25,7 +25,7 @@ fn a_rollout_that_leaves_no_pod_serving_is_skipped_and_auto_is_offered_first() {
         "deploy/web app 5m keep => WOULD APPLY",
         "ds/agent app 5m keep => WOULD APPLY",
     ];
-    let ran = space
+    let ran = ns
         .check_strictly("--dry-run", &table)
         .row_says(0, &["its only pod", "--mode auto"])
         .row_says(6, &["briefly down"]);
@@ -34,27 +34,25 @@ fn a_rollout_that_leaves_no_pod_serving_is_skipped_and_auto_is_offered_first() {
         (&ran.row(5)["notes"], &ran.json["summary"]["skips"]["downtime"]["releasedBy"]),
         (&json!([]), &json!("--mode auto"))
     );
-    let summary = space.tool("apply sheet.csv --use-limits --dry-run").run().stdout;
+    let summary = ns.tool("apply sheet.csv --use-limits --dry-run").run().stdout;
     mentions(summary, &["see --mode auto for 2 of them, or else --allow downtime"]);
 
-    let before = space.lives("db");
-    space.check_strictly("", &table[..1]);
-    space
-        .check_strictly("--mode auto", &["sts/db app 5m keep => APPLIED", table[2]])
-        .row_says(1, &["only a cold start"]);
-    assert_eq!(space.lives("db"), before);
+    let before = ns.pod_identities("db");
+    ns.check_strictly("", &table[..1]);
+    ns.check_strictly("--mode auto", &["sts/db app 5m keep => APPLIED", table[2]]).row_says(1, &["only a cold start"]);
+    assert_eq!(ns.pod_identities("db"), before);
 }
 
 #[test]
 #[ignore = "needs a cluster"]
 fn a_surge_pod_that_could_not_start_beside_the_old_one_is_foreseen() {
-    let space = Space::new();
+    let ns = TestNamespace::new();
     let mounting = |name: &str, mode: &str| {
-        let volume = format!("{}-{name}", space.name);
+        let volume = format!("{}-{name}", ns.name);
         let spec = json!({"capacity": {"storage": "1Mi"}, "accessModes": [mode], "hostPath": {"path": format!("/run/{volume}")}});
-        space.create_in("", object("v1", "PersistentVolume", &volume, spec));
+        ns.create_in("", object("v1", "PersistentVolume", &volume, spec));
         let claim = json!({"accessModes": [mode], "storageClassName": "", "volumeName": volume, "resources": {"requests": {"storage": "1Mi"}}});
-        space.create(object("v1", "PersistentVolumeClaim", name, claim));
+        ns.create(object("v1", "PersistentVolumeClaim", name, claim));
         deployment(name).pod(json!({"volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": name}}]}))
     };
     let apart_from = |name: &str, app: &str| {
@@ -62,7 +60,7 @@ fn a_surge_pod_that_could_not_start_beside_the_old_one_is_foreseen() {
         deployment(name)
             .pod(json!({"affinity": {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": terms}}}))
     };
-    space.start([
+    ns.start([
         mounting("writer", "ReadWriteOncePod"),
         apart_from("spread", "spread"),
         deployment("port").app(json!({"ports": [{"containerPort": 80, "hostPort": 31999}]})),
@@ -76,23 +74,22 @@ fn a_surge_pod_that_could_not_start_beside_the_old_one_is_foreseen() {
         "deploy/local app 5m keep => APPLIED",
         "deploy/aloof app 5m keep => APPLIED",
     ];
-    space
-        .check_strictly("", &table)
+    ns.check_strictly("", &table)
         .row_says(0, &["claim writer", "--mode auto"])
         .row_says(1, &["anti-affinity"])
         .row_says(2, &["31999"]);
-    space.check_strictly("--mode auto", &["deploy/writer app 5m keep => APPLIED"]);
+    ns.check_strictly("--mode auto", &["deploy/writer app 5m keep => APPLIED"]);
 }
 
 #[test]
 #[ignore = "needs a cluster"]
 fn a_database_or_a_pod_with_whole_cpus_stays_guaranteed() {
-    let space = Space::new();
+    let ns = TestNamespace::new();
     let pinned = |manifest: Manifest, cpu: &str| {
         let sizes = json!({"cpu": cpu, "memory": "64Mi"});
         manifest.replicas(0).app(json!({"resources": {"requests": sizes, "limits": sizes}}))
     };
-    space.start([
+    ns.start([
         pinned(stateful_set("db"), "10m"),
         pinned(deployment("cores"), "2"),
         pinned(deployment("web"), "1500m"),
@@ -104,5 +101,5 @@ fn a_database_or_a_pod_with_whole_cpus_stays_guaranteed() {
         "deploy/web app keep 32Mi => WOULD APPLY",
         "sts/kept app 5m keep 5m keep => WOULD APPLY",
     ];
-    space.check_strictly("--dry-run --allow unverifiable", &table).row_says(2, &["Guaranteed to Burstable"]);
+    ns.check_strictly("--dry-run --allow unverifiable", &table).row_says(2, &["Guaranteed to Burstable"]);
 }

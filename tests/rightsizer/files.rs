@@ -11,14 +11,14 @@ pub fn fixture(name: &str) -> Vec<u8> {
 }
 
 /// The name says nothing, so that only the content can tell the format.
-pub fn validate(content: impl AsRef<[u8]>, flags: &str) -> Ran {
+pub fn validate(content: impl AsRef<[u8]>, flags: &str) -> Finished {
     let folder = tempfile::tempdir().unwrap();
     std::fs::write(folder.path().join("input"), content).unwrap();
     Tool::new(folder.path(), &format!("validate input -o json {flags}")).run()
 }
 
 /// Each row as `namespace kind workload container STATUS target`.
-pub fn reading(ran: &Ran) -> Vec<String> {
+pub fn reading(ran: &Finished) -> Vec<String> {
     assert!(ran.json.is_object(), "{}", ran.stderr);
     let line = |row: &Value| {
         let targets = ["cpuRequest", "cpuLimit", "memoryRequest", "memoryLimit"]

@@ -142,9 +142,9 @@ fn an_image_follows_the_dockerfile_or_is_refused() {
 #[test]
 #[ignore = "needs a cluster"]
 fn lab_only_the_nodes_metrics_name_their_containers() {
-    let space = Space::new();
-    space.start([deployment("web")]);
-    let namespace = format!("namespace=\"{}\"", space.name);
+    let ns = TestNamespace::new();
+    ns.start([deployment("web")]);
+    let namespace = format!("namespace=\"{}\"", ns.name);
     until("the container's series", || {
         let metrics = output_of(kubectl().args(["get", "--raw", "/api/v1/nodes/lab-node/proxy/metrics/cadvisor"]));
         metrics.lines().any(|line| line.contains("container=\"app\"") && line.contains(&namespace))

@@ -2,10 +2,10 @@ use crate::harness::proxy::{Fault, Proxy};
 use crate::harness::*;
 
 #[track_caller]
-fn runs_at(space: &Space, short: &str, cpu: &str) {
-    space.settled(short);
-    assert_eq!(space.cpu(short), cpu);
-    for pod in space.pods(short.split_once('/').unwrap().1) {
+fn runs_at(ns: &TestNamespace, short: &str, cpu: &str) {
+    ns.settled(short);
+    assert_eq!(ns.cpu(short), cpu);
+    for pod in ns.pods(short.split_once('/').unwrap().1) {
         assert_eq!(pod["status"]["containerStatuses"][0]["resources"]["requests"]["cpu"], cpu, "{}", name_of(&pod));
     }
 }
@@ -13,58 +13,58 @@ fn runs_at(space: &Space, short: &str, cpu: &str) {
 #[test]
 #[ignore = "needs a cluster"]
 fn pods_are_resized_and_restored_with_no_restart_and_life_goes_on() {
-    let space = Space::new();
-    space.start([
+    let ns = TestNamespace::new();
+    ns.start([
         deployment("web").replicas(3),
         stateful_set("db")
             .replicas(3)
             .spec(json!({"podManagementPolicy": "Parallel", "updateStrategy": {"type": "RollingUpdate"}})),
         stateful_set("manual").spec(json!({"updateStrategy": {"type": "OnDelete"}})),
         deployment("single").spec(json!({"strategy": {"type": "Recreate"}})),
-        budget("single", 1),
+        pdb("single", 1),
     ]);
     let shorts = ["deploy/web", "sts/db", "sts/manual", "deploy/single"];
-    let lives = || ["web", "db", "manual", "single"].map(|app| space.lives(app));
-    let (before, specs) = (lives(), shorts.map(|short| space.get(short)["spec"].clone()));
+    let pod_identities = || ["web", "db", "manual", "single"].map(|app| ns.pod_identities(app));
+    let (before, specs) = (pod_identities(), shorts.map(|short| ns.get(short)["spec"].clone()));
     let rows = shorts.map(|short| format!("{short} app 5m 20Mi keep 160Mi"));
-    assert_eq!(space.apply(&rows[..2], "--dry-run").json["summary"]["restartsThatAutoWouldSave"], 6);
+    assert_eq!(ns.apply(&rows[..2], "--dry-run").json["summary"]["restartsThatAutoWouldSave"], 6);
 
-    let ran = space.apply(&rows, "--mode in-place").expect(&["APPLIED"; 4]);
+    let ran = ns.apply(&rows, "--mode in-place").expect(&["APPLIED"; 4]);
     assert_eq!([&ran.row(0)["method"], &ran.row(0)["restarts"]], [&json!("in-place"), &json!(0)]);
-    shorts.iter().for_each(|short| runs_at(&space, short, "5m"));
-    space.run(&format!("undo --run {}", ran.id())).expect(&["APPLIED"; 4]);
-    shorts.iter().for_each(|short| runs_at(&space, short, "10m"));
-    assert_eq!((lives(), shorts.map(|short| space.get(short)["spec"].clone())), (before, specs));
+    shorts.iter().for_each(|short| runs_at(&ns, short, "5m"));
+    ns.run(&format!("undo --run {}", ran.id())).expect(&["APPLIED"; 4]);
+    shorts.iter().for_each(|short| runs_at(&ns, short, "10m"));
+    assert_eq!((pod_identities(), shorts.map(|short| ns.get(short)["spec"].clone())), (before, specs));
 
-    space.apply(&rows[..2], "--mode auto").expect(&["APPLIED"; 2]);
+    ns.apply(&rows[..2], "--mode auto").expect(&["APPLIED"; 2]);
     for short in &shorts[..2] {
-        output_of(kubectl().args(["rollout", "status", short, "-n", &space.name, "--timeout=60s"]));
-        space.patch(short, json!({"spec": {"replicas": 4}}));
-        runs_at(&space, short, "5m");
-        space.patch(short, json!({"spec": {"replicas": 1, "template": app_patch(json!({"resources": {"requests": {"cpu": "10m", "memory": "16Mi"}, "limits": {"memory": "128Mi"}}}))["spec"]["template"]}}));
-        runs_at(&space, short, "10m");
+        output_of(kubectl().args(["rollout", "status", short, "-n", &ns.name, "--timeout=60s"]));
+        ns.patch(short, json!({"spec": {"replicas": 4}}));
+        runs_at(&ns, short, "5m");
+        ns.patch(short, json!({"spec": {"replicas": 1, "template": app_patch(json!({"resources": {"requests": {"cpu": "10m", "memory": "16Mi"}, "limits": {"memory": "128Mi"}}}))["spec"]["template"]}}));
+        runs_at(&ns, short, "10m");
     }
 }
 
 #[test]
 #[ignore = "needs a cluster"]
 fn an_old_replica_set_with_the_target_template_does_not_cause_a_rollout() {
-    let space = Space::new();
-    space.start([deployment("web").replicas(2)]);
-    space.check("", &["deploy/web app 5m keep => APPLIED"]);
-    let before = space.lives("web");
-    space.check("--mode auto", &["deploy/web app 10m keep => APPLIED"]);
-    runs_at(&space, "deploy/web", "10m");
-    assert_eq!(space.lives("web"), before);
+    let ns = TestNamespace::new();
+    ns.start([deployment("web").replicas(2)]);
+    ns.check("", &["deploy/web app 5m keep => APPLIED"]);
+    let before = ns.pod_identities("web");
+    ns.check("--mode auto", &["deploy/web app 10m keep => APPLIED"]);
+    runs_at(&ns, "deploy/web", "10m");
+    assert_eq!(ns.pod_identities("web"), before);
 }
 
 #[test]
 #[ignore = "needs a cluster"]
 fn what_needs_a_new_pod_is_skipped_in_place_and_rolled_out_in_auto() {
-    let space = Space::new();
+    let ns = TestNamespace::new();
     let mut setup = container("setup");
     setup["command"] = json!(["true"]);
-    space.start([
+    ns.start([
         deployment("qos").app(json!({"resources": {"limits": {"cpu": "50m"}}})),
         deployment("removed"),
         deployment("policy")
@@ -74,7 +74,7 @@ fn what_needs_a_new_pod_is_skipped_in_place_and_rolled_out_in_auto() {
         deployment("lowered"),
         daemon_set("agent"),
         deployment("budgeted"),
-        budget("budgeted", 1),
+        pdb("budgeted", 1),
     ]);
     let rows = [
         "deploy/qos app 50m 128Mi",
@@ -86,40 +86,39 @@ fn what_needs_a_new_pod_is_skipped_in_place_and_rolled_out_in_auto() {
         "ds/agent app 5m keep",
         "deploy/budgeted app keep keep keep 100Mi",
     ];
-    space
-        .apply(&rows, "--mode in-place")
+    ns.apply(&rows, "--mode in-place")
         .expect(&["SKIPPED needs-restart"; 8])
         .row_says(0, &["QoS"])
         .row_says(3, &["CPU"]);
-    space.check(
+    ns.check(
         "--mode in-place --dry-run",
         &["deploy/policy app keep 20Mi => WOULD APPLY", "deploy/reads app keep 20Mi => WOULD APPLY"],
     );
-    let ran = space.apply(&rows, "--mode auto").expect(&[&["APPLIED"; 7][..], &["SKIPPED pdb"]].concat());
+    let ran = ns.apply(&rows, "--mode auto").expect(&[&["APPLIED"; 7][..], &["SKIPPED pdb"]].concat());
     assert!((0..7).all(|index| ran.row(index)["method"] == "rollout" && ran.row(index)["restarts"] == 1));
 }
 
 #[test]
 #[ignore = "needs a cluster"]
 fn a_crash_after_a_resize_is_rolled_back_in_place() {
-    let space = Space::new();
-    space.start([deployment("web").replicas(2).fragile(), stateful_set("db").fragile()]);
-    let specs = ["deploy/web", "sts/db"].map(|short| space.get(short)["spec"].clone());
+    let ns = TestNamespace::new();
+    ns.start([deployment("web").replicas(2).crashes_at_200mi(), stateful_set("db").crashes_at_200mi()]);
+    let specs = ["deploy/web", "sts/db"].map(|short| ns.get(short)["spec"].clone());
     let rows = ["deploy/web app 5m keep keep 200Mi", "sts/db app 5m keep keep 200Mi"];
-    space.apply(&rows, "--mode auto --post-rollout-check-sec 60").expect(&["FAILED - ROLLED BACK ContainerExited"; 2]);
-    ["deploy/web", "sts/db"].iter().for_each(|short| runs_at(&space, short, "10m"));
-    assert_eq!(["deploy/web", "sts/db"].map(|short| space.get(short)["spec"].clone()), specs);
+    ns.apply(&rows, "--mode auto --post-rollout-check-sec 60").expect(&["FAILED - ROLLED BACK ContainerExited"; 2]);
+    ["deploy/web", "sts/db"].iter().for_each(|short| runs_at(&ns, short, "10m"));
+    assert_eq!(["deploy/web", "sts/db"].map(|short| ns.get(short)["spec"].clone()), specs);
 }
 
 #[test]
 #[ignore = "needs a cluster"]
 fn a_pod_that_is_born_mid_way_is_caught() {
-    let space = Space::new();
-    space.start([deployment("web").replicas(2), stateful_set("db").replicas(2)]);
+    let ns = TestNamespace::new();
+    ns.start([deployment("web").replicas(2), stateful_set("db").replicas(2)]);
     for (short, step) in [("deploy/web", "/replicasets/"), ("sts/db", "controller-revision-hash")] {
-        let victim = space.path(&format!("pod/{}", name_of(&space.pods(short.split_once('/').unwrap().1)[0])));
+        let victim = ns.path(&format!("pod/{}", name_of(&ns.pods(short.split_once('/').unwrap().1)[0])));
         let mut once = Some(victim);
-        let proxy = Proxy::new(&space, "apply", move |request| {
+        let proxy = Proxy::new(&ns, "apply", move |request| {
             if let Some(victim) =
                 once.take_if(|_| request.is_write() && (request.url.contains(step) || request.body.contains(step)))
             {
@@ -127,29 +126,29 @@ fn a_pod_that_is_born_mid_way_is_caught() {
             }
             Fault::None
         });
-        proxy.carry(space.applying(&[format!("{short} app 5m keep")], "--mode auto")).finish().expect(&["APPLIED"]);
-        runs_at(&space, short, "5m");
+        proxy.spawn(ns.applying(&[format!("{short} app 5m keep")], "--mode auto")).finish().expect(&["APPLIED"]);
+        runs_at(&ns, short, "5m");
     }
 }
 
 fn survives_a_crash_after_each_write(manifest: Manifest, short: &str) {
-    let space = Space::new();
-    space.start([manifest.replicas(2)]);
+    let ns = TestNamespace::new();
+    ns.start([manifest.replicas(2)]);
     let app = short.split_once('/').unwrap().1;
-    let (lives, mut spec) = (space.lives(app), space.get(short)["spec"].clone());
+    let (pod_identities, mut spec) = (ns.pod_identities(app), ns.get(short)["spec"].clone());
     for writes in 1.. {
         let (cpu, mut left) = (format!("{}m", 10 + writes), writes);
-        let proxy = Proxy::new(&space, "apply", move |request| {
+        let proxy = Proxy::new(&ns, "apply", move |request| {
             left -= i32::from(request.is_write());
             if left == 0 { Fault::Freeze { lands: true } } else { Fault::None }
         });
         let rows = [format!("{short} app {cpu} keep")];
-        let ended = proxy.run_until_frozen(space.applying(&rows, "--mode in-place")).is_some();
-        let results = space.apply(&rows, "--mode in-place").exits(0).results();
+        let ended = proxy.run_until_frozen(ns.applying(&rows, "--mode in-place")).is_some();
+        let results = ns.apply(&rows, "--mode in-place").exits(0).results();
         assert!(results == ["APPLIED"] || results == ["UNCHANGED"], "after write {writes}: {results:?}");
-        runs_at(&space, short, &cpu);
+        runs_at(&ns, short, &cpu);
         spec["template"]["spec"]["containers"][0]["resources"]["requests"]["cpu"] = cpu.into();
-        assert_eq!((&space.lives(app), &space.get(short)["spec"]), (&lives, &spec), "after write {writes}");
+        assert_eq!((&ns.pod_identities(app), &ns.get(short)["spec"]), (&pod_identities, &spec), "after write {writes}");
         if ended {
             return assert!(writes > 6);
         }
@@ -171,49 +170,48 @@ fn a_stateful_set_survives_a_crash_at_every_step() {
 #[test]
 #[ignore = "needs a cluster"]
 fn an_undo_that_any_pod_refuses_is_rolled_out() {
-    let space = Space::new();
-    space.start([deployment("web").replicas(3)]);
-    space.check("--mode in-place", &["deploy/web app 5m keep => APPLIED"]);
-    let refusing = format!("/{}/resize", name_of(&space.pods("web")[0]));
+    let ns = TestNamespace::new();
+    ns.start([deployment("web").replicas(3)]);
+    ns.check("--mode in-place", &["deploy/web app 5m keep => APPLIED"]);
+    let refusing = format!("/{}/resize", name_of(&ns.pods("web")[0]));
     let proxy =
         Proxy::new(
-            &space,
+            &ns,
             "apply",
             move |request| {
                 if request.url.contains(&refusing) { Fault::Status(403) } else { Fault::None }
             },
         );
-    let ran =
-        proxy.carry(space.tool(&format!("undo deploy/web -o json -n {}", space.name))).finish().expect(&["APPLIED"]);
+    let ran = proxy.spawn(ns.tool(&format!("undo deploy/web -o json -n {}", ns.name))).finish().expect(&["APPLIED"]);
     assert_eq!(ran.row(0)["method"], "rollout");
-    runs_at(&space, "deploy/web", "10m");
+    runs_at(&ns, "deploy/web", "10m");
 }
 
 #[test]
 #[ignore = "needs a cluster"]
 fn an_undo_that_is_stopped_part_way_does_not_leave_it_paused() {
-    let space = Space::new();
-    space.start([deployment("web").replicas(2)]);
-    space.check("--mode in-place", &["deploy/web app 5m keep => APPLIED"]);
-    let (lives, mut is_first) = (space.lives("web"), true);
+    let ns = TestNamespace::new();
+    ns.start([deployment("web").replicas(2)]);
+    ns.check("--mode in-place", &["deploy/web app 5m keep => APPLIED"]);
+    let (pod_identities, mut is_first) = (ns.pod_identities("web"), true);
     let is_step = |request: &proxy::Request| request.is_write() && request.url.contains("/replicasets/");
-    let stalling = Proxy::new(&space, "apply", move |request| {
+    let stalling = Proxy::new(&ns, "apply", move |request| {
         if is_step(request) && std::mem::take(&mut is_first) { Fault::Silence } else { Fault::None }
     });
     let mut running =
-        stalling.carry(space.tool(&format!("undo deploy/web -o json --post-rollout-check-sec 600 -n {}", space.name)));
+        stalling.spawn(ns.tool(&format!("undo deploy/web -o json --post-rollout-check-sec 600 -n {}", ns.name)));
     until("the step", || stalling.requests().iter().any(is_step));
     running.signal("TERM").finish().expect(&["UNVERIFIED Interrupted"]);
-    assert!(space.get("deploy/web")["spec"]["paused"].is_null());
-    space.run("undo deploy/web").expect(&["APPLIED"]);
-    runs_at(&space, "deploy/web", "10m");
-    assert_eq!(space.lives("web"), lives);
+    assert!(ns.get("deploy/web")["spec"]["paused"].is_null());
+    ns.run("undo deploy/web").expect(&["APPLIED"]);
+    runs_at(&ns, "deploy/web", "10m");
+    assert_eq!(ns.pod_identities("web"), pod_identities);
 }
 
 #[test]
 #[ignore = "needs a cluster"]
 fn a_size_that_is_read_from_a_mounted_volume_needs_new_pods() {
-    let space = Space::new();
+    let ns = TestNamespace::new();
     let items =
         json!({"items": [{"path": "cpu", "resourceFieldRef": {"containerName": "app", "resource": "requests.cpu"}}]});
     let (plain, projected) =
@@ -223,44 +221,40 @@ fn a_size_that_is_read_from_a_mounted_volume_needs_new_pods() {
         deployment(name).pod(json!({"volumes": [volume]}))
     };
     let mounted = |manifest: Manifest| manifest.app(json!({"volumeMounts": [{"name": "size", "mountPath": "/size"}]}));
-    space.start([
-        mounted(with("plain", plain.clone())),
-        mounted(with("projected", projected)),
-        with("unmounted", plain),
-    ]);
+    ns.start([mounted(with("plain", plain.clone())), mounted(with("projected", projected)), with("unmounted", plain)]);
     let table = [
         "deploy/plain app 5m keep => SKIPPED needs-restart",
         "deploy/projected app 5m keep => SKIPPED needs-restart",
         "deploy/unmounted app 5m keep => WOULD APPLY",
     ];
-    space.check("--dry-run --mode in-place", &table).row_says(1, &["volume size"]);
-    space.check("--dry-run --mode in-place", &["deploy/plain app keep 20Mi => WOULD APPLY"]);
+    ns.check("--dry-run --mode in-place", &table).row_says(1, &["volume size"]);
+    ns.check("--dry-run --mode in-place", &["deploy/plain app keep 20Mi => WOULD APPLY"]);
 }
 
 /// The policy refuses what Kubernetes 1.33 does.
 #[test]
 #[ignore = "needs a cluster"]
 fn a_way_back_that_is_refused_in_place_is_finished_with_a_rollout() {
-    let space = Space::new();
-    space.start([
-        deployment("web").replicas(2).fragile(),
-        stateful_set("db").fragile(),
+    let ns = TestNamespace::new();
+    ns.start([
+        deployment("web").replicas(2).crashes_at_200mi(),
+        stateful_set("db").crashes_at_200mi(),
         deployment("canary"),
         stateful_set("first").spec(json!({"updateStrategy": {"type": "OnDelete"}})),
     ]);
-    Policy::requiring(&space, "pods/resize", "variables.app.resources.limits.memory != '128Mi'").install();
+    Policy::requiring(&ns, "pods/resize", "variables.app.resources.limits.memory != '128Mi'").install();
     let shorts = ["deploy/web", "sts/db", "deploy/canary", "sts/first"];
     let (specs, rows) = (
-        shorts.map(|short| space.get(short)["spec"].clone()),
+        shorts.map(|short| ns.get(short)["spec"].clone()),
         shorts.map(|short| format!("{short} app 5m keep keep 200Mi")),
     );
-    let ran = space
+    let ran = ns
         .apply(&rows[..2], "--mode auto --post-rollout-check-sec 10")
         .expect(&["FAILED - ROLLED BACK ContainerExited"; 2]);
     assert_eq!([&ran.row(0)["restarts"], &ran.row(1)["restarts"]], [2, 1]);
 
     // Only one pod has been resized when the template's write is refused, so going back changes no template.
-    let unheld = Proxy::new(&space, "apply", |request| {
+    let unheld = Proxy::new(&ns, "apply", |request| {
         if request.is_write()
             && request.body.contains(r#""spec":{"#)
             && !request.url.contains("/resize")
@@ -271,7 +265,7 @@ fn a_way_back_that_is_refused_in_place_is_finished_with_a_rollout() {
             Fault::None
         }
     });
-    unheld.carry(space.applying(&rows[2..], "--mode in-place")).finish().expect(&["SKIPPED needs-restart"; 2]);
-    shorts.iter().for_each(|short| runs_at(&space, short, "10m"));
-    assert_eq!(shorts.map(|short| space.get(short)["spec"].clone()), specs);
+    unheld.spawn(ns.applying(&rows[2..], "--mode in-place")).finish().expect(&["SKIPPED needs-restart"; 2]);
+    shorts.iter().for_each(|short| runs_at(&ns, short, "10m"));
+    assert_eq!(shorts.map(|short| ns.get(short)["spec"].clone()), specs);
 }

@@ -25,12 +25,12 @@ fn requesting(manifest: Manifest, milli: i128) -> Manifest {
 #[test]
 #[ignore = "needs a cluster"]
 fn our_surges_take_turns_on_a_nearly_full_node_and_shrinking_goes_first() {
-    let space = Space::alone();
+    let ns = TestNamespace::alone();
     let share = node().1 * 2 / 9;
-    space.start(["grows", "a", "b"].map(|name| requesting(deployment(name), share)));
+    ns.start(["grows", "a", "b"].map(|name| requesting(deployment(name), share)));
     let rows = [("grows", share + 10), ("a", share - 10), ("b", share - 10)]
         .map(|(name, milli)| format!("deploy/{name} app {milli}m keep"));
-    let log = space.apply(&rows, "").expect(&["APPLIED"; 3]).stderr;
+    let log = ns.apply(&rows, "").expect(&["APPLIED"; 3]).stderr;
     mentions(&log, &["waiting for room beside"]);
     assert!(log.rfind("/grows: rolling out") > log.find("/a: rolling out").max(log.find("/b: rolling out")), "{log}");
 }
@@ -38,57 +38,57 @@ fn our_surges_take_turns_on_a_nearly_full_node_and_shrinking_goes_first() {
 #[test]
 #[ignore = "needs a cluster"]
 fn an_unschedulable_pod_waits_for_terminating_pods_that_will_make_room() {
-    let space = Space::alone();
+    let ns = TestNamespace::alone();
     let half = node().1 * 2 / 3;
-    space.start([
+    ns.start([
         deployment("web"),
         requesting(pod("leaving"), half)
             .runs("until [ -e /tmp/go ]; do sleep 0.2; done")
             .pod(json!({"terminationGracePeriodSeconds": 90})),
     ]);
-    space.delete("pod/leaving");
-    let mut running = space.applying(&[format!("deploy/web app {half}m keep")], "--log-level debug").spawn();
+    ns.delete("pod/leaving");
+    let mut running = ns.applying(&[format!("deploy/web app {half}m keep")], "--log-level debug").spawn();
     // It lists the node's pods once the new one has had its time.
     running.says("/api/v1/pods?");
     // The command dies with its container, so its exit code says nothing.
-    kubectl().args(["exec", "leaving", "-n", &space.name, "--", "touch", "/tmp/go"]).output().unwrap();
+    kubectl().args(["exec", "leaving", "-n", &ns.name, "--", "touch", "/tmp/go"]).output().unwrap();
     running.finish().expect(&["APPLIED"]);
-    assert!(!space.events("FailedScheduling").is_empty());
+    assert!(!ns.events("FailedScheduling").is_empty());
 }
 
 #[test]
 #[ignore = "needs a cluster"]
 fn a_resize_that_the_node_keeps_deferring_is_withdrawn() {
-    let space = Space::alone();
+    let ns = TestNamespace::alone();
     let half = node().1 * 2 / 3;
-    space.start([deployment("web"), requesting(pod("hog"), half), daemon_set("agent")]);
+    ns.start([deployment("web"), requesting(pod("hog"), half), daemon_set("agent")]);
     let table = [
         format!("deploy/web app {half}m keep => SKIPPED needs-restart"),
         format!("ds/agent app {half}m keep => SKIPPED nodes"),
     ];
-    space.check("--mode in-place", &[&table[0]]).row_says(0, &["Deferred"]);
-    space.check("", &[&table[1]]);
-    assert_eq!(cpu_of(&space.pods("web")[0]), "10m");
+    ns.check("--mode in-place", &[&table[0]]).row_says(0, &["Deferred"]);
+    ns.check("", &[&table[1]]);
+    assert_eq!(cpu_of(&ns.pods("web")[0]), "10m");
 }
 
 #[test]
 #[ignore = "needs a cluster"]
 fn under_a_node_autoscaler_only_its_own_refusal_or_its_time_is_a_failure() {
-    let space = Space::alone();
-    space.start(["silent", "promised", "refused", "karpenter", "limited"].map(deployment));
-    space.create_in(&space.name, object("v1", "ConfigMap", "cluster-autoscaler-status", Value::Null));
+    let ns = TestNamespace::alone();
+    ns.start(["silent", "promised", "refused", "karpenter", "limited"].map(deployment));
+    ns.create_in(&ns.name, object("v1", "ConfigMap", "cluster-autoscaler-status", Value::Null));
     let start = |app: &str, flags: &str| {
-        let running = space.applying(&[format!("deploy/{app} app 900cores keep")], flags).spawn();
-        (running, space.pod_where(app, |pod| cpu_of(pod) == "900"))
+        let running = ns.applying(&[format!("deploy/{app} app 900cores keep")], flags).spawn();
+        (running, ns.pod_where(app, |pod| cpu_of(pod) == "900"))
     };
     let (silent, _) = start("silent", "--timeout 2s");
     let (promised, pod) = start("promised", "--node-compatibility-check-window 8");
-    space.post_event(&pod, "cluster-autoscaler", "TriggeredScaleUp");
+    ns.post_event(&pod, "cluster-autoscaler", "TriggeredScaleUp");
     for (app, reporter, reason) in
         [("refused", "cluster-autoscaler", "NotTriggerScaleUp"), ("karpenter", "karpenter", "FailedScheduling")]
     {
         let (mut running, pod) = start(app, "");
-        space.post_event(&pod, reporter, reason);
+        ns.post_event(&pod, reporter, reason);
         running.finish().expect(&["FAILED - ROLLED BACK Unschedulable"]).row_says(0, &["will add no node"]);
     }
     let limited = start("limited", "--node-compatibility-check-window 9")
@@ -104,13 +104,13 @@ fn under_a_node_autoscaler_only_its_own_refusal_or_its_time_is_a_failure() {
 #[test]
 #[ignore = "needs a cluster"]
 fn a_toleration_that_admission_adds_counts() {
-    let space = Space::alone();
+    let ns = TestNamespace::alone();
     let toleration = "[dyn({'key': 'example.invalid/pool', 'operator': 'Exists'})]";
-    Policy::setting(&space, "pods", "'/spec/tolerations'", toleration, "true").only("pooled").install();
-    space.start(["pooled", "plain"].map(deployment));
+    Policy::setting(&ns, "pods", "'/spec/tolerations'", toleration, "true").only("pooled").install();
+    ns.start(["pooled", "plain"].map(deployment));
     let path = format!("/api/v1/nodes/{}", node().0);
     call("MERGE", &path, &json!({"spec": {"taints": [{"key": "example.invalid/pool", "effect": "NoSchedule"}]}}));
-    let ran = space.apply(&["deploy/pooled app 5m keep", "deploy/plain app 5m keep"], "");
+    let ran = ns.apply(&["deploy/pooled app 5m keep", "deploy/plain app 5m keep"], "");
     call("MERGE", &path, &json!({"spec": {"taints": null}}));
     ran.expect(&["APPLIED", "SKIPPED nodes"]);
 }
@@ -118,11 +118,11 @@ fn a_toleration_that_admission_adds_counts() {
 #[test]
 #[ignore = "needs a cluster"]
 fn nothing_is_changed_while_most_nodes_are_not_ready() {
-    let space = Space::alone();
-    space.start([deployment("web")]);
-    let absent = ["absent-1", "absent-2"].map(|name| space.create_in("", object("v1", "Node", name, Value::Null)));
-    space.check("", &["deploy/web app 5m keep => SKIPPED nodes"]).row_says(0, &["2 of 3 nodes not ready"]);
-    let mut running = space.applying(&["deploy/web app 5m keep"], "--node-compatibility-check-window 60").spawn();
+    let ns = TestNamespace::alone();
+    ns.start([deployment("web")]);
+    let absent = ["absent-1", "absent-2"].map(|name| ns.create_in("", object("v1", "Node", name, Value::Null)));
+    ns.check("", &["deploy/web app 5m keep => SKIPPED nodes"]).row_says(0, &["2 of 3 nodes not ready"]);
+    let mut running = ns.applying(&["deploy/web app 5m keep"], "--node-compatibility-check-window 60").spawn();
     running.says("for a node that fits");
     absent.iter().for_each(|path| drop(call("DELETE", path, &Value::Null)));
     running.finish().expect(&["APPLIED"]);
@@ -131,57 +131,55 @@ fn nothing_is_changed_while_most_nodes_are_not_ready() {
 #[test]
 #[ignore = "needs a cluster"]
 fn a_drain_during_the_soak_is_not_our_failure() {
-    let space = Space::alone();
-    space.start([deployment("web")]);
+    let ns = TestNamespace::alone();
+    ns.start([deployment("web")]);
     let path = format!("/api/v1/nodes/{}", node().0);
-    let cordon = |on: bool| call("PATCH", &path, &json!({"spec": {"unschedulable": on}}));
-    let mut running = space.applying(&["deploy/web app 5m keep"], "--post-rollout-check-sec 15 --timeout 20s").spawn();
+    let set_node_spec = |spec: Value| call("PATCH", &path, &json!({"spec": spec}));
+    let mut running = ns.applying(&["deploy/web app 5m keep"], "--post-rollout-check-sec 15 --timeout 20s").spawn();
     running.says("soaking");
-    cordon(true);
+    set_node_spec(json!({"unschedulable": true}));
     let mut probes = 0..;
     until("the scheduler to see the cordon", || {
         let name = format!("probe-{}", probes.next().unwrap());
-        space.create(pod(&name));
-        let judged = space.pod_where(&name, |pod| pod["status"]["conditions"].is_array());
+        ns.create(pod(&name));
+        let judged = ns.pod_where(&name, |pod| pod["status"]["conditions"].is_array());
         judged["spec"]["nodeName"].is_null()
     });
-    space.evict(name_of(&space.pods("web")[0]));
+    ns.evict(name_of(&ns.pods("web")[0]));
     let ran = running.finish();
-    cordon(false);
+    set_node_spec(json!({"unschedulable": false}));
     ran.expect(&["UNVERIFIED"]).row_says(0, &["drained"]);
-    space.settled("deploy/web");
-    space.check("", &["deploy/web app 5m keep => APPLIED"]);
+    ns.settled("deploy/web");
+    ns.check("", &["deploy/web app 5m keep => APPLIED"]);
 }
 
 #[test]
 #[ignore = "needs a cluster"]
 fn lab_only_a_run_and_a_remediation_watch_survive_an_api_server_restart() {
-    let space = Space::alone();
-    space.start([deployment("good").serving().gated("true"), deployment("bad").serving().hungry().gated("true")]);
-    let mut watching =
-        space.tool(&format!("remediate completed-pods --older-than 0s --watch -n {}", space.name)).spawn();
+    let ns = TestNamespace::alone();
+    ns.start([deployment("good").serving().gated("true"), deployment("bad").serving().needs_40mi().gated("true")]);
+    let mut watching = ns.tool(&format!("remediate completed-pods --older-than 0s --watch -n {}", ns.name)).spawn();
     watching.says("Watching");
-    let mut running = space.applying(&["deploy/good app 5m keep", "deploy/bad app 5m keep keep 20Mi"], "").spawn();
-    ["good", "bad"].iter().for_each(|app| space.open_gate(app));
+    let mut running = ns.applying(&["deploy/good app 5m keep", "deploy/bad app 5m keep keep 20Mi"], "").spawn();
+    ["good", "bad"].iter().for_each(|app| ns.open_gate(app));
     output_of(
         std::process::Command::new(format!("{ROOT}/tests/lab/cluster"))
             .args(["restart-api", &std::env::var("RIGHTSIZER_LAB").unwrap()]),
     );
     running.finish().expect(&["APPLIED", "FAILED - ROLLED BACK OOMKilled"]);
-    space.create(pod("done").runs("true").pod(json!({"restartPolicy": "Never"})));
+    ns.create(pod("done").runs("true").pod(json!({"restartPolicy": "Never"})));
     watching.says("done  REMOVED").signal("TERM").finish().exits(0);
 
     // Each controller reconnects in its own time, and the tests that follow need them all.
-    let mark = json!({&space.name: "true"});
+    let mark = json!({&ns.name: "true"});
     call("PATCH", &format!("/api/v1/nodes/{}", node().0), &json!({"metadata": {"labels": mark}}));
-    space
-        .start([deployment("a"), stateful_set("b"), daemon_set("c")].map(|one| one.pod(json!({"nodeSelector": mark}))));
+    ns.start([deployment("a"), stateful_set("b"), daemon_set("c")].map(|one| one.pod(json!({"nodeSelector": mark}))));
 }
 
 #[test]
 #[ignore = "needs a cluster"]
 fn finished_pods_are_deleted_when_due_and_their_look_alikes_spared() {
-    let space = Space::alone();
+    let ns = TestNamespace::alone();
     let node = node().0;
     let too_large = |manifest: Manifest, resources| {
         manifest.pod(json!({"nodeName": node})).app(json!({"resources": {"requests": resources, "limits": null}}))
@@ -195,42 +193,41 @@ fn finished_pods_are_deleted_when_due_and_their_look_alikes_spared() {
         once("error", "exit 1").owned_by("Pool", "a"),
         once("succeeded", "true"),
     ] {
-        space.create(manifest);
+        ns.create(manifest);
     }
     let ended = ["cpu", "job", "memory", "ownerless", "error", "succeeded"].map(|app| {
-        space.pod_where(app, |pod| pod["status"]["phase"] == "Failed" || pod["status"]["phase"] == "Succeeded")
+        ns.pod_where(app, |pod| pod["status"]["phase"] == "Failed" || pod["status"]["phase"] == "Succeeded")
     });
     let of_job = format!("{} SKIPPED", name_of(&ended[1]));
-    space.run("remediate --older-than 0s").expect(&["cpu WAITING", &of_job, "memory WAITING", "ownerless SKIPPED"]);
-    space.run("remediate completed-pods").expect(&[""; 0]);
-    let denied = proxy::Proxy::new(&space, "remediate", |request| {
+    ns.run("remediate --older-than 0s").expect(&["cpu WAITING", &of_job, "memory WAITING", "ownerless SKIPPED"]);
+    ns.run("remediate completed-pods").expect(&[""; 0]);
+    let denied = proxy::Proxy::new(&ns, "remediate", |request| {
         if request.method == "DELETE" { proxy::Fault::Status(403) } else { proxy::Fault::None }
     });
     denied
-        .carry(space.tool(&format!("remediate completed-pods --older-than 0s -o json -n {}", space.name)))
+        .spawn(ns.tool(&format!("remediate completed-pods --older-than 0s -o json -n {}", ns.name)))
         .finish()
         .expect(&["succeeded FAILED"])
         .exits(1);
-    let ran = space.run("remediate failed-pods completed-pods --failed-for 0s --older-than 0s --max-removals 1");
+    let ran = ns.run("remediate failed-pods completed-pods --failed-for 0s --older-than 0s --max-removals 1");
     ran.expect(&["cpu REMOVED", &of_job, "memory REMOVED", "ownerless SKIPPED", "succeeded REMOVED"]).exits(0);
-    assert_eq!(ended.map(|pod| space.is_gone(name_of(&pod))), [true, false, true, false, false, true]);
+    assert_eq!(ended.map(|pod| ns.is_gone(name_of(&pod))), [true, false, true, false, false, true]);
 
-    let mut watching = space.tool(&format!("remediate failed-pods --failed-for 4s --watch -n {}", space.name)).spawn();
+    let mut watching = ns.tool(&format!("remediate failed-pods --failed-for 4s --watch -n {}", ns.name)).spawn();
     watching.says("Watching");
-    space.create(too_large(pod("late").owned_by("Pool", "a"), json!({"cpu": "900"})));
+    ns.create(too_large(pod("late").owned_by("Pool", "a"), json!({"cpu": "900"})));
     watching.says("late  REMOVED");
 }
 
 #[test]
 #[ignore = "needs a cluster"]
 fn a_node_that_refuses_leaves_the_pod_as_it_was() {
-    let space = Space::alone();
-    space.start([deployment("web")]);
-    let before = space.lives("web");
-    space
-        .check("--mode in-place --allow nodes", &["deploy/web app 900cores keep => SKIPPED needs-restart"])
+    let ns = TestNamespace::alone();
+    ns.start([deployment("web")]);
+    let before = ns.pod_identities("web");
+    ns.check("--mode in-place --allow nodes", &["deploy/web app 900cores keep => SKIPPED needs-restart"])
         .row_says(0, &["did not resize"]);
-    space.check("--mode auto --allow nodes", &["deploy/web app 900cores keep => FAILED - ROLLED BACK Unschedulable"]);
-    space.settled("deploy/web");
-    assert_eq!((space.lives("web"), cpu_of(&space.pods("web")[0])), (before, "10m"));
+    ns.check("--mode auto --allow nodes", &["deploy/web app 900cores keep => FAILED - ROLLED BACK Unschedulable"]);
+    ns.settled("deploy/web");
+    assert_eq!((ns.pod_identities("web"), cpu_of(&ns.pods("web")[0])), (before, "10m"));
 }

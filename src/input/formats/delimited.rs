@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use super::widths::Widths;
 use crate::input::InputError;
 use crate::input::columns::Columns;
-use crate::input::grid::{Book, Budget, Line};
+use crate::input::grid::{Book, Line, Pdb};
 use crate::input::header::SEARCHED_ROWS;
 
 const SEPARATORS: [u8; 4] = [b',', b';', b'\t', b'|'];
@@ -22,7 +22,7 @@ pub fn read(text: &str) -> Result<Book, InputError> {
         (0..).zip(banner.lines()).map(|(index, line)| above_header(index, line, separator)).collect();
     let mut index = lines.len() as u32;
 
-    let (mut reader, mut record, mut budget) = (reader(table, separator), csv::StringRecord::new(), Budget::default());
+    let (mut reader, mut record, mut budget) = (reader(table, separator), csv::StringRecord::new(), Pdb::default());
     let (mut offset, mut widths) = (0, None);
     while reader.read_record(&mut record).map_err(InputError::damaged)? {
         let end = reader.position().byte() as usize;

@@ -5,7 +5,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::input::InputError;
-use crate::input::grid::{Book, Budget};
+use crate::input::grid::{Book, Pdb};
 use crate::input::layout::Entry;
 use crate::input::limits::MAX_ROWS;
 use crate::model::{Decimal, Field, Quantity, Resource};
@@ -30,7 +30,7 @@ pub fn read(text: &str) -> Option<Result<Book, InputError>> {
     };
     Some(documents.and_then(|documents| {
         let entries: Vec<Entry> = documents.into_iter().flat_map(|document| document.0).collect();
-        Budget::default().spend(entries.len(), 0)?;
+        Pdb::default().spend(entries.len(), 0)?;
         if entries.is_empty() {
             let formats = "KRR, Kubecost or VerticalPodAutoscaler";
             return Err(InputError::Content(format!("it holds no {formats} recommendations")));

@@ -46,7 +46,7 @@ impl<'a> Table<'a> {
             let cell = self.value_in(line, column.index);
             let place = || format!("cell {} under \"{}\"", self.sheet.address(line.index, column.index), column.title);
             match cell.filter(|cell| !matches!(cell, Value::Date(_))).and_then(Value::defect) {
-                Some(defect) => row.settle(Outcome::new(Status::Invalid, format!("{} {defect}", place()))),
+                Some(defect) => row.set_outcome(Outcome::new(Status::Invalid, format!("{} {defect}", place()))),
                 None => objections.extend(column.objection(cell).map(|why| format!("{} {why}", place()))),
             }
         }

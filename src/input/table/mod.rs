@@ -132,16 +132,16 @@ impl<'a> Table<'a> {
             row.kind = kind.to_string();
         }
         if let Some(defect) = &line.defect {
-            row.settle(Outcome::new(Status::Invalid, format!("row {} {defect}", row.number)));
+            row.set_outcome(Outcome::new(Status::Invalid, format!("row {} {defect}", row.number)));
         } else if row.target().is_none() && self.defect(line, Role::Kind).is_none() && could_be_kind(&row.kind) {
             let detail = format!("the kind is {}; only {} can be resized", row.kind, words::list(Kind::ALL));
-            row.settle(Outcome::skipped(Skip::UnsupportedKind, detail));
+            row.set_outcome(Outcome::skipped(Skip::UnsupportedKind, detail));
         } else {
             let mut problems = self.identity_problems(line, &row, environment);
             row.recommendation = self.recommendation(line, conventions, &mut problems, &mut row.notes);
             if !problems.is_empty() {
                 row.recommendation = Recommendation::default();
-                row.settle(Outcome::new(Status::Invalid, problems.join("; ")));
+                row.set_outcome(Outcome::new(Status::Invalid, problems.join("; ")));
             }
         }
         // The cells of a line that could not be split may be in the wrong columns.

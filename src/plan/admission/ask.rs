@@ -5,13 +5,13 @@ use std::sync::Arc;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Answer, Preview, Trial, Trials, policies};
+use super::{Answer, Objection, Preview, Trial, Trials, policies};
 use crate::cluster::{Api, Cluster, ClusterError};
+use crate::kinds::Workload;
 use crate::model::Change;
 use crate::objects::{Pod, PodSpec, newest_pod};
 use crate::plan::Step;
 use crate::plan::facts::{Fact, Facts};
-use crate::workload::Workload;
 
 /// Each conflict is a controller's update to the status, and those come in bursts.
 const MOST_CONFLICTS: usize = 20;
@@ -39,7 +39,18 @@ impl Facts {
     }
 }
 
-pub async fn trial(cluster: &Cluster, facts: &Facts, asked: PodSpec) -> Fact<Trial> {
+/// The objections to the template as it is now, and to the way `back` from it.
+pub async fn recheck(cluster: &Cluster, facts: &Facts, back: &Change) -> Fact<Vec<Objection>> {
+    let spec = facts.workload.spec();
+    let new = trial(cluster, facts, spec.clone()).await?;
+    if new.is_as_asked(facts) {
+        return Ok(Vec::new());
+    }
+    let old = trial(cluster, facts, spec.with(back)).await?;
+    Ok(Trials { new, old }.objections(facts))
+}
+
+async fn trial(cluster: &Cluster, facts: &Facts, asked: PodSpec) -> Fact<Trial> {
     let mut trial = Trial {
         asked,
         template: Answer::NotAsked,
@@ -55,7 +66,7 @@ pub async fn trial(cluster: &Cluster, facts: &Facts, asked: PodSpec) -> Fact<Tri
         }
         Err(error) => return Err(error),
     };
-    let template = facts.workload.template_path().iter().fold(&stored, |object, key| &object[key]);
+    let template = facts.workload.kind.template_path.iter().fold(&stored, |object, key| &object[key]);
     let spec = PodSpec::deserialize(&template["spec"])
         .map_err(|_| ClusterError::new("dry-run the patch", "the answer could not be understood"))?;
     trial.template = Answer::Admitted(spec.into());
@@ -71,7 +82,7 @@ pub async fn trial(cluster: &Cluster, facts: &Facts, asked: PodSpec) -> Fact<Tri
         Err(error) => return Err(error),
     };
     if !trial.template_rewrite().is_empty() {
-        trial.template_policies = policies::mutating(cluster, facts, Api::for_kind(facts.workload.kind), &stored).await;
+        trial.template_policies = policies::mutating(cluster, facts, facts.workload.kind.api, &stored).await;
     }
     if !trial.pod_rewrite(facts).is_empty() {
         trial.pod_policies = policies::mutating(cluster, facts, Api::PODS, template).await;

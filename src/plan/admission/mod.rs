@@ -5,7 +5,7 @@ mod policies;
 
 use std::sync::Arc;
 
-pub use self::ask::{preview, trial};
+pub use self::ask::{preview, recheck};
 use super::facts::{Fact, Facts};
 use crate::model::{Change, Resource, words};
 use crate::objects::{PodSpec, newest_pod};
@@ -65,6 +65,11 @@ impl Trial {
         let Some(stored) = self.template.admitted() else { return Change::default() };
         let rewrite = self.pod.rewrite_of(&facts.admitted(stored.clone()));
         rewrite.filtered(|container, _| stored.container(container).is_some())
+    }
+
+    /// A resize in place begins with writes that leave the template's values as they are.
+    pub fn is_writable_as_it_is(&self) -> bool {
+        self.template.refusal().is_none() && !self.changes_spec
     }
 
     pub fn is_as_asked(&self, facts: &Facts) -> bool {

@@ -1,7 +1,7 @@
 //! Whether a row's advice fits the container as it is.
 
 use super::{Case, Finding, Findings, known, one};
-use crate::model::{ContainerChange, Field, GI, Kind, MI, Quantity, Resource, Resources, Skip, words};
+use crate::model::{ContainerChange, Field, GI, MI, Quantity, Resource, Resources, Skip, words};
 use crate::objects::{Container, Qos};
 
 pub fn each_container(case: &Case, skip: Skip, check: impl Fn(&ContainerChange) -> Option<String>) -> Findings {
@@ -20,13 +20,20 @@ pub fn above_limit(case: &Case) -> Findings {
         Resource::ALL.into_iter().find_map(|resource| {
             let (request, limit) = (resource.request(), resource.limit());
             match (new[request], new[limit], template.pod_level(limit)) {
-                (Some(asked), Some(most), _) if asked > most && changed.touches(limit) => {
-                    Some(format!("the {} of {most} is below the request of {asked} that it keeps; lower the request too", limit.label()))
-                }
+                (Some(asked), Some(most), _) if asked > most && changed.touches(limit) => Some(format!(
+                    "the {} of {most} is below the request of {asked} that it keeps; lower the request too",
+                    limit.label()
+                )),
                 (Some(asked), Some(most), _) if asked > most => {
-                    Some(format!("the {} of {asked} is above the limit of {most} that it keeps; raise the limit too, with --use-limits", request.label()))
+                    let how = if case.settings.use_limits { "" } else { ", with --use-limits" };
+                    Some(format!(
+                        "the {} of {asked} is above the limit of {most} that it keeps; raise the limit too{how}",
+                        request.label()
+                    ))
                 }
-                (_, Some(own), Some(most)) if own > most => Some(format!("the {} of {own} is above the pod's own limit of {most}", limit.label())),
+                (_, Some(own), Some(most)) if own > most => {
+                    Some(format!("the {} of {own} is above the pod's own limit of {most}", limit.label()))
+                }
                 _ => None,
             }
         })
@@ -62,7 +69,7 @@ fn agrees(stated: Option<Quantity>, live: Option<Quantity>, field: Field, coarse
 
 pub fn stale(case: &Case) -> Findings {
     each_container(case, Skip::Stale, |changed| {
-        let advice = &case.wishes.iter().find(|wish| wish.container == changed.name)?.recommendation;
+        let advice = &case.containers.iter().find(|wanted| wanted.container == changed.name)?.recommendation;
         let in_pods = case.before.resources_of(&changed.name)?;
         changed.moves().find_map(|(field, live, target)| {
             // A recommender that reads pods sees defaults that the template does not have.
@@ -129,9 +136,7 @@ pub fn qos(case: &Case) -> Findings {
     }
     let has_whole_cpus = |container: &Container| container.resources.sizes.milli(Field::CpuRequest) % 1000 == 0;
     let loss = match before {
-        Qos::Guaranteed if case.workload.kind == Kind::StatefulSet => {
-            Some("be evicted sooner when its node runs short")
-        }
+        Qos::Guaranteed if case.workload.kind.is_stateful => Some("be evicted sooner when its node runs short"),
         Qos::Guaranteed if case.before.resources.is_none() && case.before.lasting_containers().any(has_whole_cpus) => {
             Some("lose any cores that it has to itself")
         }

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use super::{Case, Finding, Findings, known};
+use crate::gitops::Manager;
 use crate::model::{ContainerChange, HpaChange, HpaTarget, Quantity, Resource, Skip, words};
 use crate::objects::{Hpa, PodSpec, Utilization, Vpa};
-use crate::workload::Manager;
 
 pub fn vpa(case: &Case) -> Findings {
     let reference = case.workload.reference();
@@ -156,7 +156,7 @@ pub fn hpa(case: &Case) -> Findings {
                     resource.name()
                 ))
             }
-            Err(cure) => Finding::skip(Skip::Hpa, format!("{}; {cure}", shift.effect(case.workload.replicas()))),
+            Err(cure) => Finding::skip(Skip::Hpa, format!("{}; {cure}", shift.effect(case.workload.replicas))),
         };
         let moves_it = |name: &&String| {
             let counts = container.as_ref().is_none_or(|only| only == *name) && !case.after.is_plain_init(name);

@@ -4,8 +4,8 @@ use super::advice::each_container;
 use super::{Case, Findings};
 use crate::model::{Cause, Change, ContainerChange, Field, Quantity, Resource, Skip};
 use crate::objects::PodSpec;
-use crate::workload::Manager;
-use crate::workload::record::{Entry, Failure, State};
+use crate::record::Owners;
+use crate::record::{Entry, Failure, State};
 
 /// One value that a failure is put down to.
 struct Suspect<'a> {
@@ -120,7 +120,7 @@ fn raised_by_hand(case: &Case, changed: &ContainerChange) -> Option<String> {
     }
     let live = changed.before.get(Field::MemoryLimit)?.filter(|live| *live > tried)?;
     let field = case.workload.field_set(&case.change.filtered(|one, field| one == name && field == Field::MemoryLimit));
-    let editor = Manager::editor_by_hand(&case.workload.metadata, &field)?;
+    let editor = Owners::editor_by_hand(&case.workload.metadata, &field)?;
     Some(format!(
         "run {} lowered the memory limit to {tried}, and someone has since raised it to {live} by hand ({editor})",
         last.run

@@ -5,24 +5,24 @@ mod advice;
 mod autoscalers;
 mod downtime;
 mod failed_before;
-mod health;
 mod heap;
 mod limit_range;
 mod nodes;
 mod ownership;
 pub mod quota;
+mod state;
 
 use std::sync::Arc;
 
 pub use self::autoscalers::retargets;
 pub use self::ownership::{SKIP_ANNOTATION, opts_out};
 use super::facts::{Fact, Facts, known};
-use super::{Effect, Step, Wish, in_place};
-use crate::model::{Change, ContainerChange, Method, Skip};
+use super::{ContainerTarget, Effect, Step, in_place};
+use crate::kinds::Workload;
+use crate::model::{Change, ContainerChange, Method, NoteKind, Skip};
 use crate::objects::{Pod, PodSpec, newest_pod};
+use crate::record::Record;
 use crate::settings::{Mode, Settings};
-use crate::workload::Workload;
-use crate::workload::record::Record;
 
 type Findings = Fact<Vec<Finding>>;
 type Check = fn(&Case) -> Findings;
@@ -40,10 +40,10 @@ const CHECKS: [(Skip, Check); 26] = [
     (Skip::Usage, advice::usage),
     (Skip::Heap, heap::heap),
     (Skip::NeedsRestart, method),
-    (Skip::Paused, health::held),
-    (Skip::PodErrors, health::pod_errors),
-    (Skip::Degraded, health::settled),
-    (Skip::Pdb, health::budget),
+    (Skip::Paused, state::pods_would_follow),
+    (Skip::PodErrors, state::pod_errors),
+    (Skip::Degraded, state::settled),
+    (Skip::Pdb, state::pdb),
     (Skip::Recreate, downtime::stops_first),
     (Skip::Vpa, autoscalers::vpa),
     (Skip::Hpa, autoscalers::hpa),
@@ -57,6 +57,10 @@ const CHECKS: [(Skip, Check); 26] = [
     (Skip::Admission, admission::admission),
 ];
 
+/// The built-in `admin` role cannot read what these need. What they foresee also shows in the rollout, which is then
+/// taken back, so a row goes ahead without them.
+const BEYOND_A_NAMESPACE_ROLE: [Skip; 3] = [Skip::Nodes, Skip::Vpa, Skip::Usage];
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Finding {
     /// `None` for a note.
@@ -64,6 +68,7 @@ pub struct Finding {
     /// `None` for the whole workload.
     pub container: Option<String>,
     pub clause: String,
+    pub note_kind: NoteKind,
     /// The check's facts could not be read.
     pub is_unknown: bool,
     /// A note for the summary and not for the row.
@@ -76,7 +81,19 @@ impl Finding {
     }
 
     pub fn note(clause: impl Into<String>) -> Self {
-        Self { skip: None, container: None, clause: clause.into(), is_unknown: false, is_unchecked: false }
+        Self {
+            skip: None,
+            container: None,
+            clause: clause.into(),
+            note_kind: NoteKind::Forecast,
+            is_unknown: false,
+            is_unchecked: false,
+        }
+    }
+
+    /// A note that is kept when the change is rolled back.
+    pub fn fact(clause: impl Into<String>) -> Self {
+        Self { note_kind: NoteKind::Fact, ..Self::note(clause) }
     }
 
     /// A check that could not look, and lets the row go ahead. Rows are counted by clause, so it names no workload.
@@ -95,7 +112,7 @@ impl Finding {
 
 /// One change to one workload, with all that the checks may look at.
 pub struct Case<'a> {
-    pub wishes: Vec<&'a Wish>,
+    pub containers: Vec<&'a ContainerTarget>,
     pub workload: &'a Workload,
     pub facts: &'a Facts,
     pub record: &'a Record,
@@ -110,19 +127,24 @@ pub struct Case<'a> {
 
 impl<'a> Case<'a> {
     pub fn new(
-        wishes: Vec<&'a Wish>,
+        containers: Vec<&'a ContainerTarget>,
         facts: &'a Facts,
         record: &'a Record,
         settings: &'a Settings,
         refusal: Option<&str>,
     ) -> Self {
         let (workload, spec) = (&facts.workload, facts.workload.spec());
-        let changed = |wish: &&Wish| {
-            ContainerChange::between(&wish.container, &spec.resources_of(&wish.container)?, &wish.recommendation.target)
+        let changed = |wanted: &&ContainerTarget| {
+            ContainerChange::between(
+                &wanted.container,
+                &spec.resources_of(&wanted.container)?,
+                &wanted.recommendation.target,
+            )
         };
-        let change = Change { containers: wishes.iter().filter_map(changed).collect(), hpas: Vec::new() };
-        let wants_in_place = settings.mode != Mode::Rollout && workload.replicas() > 0;
-        let mut obstacles = if wants_in_place { in_place::obstacles(facts, &change, false) } else { Vec::new() };
+        let change = Change { containers: containers.iter().filter_map(changed).collect(), hpas: Vec::new() };
+        let wants_in_place = settings.mode != Mode::Rollout && workload.replicas > 0;
+        let mut obstacles =
+            if wants_in_place { in_place::obstacles(facts, &change, in_place::Size::Untried) } else { Vec::new() };
         // Unless allowed, these states are skipped under their own names whichever way the change would go.
         let unsettled = [
             (Skip::Paused, workload.paused || workload.partition() > 0),
@@ -141,7 +163,7 @@ impl<'a> Case<'a> {
             before: facts.admitted(spec.clone()),
             after: facts.admitted(spec.with(&change)),
             method: if is_in_place { Method::InPlace } else { Method::Rollout },
-            wishes,
+            containers,
             workload,
             facts,
             record,
@@ -176,14 +198,17 @@ impl<'a> Case<'a> {
 }
 
 pub fn run(case: &Case) -> Vec<Finding> {
-    let run_one = |(skip, check): &(Skip, Check)| {
-        check(case)
-            .unwrap_or_else(|error| vec![Finding { is_unknown: true, ..Finding::skip(*skip, error.to_string()) }])
+    let run_one = |(skip, check): &(Skip, Check)| match check(case) {
+        Ok(findings) => findings,
+        Err(error) if error.lacks_permission() && BEYOND_A_NAMESPACE_ROLE.contains(skip) => {
+            vec![Finding::unchecked(format!("{skip}: this account may not {}", error.action))]
+        }
+        Err(error) => vec![Finding { is_unknown: true, ..Finding::skip(*skip, error.to_string()) }],
     };
     CHECKS.iter().flat_map(run_one).collect()
 }
 
-/// What would keep a step's pods from being created at all, which is all that holds back an undo.
+/// What would keep a step's pods from being created or scheduled at all, which is all that holds back an undo.
 pub fn certain_refusal(facts: &Facts, step: &Step, settings: &Settings) -> Option<(Skip, String)> {
     let (record, spec) = (Record::default(), facts.workload.spec());
     let case = Case {
@@ -192,7 +217,8 @@ pub fn certain_refusal(facts: &Facts, step: &Step, settings: &Settings) -> Optio
         after: facts.admitted(spec.with(&step.change)),
         ..Case::new(Vec::new(), facts, &record, settings, None)
     };
-    let checks: [Check; 4] = [advice::above_limit, limit_range::limit_range, quota::outgrown, admission::forward_only];
+    let checks: [Check; 5] =
+        [advice::above_limit, limit_range::limit_range, quota::outgrown, nodes::outgrown, admission::forward_only];
     let mut findings = checks.iter().flat_map(|check| check(&case).unwrap_or_default());
     findings.find_map(|finding| Some((finding.skip.filter(|skip| !settings.allows(*skip))?, finding.clause)))
 }

@@ -1,11 +1,11 @@
 //! Whether the new pods have somewhere to run.
 
 use super::{Case, Finding, Findings, known, one};
-use crate::model::{Kind, Skip, words};
+use crate::model::{Skip, words};
 use crate::objects::Node;
 
 pub fn nodes(case: &Case) -> Findings {
-    if case.workload.replicas() == 0 {
+    if case.workload.replicas == 0 {
         return one(None);
     }
     let nodes = known(&case.facts.nodes)?;
@@ -16,9 +16,20 @@ pub fn nodes(case: &Case) -> Findings {
             format!("the cluster has {unready} of {} not ready", words::count(nodes.len(), "node")),
         )));
     }
-    if case.workload.kind == Kind::DaemonSet {
+    node_of_its_size(case)
+}
+
+/// For an undo, whose pods already have their nodes unless they grow.
+pub fn outgrown(case: &Case) -> Findings {
+    let grows = case.workload.replicas > 0 && !case.after.requests().fits_in(case.before.requests());
+    if grows { node_of_its_size(case) } else { one(None) }
+}
+
+fn node_of_its_size(case: &Case) -> Findings {
+    if case.workload.kind.runs_on_every_node {
         return room_on_every_node(case);
     }
+    let nodes = known(&case.facts.nodes)?;
     // Each Fargate pod gets a node that is made to its size.
     let is_made_to_measure = |name: &str| {
         let mut fargate =
@@ -55,17 +66,20 @@ fn room_on_every_node(case: &Case) -> Findings {
     }
     let (nodes, usage) = (known(&case.facts.nodes)?, known(&case.facts.node_usage)?);
     let extra = if case.workload.surge() > 0 { after } else { after - before };
-    let homes: std::collections::HashSet<&str> = case.active_pods()?.map(|pod| pod.spec.node_name.as_str()).collect();
+    let its_nodes: std::collections::HashSet<&str> =
+        case.active_pods()?.map(|pod| pod.spec.node_name.as_str()).collect();
     let free = |node: &Node| {
         let used = usage.get(&node.metadata.name).copied().unwrap_or_default();
         (node.allocatable() - used.requests + used.leaving_requests).max(Default::default())
     };
-    let full: Vec<_> =
-        nodes.iter().filter(|node| homes.contains(node.metadata.name.as_str()) && !extra.fits_in(free(node))).collect();
+    let full: Vec<_> = nodes
+        .iter()
+        .filter(|node| its_nodes.contains(node.metadata.name.as_str()) && !extra.fits_in(free(node)))
+        .collect();
     one(full.first().map(|first| {
         let (extra, name, free) =
             (extra.max(Default::default()).describe(), &first.metadata.name, free(first).describe());
-        let counts = format!("{} of its {}", full.len(), words::count(homes.len(), "node"));
+        let counts = format!("{} of its {}", full.len(), words::count(its_nodes.len(), "node"));
         Finding::skip(
             Skip::Nodes,
             format!("each pod needs a further {extra}, which is lacking on {counts}, such as {name} with {free} free"),

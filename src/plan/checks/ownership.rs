@@ -1,9 +1,9 @@
 //! Whether the workload is ours to change.
 
 use super::{Case, Finding, Findings, known, one};
-use crate::model::{Kind, Skip};
+use crate::gitops::Manager;
+use crate::model::Skip;
 use crate::objects::Meta;
-use crate::workload::Manager;
 
 pub const SKIP_ANNOTATION: &str = "k8s-rightsizer/skip";
 
@@ -26,7 +26,7 @@ pub fn opted_out(case: &Case) -> Findings {
 
 pub fn critical(case: &Case) -> Findings {
     let (workload, spec) = (case.workload, case.workload.spec());
-    let is_node_agent = workload.kind == Kind::DaemonSet;
+    let is_node_agent = workload.kind.runs_on_every_node;
     let mut host_paths = spec.volumes.iter().filter_map(|volume| volume.host_path.as_ref());
     let why = if matches!(spec.priority_class_name.as_str(), "system-node-critical" | "system-cluster-critical") {
         Some(format!("it runs at priority {}", spec.priority_class_name))
@@ -74,7 +74,7 @@ pub fn gitops(case: &Case) -> Findings {
         Finding::skip(Skip::Gitops, format!("{manager} would revert the change; commit it with --emit-patches instead"))
     };
     let restores = |release| {
-        Finding::note(format!(
+        Finding::fact(format!(
             "the next upgrade of Helm release {release} will restore the chart's values, so change them there too"
         ))
     };

@@ -1,7 +1,8 @@
 //! ResourceQuotas, against the most that a change holds at any moment.
 
 use super::{Case, Fact, Facts, Finding, Findings, known, one};
-use crate::model::{Field, Kind, Method, Quantity, Resource, Skip, words};
+use crate::cluster::Api;
+use crate::model::{Field, Method, Quantity, Resource, Skip, words};
 use crate::objects::{PodSpec, Quota};
 
 /// What a change needs of one line of one quota, in thousandths.
@@ -74,7 +75,7 @@ pub fn demands(facts: &Facts, before: &PodSpec, after: &PodSpec, method: Method)
     let (workload, quotas) = (&facts.workload, facts.namespace.quotas.as_deref().unwrap_or_default());
     let mut demands = Vec::new();
     let (pods, surge) = match method {
-        Method::InPlace => (workload.replicas(), 0),
+        Method::InPlace => (workload.replicas, 0),
         Method::Rollout => (workload.pods_to_roll(), workload.surge()),
     };
     for quota in quotas.iter().filter(|quota| pods > 0 && quota.covers(after)) {
@@ -85,7 +86,11 @@ pub fn demands(facts: &Facts, before: &PodSpec, after: &PodSpec, method: Method)
             let with = |made: u32| i128::from(made) * new - i128::from(made.saturating_sub(surge)) * old;
             let lasting = i128::from(pods) * (new - old);
             let (extra, lasting) = match counted {
-                Counted::ReplicaSets if workload.kind == Kind::Deployment && method == Method::Rollout => (1000, 1000),
+                Counted::ReplicaSets
+                    if workload.kind.pod_owner == Some(Api::REPLICA_SETS) && method == Method::Rollout =>
+                {
+                    (1000, 1000)
+                }
                 _ if workload.recreates() => (with(pods), lasting),
                 _ => (with(pods).max(with(surge.max(1))), lasting),
             };

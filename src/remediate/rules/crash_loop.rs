@@ -1,7 +1,7 @@
 //! A fresh pod often cures a stale init container, sidecar or ConfigMap.
 
 use super::{Policy, Ruling};
-use crate::diagnosis::is_crash_looping;
+use crate::health::is_crash_looping;
 use crate::model::words;
 use crate::objects::Pod;
 

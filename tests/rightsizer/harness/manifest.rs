@@ -71,7 +71,7 @@ pub fn cron_job(name: &str) -> Manifest {
     )
 }
 
-pub fn budget(app: &str, min_available: u32) -> Manifest {
+pub fn pdb(app: &str, min_available: u32) -> Manifest {
     object(
         "policy/v1",
         "PodDisruptionBudget",
@@ -164,13 +164,13 @@ impl Manifest {
         self
     }
 
-    pub fn beside(mut self, name: &str) -> Self {
+    pub fn with_container(mut self, name: &str) -> Self {
         self.pod_spec()["containers"].as_array_mut().unwrap().push(container(name));
         self
     }
 
     /// With a folder, `/state`, that outlives a restart of `app`.
-    pub fn remembering(self) -> Self {
+    pub fn with_state_volume(self) -> Self {
         self.app(json!({"volumeMounts": [{"name": "state", "mountPath": "/state"}]}))
             .pod(json!({"volumes": [{"name": "state", "emptyDir": {}}]}))
     }
@@ -180,7 +180,7 @@ impl Manifest {
     }
 
     /// Puts a step before what the container already does.
-    pub fn first(mut self, step: &str) -> Self {
+    pub fn with_first_step(mut self, step: &str) -> Self {
         let rest = self.pod_spec()["containers"][0]["command"][2].as_str().unwrap().to_owned();
         self.runs(&format!("{step}; {rest}"))
     }
@@ -191,18 +191,18 @@ impl Manifest {
     }
 
     /// Runs out of memory under a limit of about 40Mi.
-    pub fn hungry(self) -> Self {
-        self.first(&allocate(40))
+    pub fn needs_40mi(self) -> Self {
+        self.with_first_step(&allocate(40))
     }
 
     /// Runs a step first when its CPU request is 5m.
     pub fn at_5m(self, step: &str) -> Self {
         let variable =
             json!({"name": "CPU", "valueFrom": {"resourceFieldRef": {"resource": "requests.cpu", "divisor": "1m"}}});
-        self.first(&format!("if [ $CPU = 5 ]; then {step}; fi")).app(json!({"env": [variable]}))
+        self.with_first_step(&format!("if [ $CPU = 5 ]; then {step}; fi")).app(json!({"env": [variable]}))
     }
 
-    /// When its CPU request is 5m, it waits for [`super::Space::open_gate`], and then runs a step.
+    /// When its CPU request is 5m, it waits for [`super::TestNamespace::open_gate`], and then runs a step.
     pub fn gated(self, step: &str) -> Self {
         let state = json!({"path": "state", "fieldRef": {"fieldPath": "metadata.annotations['gate']"}});
         self.at_5m(&format!("trap exit TERM; until [ -s /gate/state ]; do sleep 0.2; done; {step}"))
@@ -216,7 +216,7 @@ impl Manifest {
     }
 
     /// Crashes while it runs, for as long as its memory limit is 200Mi.
-    pub fn fragile(self) -> Self {
+    pub fn crashes_at_200mi(self) -> Self {
         let limit = "cat /sys/fs/cgroup/memory.max /sys/fs/cgroup/memory/memory.limit_in_bytes 2>/dev/null";
         self.runs(&format!("trap exit TERM; until [ \"`{limit}`\" = 209715200 ]; do sleep 0.5; done; exit 1"))
     }

@@ -1,8 +1,8 @@
 mod api;
 mod manifest;
+mod namespace;
 mod policy;
 pub mod proxy;
-mod space;
 mod tool;
 
 use std::process::Command;
@@ -14,9 +14,9 @@ pub use self::api::{
     ADMIN, IMAGE, account, call, create, helm, install_access, install_type, kubectl, sign_in, try_call,
 };
 pub use self::manifest::*;
+pub use self::namespace::{TestNamespace, cpu_of, is_ready, is_settled, name_of};
 pub use self::policy::Policy;
-pub use self::space::{Space, cpu_of, is_ready, is_settled, name_of};
-pub use self::tool::{Ran, Running, Tool};
+pub use self::tool::{Finished, Running, Tool};
 
 pub const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 

@@ -31,19 +31,19 @@ impl Policy {
     }
 
     /// Refuses what does not satisfy the expression.
-    pub fn requiring(space: &Space, resource: &str, expression: &str) -> Self {
-        Self::new(&space.name, VALIDATING, resource, json!({"validations": [{"expression": expression}]}))
+    pub fn requiring(ns: &TestNamespace, resource: &str, expression: &str) -> Self {
+        Self::new(&ns.name, VALIDATING, resource, json!({"validations": [{"expression": expression}]}))
     }
 
     /// While `when` holds, sets what is at `path`. All three are expressions.
-    pub fn setting(space: &Space, resource: &str, path: &str, value: &str, when: &str) -> Self {
-        Self::new(&space.name, MUTATING, resource, mutation(path, value, when))
+    pub fn setting(ns: &TestNamespace, resource: &str, path: &str, value: &str, when: &str) -> Self {
+        Self::new(&ns.name, MUTATING, resource, mutation(path, value, when))
     }
 
     /// Raises a CPU request that is under 8m to that.
-    pub fn cpu_floor(space: &Space, resource: &str) -> Self {
+    pub fn cpu_floor(ns: &TestNamespace, resource: &str) -> Self {
         let is_under = "quantity(dyn(variables.app.resources).requests.cpu).isLessThan(quantity('8m'))";
-        Self::setting(space, resource, "variables.path + '/requests/cpu'", "'8m'", is_under)
+        Self::setting(ns, resource, "variables.path + '/requests/cpu'", "'8m'", is_under)
     }
 
     /// Only for the workload of this name, or its pods.

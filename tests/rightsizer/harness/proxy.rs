@@ -67,7 +67,7 @@ pub struct Proxy {
 }
 
 impl Proxy {
-    pub fn new(space: &Space, role: &str, choose: impl FnMut(&Request) -> Fault + Send + 'static) -> Self {
+    pub fn new(ns: &TestNamespace, role: &str, choose: impl FnMut(&Request) -> Fault + Send + 'static) -> Self {
         let shared = Arc::new(Shared {
             upstream: client(account(role)),
             choose: Mutex::new(Box::new(choose)),
@@ -89,21 +89,17 @@ impl Proxy {
                 connections.spawn(serve(BufReader::new(stream), served.clone()));
             }
         });
-        Self {
-            kubeconfig: space.write(&format!("proxy-{}.json", fastrand::u32(..)), config.to_string()),
-            shared,
-            server,
-        }
+        Self { kubeconfig: ns.write(&format!("proxy-{}.json", fastrand::u32(..)), config.to_string()), shared, server }
     }
 
     /// Does something just before the first request of a kind goes through.
     pub fn before(
-        space: &Space,
+        ns: &TestNamespace,
         is_it: impl Fn(&Request) -> bool + Send + 'static,
         act: impl FnOnce() + Send + 'static,
     ) -> Self {
         let mut act = Some(act);
-        Self::new(space, "apply", move |request| {
+        Self::new(ns, "apply", move |request| {
             if let Some(act) = act.take_if(|_| is_it(request)) {
                 act();
             }
@@ -112,18 +108,18 @@ impl Proxy {
     }
 
     /// Stands in for an account that may not create pods.
-    pub fn forbidding_pods(space: &Space) -> Self {
+    pub fn forbidding_pods(ns: &TestNamespace) -> Self {
         let is_pod = |request: &Request| request.method == "POST" && request.url.contains("/pods?");
-        Self::new(space, "apply", move |request| if is_pod(request) { Fault::Unauthorized } else { Fault::None })
+        Self::new(ns, "apply", move |request| if is_pod(request) { Fault::Unauthorized } else { Fault::None })
     }
 
-    pub fn carry(&self, tool: Tool) -> Running {
+    pub fn spawn(&self, tool: Tool) -> Running {
         tool.env("KUBECONFIG", &self.kubeconfig).spawn()
     }
 
     /// Kills the process once the proxy freezes. `None` when it was killed.
-    pub fn run_until_frozen(&self, tool: Tool) -> Option<Ran> {
-        let mut running = self.carry(tool);
+    pub fn run_until_frozen(&self, tool: Tool) -> Option<Finished> {
+        let mut running = self.spawn(tool);
         until("the run to end or freeze", || running.has_ended() || self.shared.is_frozen.load(SeqCst));
         running.has_ended().then(|| running.finish())
     }

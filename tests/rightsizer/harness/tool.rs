@@ -48,7 +48,7 @@ impl Tool {
         Running { child, stdout, stderr }
     }
 
-    pub fn run(self) -> Ran {
+    pub fn run(self) -> Finished {
         self.spawn().finish()
     }
 }
@@ -85,10 +85,15 @@ impl Running {
         self
     }
 
-    pub fn finish(&mut self) -> Ran {
+    pub fn finish(&mut self) -> Finished {
         let code = self.child.wait().unwrap().code().unwrap_or(-1);
         let stdout = Self::read(&self.stdout);
-        Ran { code, json: serde_json::from_str(&stdout).unwrap_or_default(), stdout, stderr: Self::read(&self.stderr) }
+        Finished {
+            code,
+            json: serde_json::from_str(&stdout).unwrap_or_default(),
+            stdout,
+            stderr: Self::read(&self.stderr),
+        }
     }
 }
 
@@ -99,14 +104,14 @@ impl Drop for Running {
     }
 }
 
-pub struct Ran {
+pub struct Finished {
     pub code: i32,
     pub stdout: String,
     pub stderr: String,
     pub json: Value,
 }
 
-impl Ran {
+impl Finished {
     /// Each row as `STATUS` or `STATUS reason`, or each action as `name STATUS`.
     pub fn results(&self) -> Vec<String> {
         let rows = items(&self.json["rows"])

@@ -1,0 +1,210 @@
+//! The I/O of a transaction: each of the machine's actions as requests to the cluster.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::future::{join_all, try_join_all};
+use jiff::Timestamp;
+use serde_json::{Value, json};
+use tokio::time::{Instant, timeout};
+
+use super::capacity::{self, NodeFit};
+use super::machine::{Action, Moment, Notice, Read, Reply, Start, Transaction, Update};
+use super::watch::{Scope, WorkloadWatch};
+use super::{Run, TransactionResult, Unfinished, Verdict, WorkerSlot};
+use crate::cluster::{Address, Api, Cluster, Updated, found};
+use crate::kinds::{Snapshot, Workload};
+use crate::model::{Change, HpaChange};
+use crate::objects::{Hpa, Meta, Named, OUTDATED, Pod, PodSpec, REVISION_LABEL};
+use crate::plan::admission;
+use crate::plan::facts::{Fact, Facts};
+use crate::record::Entry;
+
+/// A rollback does not wait longer than this for a better name for the failure.
+const EVENTS_TIMEOUT: Duration = Duration::from_millis(500);
+/// The write itself has already been retried for as long as the API may be away.
+const REREAD_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// Runs one transaction to its verdict, or until the run is out of time.
+pub async fn transact(slot: &mut WorkerSlot<'_>, facts: &Facts, entry: Entry, start: Start) -> TransactionResult {
+    let (run, started, is_new) = (slot.run, Instant::now(), matches!(start, Start::New { .. }));
+    let since = if is_new { Timestamp::MAX } else { entry.at };
+    let mut transaction = Transaction::new(facts, run.settings, entry, start, moment(slot));
+    slot.note_start();
+    let whole = async {
+        // The watches start first, so that a change that we could not watch is never made.
+        let scope = if run.is_crowded(&facts.workload.metadata.namespace) { Scope::Namespace } else { Scope::Workload };
+        let mut executor = match WorkloadWatch::open(&run.cluster, &facts.workload, scope, since).await {
+            Err(error) if is_new => return Verdict::Refused(error),
+            Err(error) => return Verdict::Unfinished(Unfinished::Api(error)),
+            Ok(_) if is_new && run.halt().is_some() => return Verdict::Outdated,
+            Ok(watch) => Executor { run, facts, watch },
+        };
+        let mut last = None;
+        loop {
+            let action = transaction.next(last, moment(slot));
+            transaction.take_stages().iter().for_each(|stage| slot.enter(stage));
+            if let Action::Finish(verdict) = action {
+                return verdict;
+            }
+            let performing = executor.perform(&action, transaction.seen(), transaction.entry());
+            let reply = match transaction.is_interruptible() {
+                true => run.stop.aborting.run_until_cancelled(performing).await.unwrap_or(Ok(Reply::Interrupted)),
+                false => performing.await,
+            };
+            last = Some((action, reply.unwrap_or_else(Reply::Failed)));
+        }
+    };
+    let verdict = run.stop.out_of_time.run_until_cancelled(whole).await.unwrap_or_else(|| transaction.verdict_so_far());
+    let result = transaction.into_result(verdict, started.elapsed().as_secs_f64());
+    slot.finish(&result);
+    result
+}
+
+fn moment(slot: &WorkerSlot) -> Moment {
+    let (clock, is_stopping) = (slot.run.cluster.now(), slot.run.stop.aborting.is_cancelled());
+    Moment { now: Instant::now(), clock, is_stopping, neighbours: slot.neighbours() }
+}
+
+struct Executor<'a> {
+    run: &'a Run<'a>,
+    facts: &'a Facts,
+    /// `None` for a kind with no rollout.
+    watch: Option<WorkloadWatch>,
+}
+
+impl Executor<'_> {
+    async fn perform(&mut self, action: &Action, seen: &Snapshot, entry: &Entry) -> Fact<Reply> {
+        let (cluster, workload) = (&self.run.cluster, &seen.workload);
+        match action {
+            Action::Observe(read) => return self.observe(workload, *read).await,
+            Action::Update(update) => return send_update(cluster, workload, update).await,
+            Action::Reread => {
+                return cluster.with_retry_timeout(REREAD_TIMEOUT).get(&workload.address()).await.map(Reply::Reread);
+            }
+            Action::PatchRevision(revision, sizes) => {
+                let api = workload.kind.pod_owner.unwrap_or(Api::CONTROLLER_REVISIONS);
+                let patch = json!({"spec": {"template": {"spec": revision.spec.patch_for(sizes)}}});
+                return found(
+                    cluster.patch(&address_of(api, &revision.metadata), &by_uid(&revision.metadata, patch)).await,
+                )
+                .map(Reply::Revision);
+            }
+            Action::ResizePods { pods, sizes, revision } => {
+                // One refusal must not keep the other pods from being told.
+                let resizes =
+                    join_all(pods.iter().map(|pod| resize_pod(cluster, pod, sizes, revision.as_deref()))).await;
+                return Ok(Reply::Pods(resizes.into_iter().filter_map(Result::transpose).collect::<Fact<_>>()?));
+            }
+            Action::ListEvents(pod) => {
+                let about = format!("involvedObject.uid={}", pod.metadata.uid);
+                let address = Api::EVENTS.within(&pod.metadata.namespace).with_fields(about);
+                let listed = timeout(EVENTS_TIMEOUT, cluster.list(&address)).await;
+                return Ok(listed.ok().and_then(Result::ok).map_or(Reply::Done, Reply::Events));
+            }
+            Action::MeasureNodes(pod) => {
+                // A pod is stored without its affinity, so the template stands in for that.
+                let spec = PodSpec { affinity: workload.spec().affinity.clone(), ..pod.spec.clone() };
+                let fit = capacity::node_fit(self.run, &pod.metadata.uid, &spec).await;
+                return fit
+                    .or_else(|error| if error.is_transient() { Err(error) } else { Ok(NodeFit::Full) })
+                    .map(Reply::NodeFit);
+            }
+            Action::AskAdmission(back) => {
+                let facts = Facts { workload: workload.clone(), pods: Ok(seen.pods.clone()), ..self.facts.clone() };
+                return admission::recheck(cluster, &facts, back).await.map(Reply::Objections);
+            }
+            Action::Retarget(hpas) => {
+                for hpa in hpas {
+                    retarget(cluster, &workload.metadata.namespace, hpa, entry).await?;
+                }
+            }
+            Action::MarkOutdated(api, objects) => {
+                try_join_all(objects.iter().map(|object| mark_outdated(cluster, *api, object))).await?;
+            }
+            Action::Delete(api, objects) => {
+                try_join_all(objects.iter().map(|object| cluster.delete(*api, object))).await?;
+            }
+            Action::PostEvent(notice) => self.post_event(workload, entry, notice).await,
+            Action::Finish(_) => {}
+        }
+        Ok(Reply::Done)
+    }
+
+    async fn observe(&mut self, known: &Arc<Workload>, read: Read) -> Fact<Reply> {
+        let Some(watch) = &mut self.watch else { return Ok(Reply::Done) };
+        if let Read::Changed(deadline) = read {
+            watch.changed(deadline).await;
+        }
+        let asked = Instant::now();
+        let snapshot = if matches!(read, Read::Fresh) { watch.read(known).await } else { watch.cached(known).await };
+        Ok(Reply::Observed { snapshot: snapshot?, took: asked.elapsed() })
+    }
+
+    async fn post_event(&self, workload: &Workload, entry: &Entry, notice: &Notice) {
+        if let Some(event) = (self.run.reporter.cluster_event)(workload, entry, notice) {
+            self.run.cluster.post_event(workload.as_event_subject(), &event).await;
+        }
+    }
+}
+
+fn address_of(api: Api, object: &Meta) -> Address {
+    api.within(&object.namespace).named(&object.name)
+}
+
+/// So that the patch cannot reach another object of the same name.
+fn by_uid(object: &Meta, mut patch: Value) -> Value {
+    patch["metadata"]["uid"] = object.uid.as_str().into();
+    patch
+}
+
+async fn send_update(cluster: &Cluster, known: &Arc<Workload>, update: &Update) -> Fact<Reply> {
+    let (address, mut drafted, mut sent) = (known.address(), None, None);
+    let stored = cluster.update(&address, known.clone(), |workload| {
+        let draft = drafted.insert(Box::new(update.draft(workload)));
+        draft.patch(workload).inspect(|_| sent = draft.expected.clone())
+    });
+    let stored = stored.await?;
+    Ok(Reply::Updated { stored, entry: drafted.map_or_else(|| update.entry.clone(), |draft| draft.entry).into(), sent })
+}
+
+/// Returns the pod as its resize was stored, if that was answered.
+async fn resize_pod(
+    cluster: &Cluster,
+    pod: &Arc<Pod>,
+    sizes: &Change,
+    revision: Option<&str>,
+) -> Fact<Option<Arc<Pod>>> {
+    let address = address_of(Api::PODS, &pod.metadata);
+    let resize = |pod: &Pod| (!pod.spec.holds(sizes)).then(|| json!({"spec": pod.spec.patch_for(sizes)}));
+    let resized = cluster.update(&address.clone().subresource("resize"), pod.clone(), resize).await?;
+    let answered = if let Updated::Written(pod) = &resized { Some(pod.clone()) } else { None };
+    let relabel = |pod: &Pod| {
+        let revision = revision.filter(|revision| pod.spec.holds(sizes) && pod.revision() != Some(revision))?;
+        Some(json!({"metadata": {"labels": {REVISION_LABEL: revision}}}))
+    };
+    if let Some(pod) = resized.object() {
+        cluster.update(&address, pod, relabel).await?;
+    }
+    Ok(answered)
+}
+
+async fn mark_outdated(cluster: &Cluster, api: Api, object: &Meta) -> Fact<()> {
+    let patch = match api {
+        Api::PODS => json!({"metadata": {"labels": {REVISION_LABEL: OUTDATED}}}),
+        _ => json!({"spec": {"template": {"metadata": {"annotations": {OUTDATED: "true"}}}}}),
+    };
+    found(cluster.patch::<Named>(&address_of(api, object), &by_uid(object, patch)).await).map(drop)
+}
+
+async fn retarget(cluster: &Cluster, namespace: &str, wanted: &HpaChange, entry: &Entry) -> Fact<()> {
+    let address = Api::HPAS.within(namespace).named(&wanted.name);
+    let Some(hpa) = cluster.get::<Hpa>(&address).await? else { return Ok(()) };
+    let mut owners = entry.hpa_owners.get(&wanted.name).cloned().unwrap_or_default();
+    owners.note(&hpa.metadata, &Hpa::metrics_field());
+    let retarget = |hpa: &Hpa| hpa.retargeted(&wanted.targets).map(|metrics| json!({"spec": {"metrics": metrics}}));
+    if let Some(hpa) = cluster.update(&address, hpa, retarget).await?.object() {
+        cluster.update(&address, hpa, |hpa| owners.give_back(&hpa.metadata)).await?;
+    }
+    Ok(())
+}

@@ -1,0 +1,88 @@
+//! The start of a transaction: its first write, or taking over from an earlier run.
+
+use super::context::{Context, Fault};
+use super::{Action, Edit, Error, Phase, Reply, Step};
+use crate::cluster::ClusterError;
+use crate::engine::{Unfinished, Verdict};
+use crate::health::Baseline;
+use crate::model::{HpaTarget, Method};
+use crate::record::Failure;
+
+#[derive(Clone, Debug)]
+pub enum Start {
+    /// With the ids of the entries that it reverses.
+    New { undone: Vec<String> },
+    /// Sees through a change that an earlier run left unfinished.
+    Resume,
+    /// Reverses such a change.
+    TakeBack(Failure),
+}
+
+pub(super) fn start(context: &mut Context, start: &Start) -> Result<Step, Error> {
+    if !matches!(start, Start::Resume) && context.is_seen_current {
+        context.original_pods = Some(context.seen.active_pods().map(|pod| pod.metadata.uid.clone()).collect());
+        context.original_shape = context.seen.current_revision().map(|revision| revision.shape);
+    }
+    match start {
+        Start::New { undone } => Ok(begin(context, undone)),
+        Start::Resume => resume(context, None),
+        Start::TakeBack(failure) => resume(context, Some(failure.clone().into())),
+    }
+}
+
+fn begin(context: &mut Context, undone: &[String]) -> Step {
+    let (entry, seen) = (&mut context.entry, &context.seen);
+    // What an undo starts from is the trouble that it is meant to end.
+    if entry.undoes.is_none() {
+        entry.baseline = Baseline::of(&seen.pods, &seen.all_events, &entry.change, context.moment.clock);
+    }
+    entry.staged = entry.method == Method::Rollout && !entry.change.hpas_where(HpaTarget::rises).is_empty();
+    let edit =
+        Edit::Begin { checked: context.facts.workload.clone(), undone: undone.to_vec(), pods: seen.pods.clone() };
+    context.update(edit).then(Phase::ConfirmStart(None))
+}
+
+fn resume(context: &mut Context, take_back: Option<Fault>) -> Result<Step, Error> {
+    // A rewrite means one thing in a rollback and another before it.
+    context.rollback = context.recorded_rollback();
+    let rewritten = context.check_for_rewrite(None);
+    let recorded = context.rollback.take();
+    match take_back.or(recorded) {
+        Some(fault) => Err(Error::Fault(fault)),
+        None => rewritten.map(|()| Step::go(Phase::RaiseHpa)),
+    }
+}
+
+/// `unanswered` is why the first write got no answer, if it did not.
+pub(super) fn confirm(
+    context: &mut Context,
+    unanswered: &mut Option<ClusterError>,
+    reply: Reply,
+) -> Result<Step, Error> {
+    let verdict = match (reply, unanswered.take()) {
+        (Reply::Failed(error), None) if error.is_transient() => {
+            *unanswered = Some(error);
+            return Ok(Step::ask(Action::Reread));
+        }
+        (Reply::Failed(error), None) => Verdict::Refused(error),
+        (Reply::Reread(Some(workload)), Some(_)) if workload.entry(&context.entry.id).is_some() => {
+            context.entry = workload.entry(&context.entry.id).unwrap_or(&context.entry).clone();
+            (context.seen.workload, context.has_written) = (workload, true);
+            context.check_for_rewrite(None)?;
+            return Ok(Step::go(Phase::RaiseHpa));
+        }
+        (Reply::Reread(_), Some(error)) => Verdict::Refused(error),
+        (_, Some(error)) => Verdict::Unfinished(Unfinished::MayNotHaveLanded(Some(error))),
+        (_, None) if context.has_written => return Ok(Step::go(Phase::RaiseHpa)),
+        (_, None) => Verdict::Outdated,
+    };
+    Ok(Step::go(Phase::Done(verdict)))
+}
+
+/// For an error that came before anything was written.
+pub(super) fn untouched(error: Error) -> Verdict {
+    match error {
+        Error::Api(error) => Verdict::Refused(error),
+        _ => Verdict::Outdated,
+    }
+}

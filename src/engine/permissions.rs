@@ -1,0 +1,28 @@
+//! What a transaction may need to do, so that a missing permission is found before anything is changed.
+
+use crate::cluster::{Api, Permission};
+use crate::model::Method;
+use crate::plan::Planned;
+use crate::settings::{Mode, Settings};
+
+pub fn to_change(planned: &Planned, settings: &Settings) -> Vec<Permission> {
+    let (kind, namespace) = (planned.target.workload.kind, &planned.target.workload.namespace);
+    let resumed: Vec<_> =
+        planned.decisions.iter().filter_map(|decision| Some(&decision.resumption.as_ref()?.entry)).collect();
+    let mut changes = planned.steps().map(|step| &step.change).chain(resumed.iter().map(|entry| &entry.change));
+    let mut needed = vec![("get", kind.api), ("patch", kind.api)];
+    if let Some(rollout) = &kind.rollout {
+        let watched = [kind.api, rollout.revisions, Api::PODS, Api::EVENTS];
+        needed.extend(watched.into_iter().flat_map(|api| [("list", api), ("watch", api)]));
+        needed.extend(rollout.waits_for_unready_pods.then_some(("delete", Api::PODS)));
+    }
+    if changes.any(|change| !change.hpas.is_empty()) {
+        needed.extend([("get", Api::HPAS), ("patch", Api::HPAS)]);
+    }
+    let mut needed: Vec<Permission> = needed.into_iter().map(|(verb, api)| (verb, api.within(namespace))).collect();
+    // `--mode auto` and `undo` have already asked, and roll out where they may not resize.
+    if settings.mode == Mode::InPlace || resumed.iter().any(|entry| entry.method == Method::InPlace) {
+        needed.extend(kind.in_place_permissions(namespace));
+    }
+    needed
+}

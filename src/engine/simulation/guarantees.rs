@@ -1,0 +1,111 @@
+//! What must hold after each action, at each verdict, and once everything has come to rest.
+
+use super::controllers::running_size;
+use super::run::Command;
+use super::scenario::{App, Disturbance, OLD_HPA_TARGET, Policy, Scenario, Size};
+use super::world::{World, size_of};
+use crate::engine::Verdict;
+use crate::record::Entry;
+
+pub type Violation = &'static str;
+
+/// What has happened so far, as far as it excuses anything.
+#[derive(Default)]
+pub struct History {
+    first_pods: Vec<String>,
+    pub may_replace_pods: bool,
+    pub has_their_values: bool,
+    pub has_rechecked: bool,
+    /// Of the present transaction.
+    entries_before: usize,
+}
+
+fn pod_uids(world: &World) -> Vec<String> {
+    world.active_pods().map(|pod| pod.object.metadata.uid.clone()).collect()
+}
+
+fn count_entries(world: &World) -> usize {
+    world.workload.record.as_ref().map_or(0, |record| record.0.len())
+}
+
+impl History {
+    pub fn new(world: &World) -> Self {
+        Self { first_pods: pod_uids(world), ..Self::default() }
+    }
+
+    pub fn begin_transaction(&mut self, world: &World) {
+        self.entries_before = count_entries(world);
+    }
+
+    pub fn note(&mut self, disturbance: Disturbance) {
+        self.may_replace_pods |= !matches!(disturbance, Disturbance::Kill | Disturbance::Outage | Disturbance::Stop);
+    }
+}
+
+fn require(holds: bool, otherwise: Violation) -> Result<(), Violation> {
+    if holds { Ok(()) } else { Err(otherwise) }
+}
+
+/// A crash may come now, so the record must explain all that has been done.
+pub fn after_action(world: &World, before: Size) -> Result<(), Violation> {
+    let (size, unfinished) = (world.size(), world.workload.unfinished_entry());
+    let is_kept = |theirs, before, now| before != theirs || now == theirs;
+    let keeps_theirs = is_kept(Size::THEIRS.0, before.0, size.0) && is_kept(Size::THEIRS.1, before.1, size.1);
+    require(keeps_theirs, "it overwrote someone else's value")?;
+    require(!world.is_held() || unfinished.is_some_and(|entry| entry.hold.is_some()), "it is held with no record")?;
+    require(size.1 != Size::NEW.1 || count_entries(world) > 0, "it is changed with no record")?;
+    let trigger = |size: Size| i128::from(world.hpa_target) * size.0;
+    let is_safe = |size| trigger(size) >= i128::from(OLD_HPA_TARGET) * Size::OLD.0;
+    let has_hpa = unfinished.is_some_and(|entry| !entry.change.hpas.is_empty());
+    let is_hpa_safe = world.active_pods().all(|pod| is_safe(size_of(&pod.object.spec)));
+    require(!has_hpa || is_hpa_safe, "its HPA would scale out sooner than before")
+}
+
+pub fn of_verdict(world: &World, history: &History, verdict: &Verdict, entry: &Entry) -> Result<(), Violation> {
+    let has_ours = |size: Size| size.0 == Size::NEW.0 || size.1 == Size::NEW.1;
+    match verdict {
+        Verdict::Applied { .. } if entry.undoes.is_none() => {
+            require(!world.app.fails(), "it applied a size that fails")?;
+            require(
+                world.size() == Size::NEW || history.has_their_values,
+                "it says applied, and the template disagrees",
+            )
+        }
+        Verdict::Applied { .. } | Verdict::RolledBack(_) | Verdict::NotInPlace(_) => {
+            require(!has_ours(world.size()), "it says restored, and the template disagrees")?;
+            require(
+                !world.active_pods().any(|pod| has_ours(size_of(&pod.object.spec))),
+                "it says restored, and a pod disagrees",
+            )
+        }
+        Verdict::Refused(_) | Verdict::Outdated => {
+            require(count_entries(world) == history.entries_before, "it says untouched, and has written")
+        }
+        _ => Ok(()),
+    }
+}
+
+/// After a run that nothing disturbed.
+pub fn at_rest(world: &World, history: &History, scenario: &Scenario, command: Command) -> Result<(), Violation> {
+    let (workload, size) = (&world.workload, world.size());
+    require(!world.is_held(), "it is left held")?;
+    // With no pods to watch there is no second look at admission, and the policy refuses the closing write too.
+    let cannot_close = workload.kind.rollout.is_none() && world.policy == Some(Policy::RefusesTemplates);
+    require(workload.unfinished_entry().is_none() || cannot_close, "its entry is left open")?;
+    let lacked_a_partition = workload.kind.is_stateful && !scenario.has_rolling_update;
+    require(workload.lacks_a_partition() == lacked_a_partition, "its strategy is not as it was")?;
+    require(workload.is_fully_available(), "it is left degraded")?;
+    let has_template_size = |status| running_size(status) == size;
+    let mut statuses = world.pods.iter().flat_map(|pod| &pod.object.status.container_statuses);
+    require(statuses.all(has_template_size), "its pods differ from its template")?;
+    require(history.may_replace_pods || pod_uids(world) == history.first_pods, "an in-place resize replaced a pod")?;
+    if history.has_their_values || workload.kind.rollout.is_none() {
+        return Ok(());
+    }
+    require(size == Size::OLD || size == Size::NEW, "it is left between two sizes")?;
+    let target = if scenario.has_hpa && size == Size::NEW { 2 * OLD_HPA_TARGET } else { OLD_HPA_TARGET };
+    require(world.hpa_target == target, "its HPA does not go with its size")?;
+    let is_due = command == Command::Apply && scenario.app == App::Works && world.policy.is_none();
+    require(!is_due || size == Size::NEW, "a good size did not land")?;
+    require(command == Command::Apply || size == Size::OLD, "the undo did not restore it")
+}

@@ -1,0 +1,138 @@
+//! Watches of one workload, its revisions, its pods and their events.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use tokio::time::{Instant, sleep_until};
+
+use crate::cluster::{Api, Cluster, Reflector};
+use crate::kinds::{Revision, Snapshot, Workload};
+use crate::objects::{Event, Object, Pod};
+use crate::plan::facts::Fact;
+
+/// Leaves out the routine events of a rollout, which are most of them.
+const NOTABLE_EVENTS: &str = "reason!=Scheduled,reason!=Pulling,reason!=Pulled,reason!=Created,reason!=Started,\
+    reason!=SuccessfulCreate,reason!=SuccessfulDelete,reason!=ScalingReplicaSet";
+/// How often to read directly while a watch is down.
+const FALLBACK_INTERVAL: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Scope {
+    Workload,
+    /// The watches are shared with the namespace's other workloads.
+    Namespace,
+}
+
+pub struct WorkloadWatch {
+    cluster: Cluster,
+    revisions_api: Api,
+    workloads: Reflector<Workload>,
+    revisions: Reflector<Revision>,
+    pods: Reflector<Pod>,
+    events: Reflector<Event>,
+    /// How often each event had occurred before the change.
+    earlier_events: HashMap<String, u32>,
+}
+
+impl WorkloadWatch {
+    /// `None` for a kind with no rollout.
+    pub async fn open(cluster: &Cluster, workload: &Workload, scope: Scope, since: Timestamp) -> Fact<Option<Self>> {
+        let Some(rollout) = &workload.kind.rollout else { return Ok(None) };
+        let namespace = &workload.metadata.namespace;
+        let related = |api: Api| if scope == Scope::Namespace { api.within(namespace) } else { workload.selected(api) };
+        let only_this =
+            if scope == Scope::Namespace { String::new() } else { format!("metadata.name={}", workload.metadata.name) };
+        let addresses = (
+            workload.kind.api.within(namespace).with_fields(only_this),
+            related(rollout.revisions),
+            related(Api::PODS),
+            Api::EVENTS.within(namespace).with_fields(NOTABLE_EVENTS),
+        );
+        let (workloads, revisions, pods, events) = tokio::try_join!(
+            cluster.reflector(&addresses.0),
+            cluster.reflector(&addresses.1),
+            cluster.reflector(&addresses.2),
+            cluster.reflector::<Event>(&addresses.3)
+        )?;
+        let earlier_events = events.peek(|store| {
+            let earlier = store.all().filter(|event| event.last_seen().is_some_and(|seen| seen < since));
+            earlier.map(|event| (event.metadata.uid.clone(), event.occurrences())).collect()
+        });
+        let (cluster, revisions_api) = (cluster.clone(), rollout.revisions);
+        Ok(Some(Self { cluster, revisions_api, workloads, revisions, pods, events, earlier_events }))
+    }
+
+    fn is_down(&self) -> bool {
+        self.workloads.peek(|store| store.error.is_some())
+            || self.revisions.peek(|store| store.error.is_some())
+            || self.pods.peek(|store| store.error.is_some())
+    }
+
+    /// Returns when something may have changed, and at the latest at `deadline`.
+    pub async fn changed(&mut self, deadline: Instant) {
+        let deadline = if self.is_down() { deadline.min(Instant::now() + FALLBACK_INTERVAL) } else { deadline };
+        tokio::select! {
+            () = self.workloads.changed() => {}
+            () = self.revisions.changed() => {}
+            () = self.pods.changed() => {}
+            () = self.events.changed() => {}
+            () = sleep_until(deadline) => {}
+        }
+    }
+
+    /// From the watches, unless one is down. `known` is the latest version that we have seen, which they may not have
+    /// caught up with.
+    pub async fn cached(&self, known: &Arc<Workload>) -> Fact<Option<Snapshot>> {
+        let watched =
+            self.workloads.peek(|store| store.group(&known.metadata.name).find(|one| is_same(one, known)).cloned());
+        let Some(watched) = watched.filter(|_| !self.is_down()) else { return self.read(known).await };
+        let version = |workload: &Workload| {
+            (workload.metadata.generation, workload.metadata.resource_version.parse::<u128>().ok())
+        };
+        let mut seen = Snapshot {
+            workload: if version(&watched) >= version(known) { watched } else { known.clone() },
+            revisions: self.revisions.peek(|store| store.group(&known.metadata.uid).cloned().collect()),
+            ..Snapshot::default()
+        };
+        seen.pods = self
+            .pods
+            .peek(|store| seen.pod_owners().into_iter().flat_map(|owner| store.group(owner)).cloned().collect());
+        Ok(Some(self.with_events(seen)))
+    }
+
+    /// From the API server. `None` when the workload has been deleted or recreated.
+    pub async fn read(&self, known: &Workload) -> Fact<Option<Snapshot>> {
+        let addresses = (known.address(), known.selected(self.revisions_api), known.selected(Api::PODS));
+        let (workload, mut revisions, pods) = tokio::try_join!(
+            self.cluster.get(&addresses.0),
+            self.cluster.list::<Revision>(&addresses.1),
+            self.cluster.list::<Pod>(&addresses.2)
+        )?;
+        let Some(workload) = workload.filter(|one| is_same(one, known)) else { return Ok(None) };
+        revisions.retain(|revision| revision.group() == known.metadata.uid);
+        let mut seen = Snapshot { workload, revisions, is_fresh: true, ..Snapshot::default() };
+        let owners = seen.pod_owners();
+        seen.pods = pods.into_iter().filter(|pod| owners.contains(&pod.group())).collect();
+        Ok(Some(self.with_events(seen)))
+    }
+
+    fn with_events(&self, seen: Snapshot) -> Snapshot {
+        let subjects = seen.pods.iter().map(|pod| pod.metadata.uid.as_str()).chain(seen.pod_owners());
+        let all_events: Vec<_> =
+            self.events.peek(|store| subjects.flat_map(|subject| store.group(subject)).cloned().collect());
+        let since_change = |event: &Arc<Event>| match self.earlier_events.get(&event.metadata.uid) {
+            None => Some(event.clone()),
+            Some(earlier) => {
+                let count = event.occurrences().checked_sub(*earlier).filter(|count| *count > 0)?;
+                Some(Arc::new(Event { count, series: None, ..(**event).clone() }))
+            }
+        };
+        Snapshot { events: all_events.iter().filter_map(since_change).collect(), all_events, ..seen }
+    }
+}
+
+fn is_same(workload: &Arc<Workload>, known: &Workload) -> bool {
+    workload.metadata.uid == known.metadata.uid && !workload.metadata.is_terminating()
+}

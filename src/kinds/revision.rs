@@ -1,0 +1,106 @@
+//! One version of a workload's template: a ReplicaSet, or a ControllerRevision.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::deployment::REVISION_ANNOTATION;
+use crate::model::Resource;
+use crate::objects::{Condition, Meta, Object, PodSpec};
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(from = "Wire")]
+pub struct Revision {
+    pub metadata: Meta,
+    pub spec: PodSpec,
+    /// Equal for templates that differ in nothing but CPU and memory.
+    pub shape: u64,
+    pub conditions: Vec<Condition>,
+    pub number: i64,
+    pub replicas: u32,
+    pub observed_generation: i64,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Wire {
+    metadata: Meta,
+    spec: WireSpec,
+    status: WireStatus,
+    revision: i64,
+    data: Value,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct WireSpec {
+    replicas: u32,
+    template: Value,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct WireStatus {
+    replicas: u32,
+    observed_generation: i64,
+    conditions: Vec<Condition>,
+}
+
+impl From<Wire> for Revision {
+    fn from(mut wire: Wire) -> Self {
+        let template = wire.data.pointer_mut("/spec/template").map_or(wire.spec.template, Value::take);
+        Self {
+            // Other controllers keep ControllerRevisions of their own form, which are never ours to judge.
+            spec: PodSpec::deserialize(&template["spec"]).unwrap_or_default(),
+            shape: shape(template),
+            metadata: wire.metadata,
+            conditions: wire.status.conditions,
+            number: wire.revision,
+            replicas: wire.spec.replicas.max(wire.status.replicas),
+            observed_generation: wire.status.observed_generation,
+        }
+    }
+}
+
+fn shape(mut template: Value) -> u64 {
+    if let Some(Value::Object(labels)) = template.pointer_mut("/metadata/labels") {
+        labels.remove("pod-template-hash");
+    }
+    for list in ["/spec/containers", "/spec/initContainers"] {
+        for container in template.pointer_mut(list).and_then(Value::as_array_mut).into_iter().flatten() {
+            if let Some(Value::Object(sections)) = container.get_mut("resources") {
+                sections.retain(|_, section| {
+                    section.as_object_mut().is_none_or(|values| {
+                        values.retain(|name, _| Resource::named(name).is_none());
+                        !values.is_empty()
+                    })
+                });
+            }
+        }
+    }
+    let mut hasher = DefaultHasher::new();
+    template.hash(&mut hasher);
+    hasher.finish()
+}
+
+impl Object for Revision {
+    fn meta(&self) -> &Meta {
+        &self.metadata
+    }
+
+    fn trim(&mut self) {
+        self.metadata.managed_fields = Vec::new();
+        self.metadata.annotations.retain(|key, _| key == REVISION_ANNOTATION);
+    }
+}
+
+impl Revision {
+    pub fn is_empty(&self) -> bool {
+        self.replicas == 0
+    }
+
+    pub fn is_observed(&self) -> bool {
+        self.observed_generation >= self.metadata.generation
+    }
+}

@@ -1,0 +1,219 @@
+//! What applying its rows takes, given a workload as it is now. Pure.
+
+use std::collections::BTreeSet;
+
+use super::checks::{self, Case, Finding};
+use super::facts::Facts;
+use super::{ContainerTarget, Decision, Effect, Resumption, Step, in_place};
+use crate::model::{Change, ContainerChange, Method, Note, NoteKind, Outcome, Resources, Skip, Status, words};
+use crate::record::{Entry, State};
+use crate::settings::{Mode, Settings};
+
+pub(super) fn decide(
+    containers: &[ContainerTarget],
+    facts: &Facts,
+    settings: &Settings,
+    refusal: Option<&str>,
+) -> Decision {
+    let (workload, mut decision) = (&facts.workload, Decision::default());
+    let unfinished = workload.unfinished_entry();
+    let mut outcomes: Vec<Option<Outcome>> =
+        containers.iter().map(|wanted| resumed(wanted, unfinished?, facts)).collect();
+    decision.resumption = unfinished.map(|entry| {
+        let carried = containers.iter().zip(&outcomes).filter(|(_, outcome)| outcome.is_some());
+        let containers = carried.map(|(wanted, _)| wanted.container.clone()).collect();
+        Resumption { entry: entry.clone(), containers, takes_back: false }
+    });
+    for (wanted, outcome) in containers.iter().zip(&mut outcomes).filter(|(_, outcome)| outcome.is_none()) {
+        *outcome = needs_no_checks(wanted, facts);
+    }
+    let record = workload.record.clone().unwrap_or_default();
+    // A row that a check turns down leaves the others to be judged again without it.
+    while outcomes.iter().any(Option::is_none) {
+        let open = containers.iter().zip(&mut outcomes).filter(|(_, outcome)| outcome.is_none());
+        let (wanted, open): (Vec<_>, Vec<_>) = open.unzip();
+        let case = Case::new(wanted, facts, &record, settings, refusal);
+        for (open, outcome) in open.into_iter().zip(check(&case, refusal, &mut decision)) {
+            *open = outcome;
+        }
+    }
+    let complete = |(wanted, outcome): (&ContainerTarget, Option<Outcome>)| {
+        let (outcome, live) = (outcome.unwrap_or_default(), workload.spec().resources_of(&wanted.container));
+        Outcome { before: outcome.before.or(live), after: outcome.after.or(live), ..outcome }
+    };
+    decision.outcomes = containers.iter().zip(outcomes).map(complete).collect();
+    decision
+}
+
+fn needs_no_checks(wanted: &ContainerTarget, facts: &Facts) -> Option<Outcome> {
+    let workload = &facts.workload;
+    match (workload.spec().resources_of(&wanted.container), &workload.record) {
+        (None, _) => Some(missing_container(&wanted.container, facts)),
+        (Some(_), Err(error)) => {
+            Some(Outcome::new(Status::Failed, format!("{} cannot be changed: {error}", workload.reference())))
+        }
+        (Some(live), _) if live.holds(&wanted.recommendation.target) => {
+            Some(Outcome::new(Status::Unchanged, "already at the target"))
+        }
+        (Some(live), _) => implausible(wanted, &live),
+    }
+}
+
+/// An outcome for each of the case's containers, but for those that may yet go ahead without the ones turned down.
+fn check(case: &Case, refusal: Option<&str>, decision: &mut Decision) -> Vec<Option<Outcome>> {
+    let (findings, effect) = (checks::run(case), case.effect());
+    let blocks = |finding: &&Finding| finding.skip.is_some_and(|skip| !case.settings.allows(skip));
+    let blocking: Vec<&Finding> = findings.iter().filter(blocks).collect();
+    let names = case.containers.iter().map(|wanted| wanted.container.as_str());
+    if blocking.is_empty() {
+        let change = Change { hpas: checks::retargets(case), ..case.change.clone() };
+        decision.step = Some(Step { change, method: case.method, undoes: None });
+        let outcome = |(place, name)| Outcome {
+            shares_rollout: place > 0,
+            ..effect.report(name, would_apply(name, case, &findings))
+        };
+        return names.enumerate().map(outcome).map(Some).collect();
+    }
+    let is_by_row = blocking.iter().any(|finding| finding.container.is_some());
+    if !is_by_row {
+        decision.objections =
+            blocking.iter().filter(|finding| !finding.is_unknown).filter_map(|finding| finding.skip).collect();
+    }
+    let could_resize_in_place = !is_by_row && would_go_in_place(case, &blocking, refusal);
+    let outcome = |name: &str| {
+        let own: Vec<&Finding> = blocking.iter().copied().filter(|finding| finding.concerns(name)).collect();
+        if is_by_row && own.iter().all(|finding| finding.container.is_none()) {
+            return None;
+        }
+        let mut outcome = Outcome { frees: effect.frees(name), ..turned_down(&own) };
+        outcome.notes.extend(case.why_not_in_place().map(|why| Note::new(NoteKind::Fact, why)));
+        Some(if could_resize_in_place { offering_auto(outcome) } else { outcome })
+    };
+    names.map(outcome).collect()
+}
+
+/// The outcome of a row that an unfinished change already carries.
+fn resumed(wanted: &ContainerTarget, entry: &Entry, facts: &Facts) -> Option<Outcome> {
+    let (workload, changed) = (&facts.workload, entry.change.container(&wanted.container)?);
+    let after = workload.spec().with(&entry.change);
+    if entry.undoes.is_some() || !after.resources_of(&wanted.container)?.holds(&wanted.recommendation.target) {
+        return None;
+    }
+    let planned = Effect::of(facts, &entry.change, None).report(&wanted.container, Outcome::default());
+    let outcome = match (entry.state, &entry.failure) {
+        (State::RollingBack, Some(failure)) if failure.blamed => {
+            let detail = format!(
+                "run {} began to roll these values back because {}; a real run finishes that",
+                entry.run, failure.message
+            );
+            Outcome::skipped(Skip::FailedBefore, detail)
+        }
+        (State::Pending, _) if workload.spec().holds(&entry.change) || entry.is_before_template() => {
+            let detail = format!(
+                "run {} left this change unfinished, and it would be watched to a verdict: {}",
+                entry.run,
+                changed.describe()
+            );
+            Outcome { after: planned.after, ..Outcome::new(Status::WouldApply, detail) }
+        }
+        _ => return None,
+    };
+    Some(Outcome { before: planned.before, frees: planned.frees, method: Some(entry.method), ..outcome })
+}
+
+/// Whether all that stands against a rollout would fall away under `--mode auto`.
+fn would_go_in_place(case: &Case, blocking: &[&Finding], refusal: Option<&str>) -> bool {
+    let is_about_rolling = |finding: &&Finding| {
+        use Skip::*;
+        !finding.is_unknown && matches!(finding.skip, Some(OnDelete | Pdb | Recreate | Quota | Downtime | Admission))
+    };
+    if case.settings.mode != Mode::Rollout || case.settings.emits_patches || !blocking.iter().all(is_about_rolling) {
+        return false;
+    }
+    let auto = Settings { mode: Mode::Auto, ..case.settings.clone() };
+    let case = Case::new(case.containers.clone(), case.facts, case.record, &auto, refusal);
+    case.method == Method::InPlace
+        && checks::run(&case).iter().all(|finding| finding.skip.is_none_or(|skip| auto.allows(skip)))
+}
+
+fn offering_auto(outcome: Outcome) -> Outcome {
+    let detail = format!(
+        "{}; try --mode auto, which can resize it in place with no restart.",
+        outcome.detail.trim_end_matches('.')
+    );
+    Outcome { detail, could_resize_in_place: true, ..outcome }
+}
+
+pub fn missing_container(name: &str, facts: &Facts) -> Outcome {
+    let (workload, names) =
+        (facts.workload.reference(), facts.workload.spec().all_containers().map(|container| container.name.as_str()));
+    let names: Vec<&str> = names.collect();
+    let detail = if facts.pods.iter().flatten().any(|pod| pod.spec.container(name).is_some()) {
+        format!(
+            "container {name} is injected into the pods of {workload} and is not in its template; size it through its injector"
+        )
+    } else if let Some(nearest) = words::nearest(name, names.iter().copied()) {
+        format!("{workload} has no container {name}; did you mean {nearest}?")
+    } else {
+        format!("{workload} has no container {name}, only {}", words::list(names))
+    };
+    Outcome::skipped(Skip::NotFound, detail)
+}
+
+/// A unit that we inferred is probably wrong when it puts the value this far from the live one.
+fn implausible(wanted: &ContainerTarget, live: &Resources) -> Option<Outcome> {
+    wanted.recommendation.inferred_units.iter().find_map(|(field, cell)| {
+        let (target, live) =
+            (wanted.recommendation.target.get(*field)??, live.defaulted()[*field].filter(|live| live.milli() > 0)?);
+        (target.milli() > live.milli() * 100 || target.milli() * 500 < live.milli()).then(|| {
+            let detail = format!(
+                "cell {cell} has no unit and reads as {target}, far from the live {} of {live}; add its unit",
+                field.label()
+            );
+            Outcome::new(Status::Invalid, detail)
+        })
+    })
+}
+
+/// The reason is the most specific, and the detail names them all. Only a definite "no" outranks an unread fact.
+fn turned_down(findings: &[&Finding]) -> Outcome {
+    let mut definite: Vec<_> = findings.iter().filter(|finding| !finding.is_unknown).collect();
+    definite.sort_by_key(|finding| finding.skip);
+    let Some((Some(skip), first)) = definite.first().map(|first| (first.skip, &first.clause)) else {
+        let clauses: BTreeSet<&str> = findings.iter().map(|finding| finding.clause.as_str()).collect();
+        return Outcome::new(Status::Failed, clauses.into_iter().collect::<Vec<_>>().join("; "));
+    };
+    let others =
+        definite[1..].iter().map(|finding| format!("; also ({}) {}", words::or_unset(finding.skip), finding.clause));
+    Outcome::skipped(skip, format!("{first}{}", others.collect::<String>()))
+}
+
+fn would_apply(container: &str, case: &Case, findings: &[Finding]) -> Outcome {
+    let workload = case.workload;
+    let changed = case.change.container(container);
+    let restarts = if case.method == Method::InPlace { 0 } else { workload.pods_to_roll() };
+    let how = match case.method {
+        Method::InPlace => format!("in place on {}, with no restart", words::count(workload.replicas, "pod")),
+        Method::Rollout if restarts == 0 => "in the template only".to_owned(),
+        Method::Rollout => format!("by a rollout of {}", words::count(restarts, "pod")),
+    };
+    let note = |finding: &Finding| match finding.skip {
+        Some(skip) => Note::new(NoteKind::Fact, format!("allowed ({skip}): {}", finding.clause)),
+        None => Note::new(finding.note_kind, &finding.clause),
+    };
+    let is_avoidable = case.settings.mode == Mode::Rollout
+        && in_place::obstacles(case.facts, &case.change, in_place::Size::Untried).is_empty();
+    let (unchecked, notes): (Vec<_>, Vec<_>) =
+        findings.iter().filter(|finding| finding.concerns(container)).partition(|finding| finding.is_unchecked);
+    Outcome {
+        notes: notes.into_iter().map(note).collect(),
+        unchecked: unchecked.into_iter().map(|finding| finding.clause.clone()).collect(),
+        method: Some(case.method),
+        restarts: Some(restarts),
+        avoidable_restarts: if is_avoidable { restarts } else { 0 },
+        ..Outcome::new(
+            Status::WouldApply,
+            format!("{}, {how}", changed.map(ContainerChange::describe).unwrap_or_default()),
+        )
+    }
+}

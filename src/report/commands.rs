@@ -1,0 +1,55 @@
+//! Commands that we print for a person to paste. Each names the cluster of the run that printed it.
+
+use std::borrow::Cow;
+
+use serde_json::Value;
+
+use crate::cluster::Identity;
+use crate::kinds::Workload;
+use crate::model::WorkloadRef;
+
+#[derive(Clone, Debug, Default)]
+pub struct Commands {
+    /// With a space before each.
+    connection_flags: String,
+}
+
+fn quoted(word: &str) -> Cow<'_, str> {
+    shlex::try_quote(word).unwrap_or_default()
+}
+
+impl Commands {
+    pub fn for_cluster(identity: &Identity) -> Self {
+        let kubeconfig =
+            identity.kubeconfig.as_ref().map(|path| format!(" --kubeconfig {}", quoted(&path.to_string_lossy())));
+        let context = identity.context.as_ref().map(|name| format!(" --context {}", quoted(name)));
+        Self { connection_flags: kubeconfig.into_iter().chain(context).collect() }
+    }
+
+    /// `program` is such as `kubectl rollout resume`.
+    pub fn on(&self, program: &str, workload: &WorkloadRef) -> String {
+        let kind = workload.kind.name().to_lowercase();
+        format!("{program} {kind}/{} -n {}{}", workload.name, workload.namespace, self.connection_flags)
+    }
+
+    pub fn patch(&self, workload: &WorkloadRef, patch: &Value) -> String {
+        format!("{} -p '{}'", self.on("kubectl patch", workload), patch.to_string().replace('\'', r"'\''"))
+    }
+
+    /// With no namespaces, it covers them all.
+    pub fn undo_run(&self, run: &str, namespaces: &[String]) -> String {
+        let scope = if namespaces.is_empty() { String::new() } else { format!(" -n {}", namespaces.join(",")) };
+        format!("k8s-rightsizer undo --run {}{scope}{}", quoted(run), self.connection_flags)
+    }
+
+    /// Who left a hold on the workload, and how to release it.
+    pub fn describe_hold(&self, workload: &Workload) -> Option<String> {
+        let ((entry, hold), target) = (workload.holder()?, workload.reference());
+        Some(format!(
+            "Run {} left a {} on {target}, so its deploys do not roll; to release it, repeat that run's command or run `{}`.",
+            entry.run,
+            hold.name(),
+            self.on("k8s-rightsizer undo", &target)
+        ))
+    }
+}
