@@ -53,6 +53,8 @@ fn a_surge_pod_that_could_not_start_beside_the_old_one_is_foreseen() {
         ns.create_in("", object("v1", "PersistentVolume", &volume, spec));
         let claim = json!({"accessModes": [mode], "storageClassName": "", "volumeName": volume, "resources": {"requests": {"storage": "1Mi"}}});
         ns.create(object("v1", "PersistentVolumeClaim", name, claim));
+        // A pod that the scheduler sees before its claim is bound may not be tried again for minutes.
+        until("the claim to be bound", || ns.get(&format!("pvc/{name}"))["status"]["phase"] == "Bound");
         deployment(name).pod(json!({"volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": name}}]}))
     };
     let apart_from = |name: &str, app: &str| {
