@@ -39,6 +39,12 @@ settings:
   allow: []
   maxFailures: null
   minChange: null
+  where: [] # Such as ["Team=payments,search", "Wave=1"].
+  limits: null
+  headroom: null
+  minCpu: null
+  minMemory: null
+  maxDecrease: null
   retargetHpa: false
   cpuPrice: null
   memoryPrice: null

@@ -14,6 +14,7 @@ pub mod kinds;
 pub mod model;
 pub mod objects;
 pub mod plan;
+pub mod policy;
 pub mod record;
 pub mod remediate;
 pub mod report;

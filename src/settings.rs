@@ -8,6 +8,7 @@ use serde::Serialize;
 
 use crate::health::NodeSupply;
 use crate::model::{Skip, display_as_serialized, words};
+use crate::policy::Policies;
 
 const DEFAULT_NODE_WINDOW: Duration = Duration::from_secs(90);
 
@@ -57,7 +58,7 @@ pub struct Settings {
     pub workers: usize,
     pub strategy: Strategy,
     pub mode: Mode,
-    pub use_limits: bool,
+    pub policies: Policies,
     /// Zero for none.
     pub soak: Duration,
     /// `None` when left at its default.
@@ -103,7 +104,7 @@ impl Settings {
             ("Mode", self.mode.to_string()),
             ("Resize strategy", self.strategy.to_string()),
             ("Workers", self.workers.to_string()),
-            ("Use limits", on_off(self.use_limits)),
+            ("Policies", self.policies.describe()),
             ("Soak", words::duration(self.soak)),
             ("Timeout", words::duration(self.timeout)),
             ("Node window", window),

@@ -54,6 +54,10 @@ spec:
             {{- if $value }}
             - --retarget-hpa
             {{- end }}
+            {{- else if eq $key "where" }}
+            {{- range $value }}
+            - {{ printf "--where=%s" . | replace "$" "$$" | quote }}
+            {{- end }}
             {{- else if not (has (toJson $value) (list "null" "[]" "\"\"")) }}
             - {{ printf "--%s=%s" (kebabcase $key) (ternary (join "," $value) (toJson $value) (or (kindIs "slice" $value) (kindIs "string" $value))) | replace "$" "$$" | quote }}
             {{- end }}

@@ -6,6 +6,7 @@ use clap::builder::BoolishValueParser;
 use super::change::{self, Targets, Work};
 use super::file::FileArgs;
 use super::flags::{RunFlags, amount};
+use super::policies::PolicyFlags;
 use super::{Exit, Refusal, Session};
 use crate::gitops::Patches;
 use crate::model::{Skip, words};
@@ -16,6 +17,7 @@ const EXAMPLES: &str = "\
 Examples:
   k8s-rightsizer apply sizes.xlsx --dry-run
   k8s-rightsizer apply sizes.xlsx --use-limits --mode auto --workers 8
+  k8s-rightsizer apply sizes.xlsx --where Team=payments --headroom 15 --max-decrease 30 --limits ratio
   k8s-rightsizer apply sizes.xlsx --environment production --context prod-eu
   krr simple -f json -q | k8s-rightsizer apply - --emit-patches ./rightsizing";
 
@@ -50,14 +52,16 @@ pub struct Args {
     /// Price of a GiB-hour
     #[arg(long, value_name = "PRICE", value_parser = amount)]
     memory_price: Option<f64>,
+    #[command(flatten)]
+    policies: PolicyFlags,
 }
 
 impl Args {
-    fn settings(&self, session: &Session) -> Settings {
+    fn settings(&self, session: &Session) -> Result<Settings, Refusal> {
         let mut settings = Settings {
             mode: self.mode,
             strategy: self.resize_strategy,
-            use_limits: self.file.use_limits,
+            policies: self.policies.policies()?,
             min_change_percent: self.min_change,
             retarget_hpa: self.retarget_hpa,
             prices: self
@@ -72,12 +76,12 @@ impl Args {
             (settings.mode, settings.strategy, settings.emits_patches) = (Mode::Rollout, Strategy::Workload, true);
             settings.dry_run = if settings.is_dry_run() { settings.dry_run } else { DryRun::Client };
         }
-        settings
+        Ok(settings)
     }
 }
 
 pub async fn run(args: Args, session: &Session) -> Exit {
-    let settings = args.settings(session);
+    let settings = args.settings(session)?;
     let work = async {
         let (input, sink, cluster) = args.file.open(session, &args.run_flags.report, &settings).await?;
         let verb = if settings.is_dry_run() { "planning" } else { "applying" };

@@ -4,8 +4,7 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use clap::builder::BoolishValueParser;
-use clap::{ArgAction, Args};
+use clap::Args;
 
 use super::flags::{ReportFlags, duration};
 use super::session::ReportSink;
@@ -13,7 +12,7 @@ use super::{Refusal, Session};
 use crate::cluster::{Cluster, Identity};
 use crate::contexts;
 use crate::input::select::{self, Selection};
-use crate::input::{self, Input, InputError, Options};
+use crate::input::{self, Condition, Input, InputError, Options};
 use crate::model::{Row, Skip, Status, words};
 use crate::settings::Settings;
 
@@ -36,9 +35,9 @@ pub struct FileArgs {
     /// The sheet to read, when several hold recommendations
     #[arg(long, value_name = "NAME")]
     sheet: Option<String>,
-    /// Read the limit columns as well as the requests
-    #[arg(long, env = "USE_LIMITS", action = ArgAction::Set, num_args = 0..=1, require_equals = true, default_missing_value = "true", default_value = "false", hide_default_value = true, value_name = "BOOL", hide_possible_values = true, value_parser = BoolishValueParser::new())]
-    pub use_limits: bool,
+    /// Take only the rows whose cell in this column is one of these values; * is a wildcard; if repeated, all must hold
+    #[arg(long = "where", value_name = "COLUMN=VALUE,...")]
+    conditions: Vec<Condition>,
     /// Wait this long for the file to appear and stop growing
     #[arg(long, value_name = "DURATION", value_parser = duration)]
     wait_for_file: Option<Duration>,
@@ -56,8 +55,14 @@ impl FileArgs {
             }
             let _ = tokio::time::timeout(longest, self.arrival()).await;
         }
-        let (path, options) =
-            (self.path().to_owned(), Options { sheet: self.sheet.clone(), use_limits: self.use_limits });
+        let (path, options) = (
+            self.path().to_owned(),
+            Options {
+                sheet: self.sheet.clone(),
+                limits: settings.policies.limits.fields(),
+                conditions: self.conditions.clone(),
+            },
+        );
         let selection = Selection {
             environment: self.environment.clone(),
             namespaces: session.global.namespaces.clone(),

@@ -7,6 +7,7 @@ mod export;
 mod file;
 mod flags;
 mod history;
+mod policies;
 mod remediate;
 mod session;
 mod stop_job;

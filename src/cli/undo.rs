@@ -9,6 +9,7 @@ use crate::input::{Input, Source};
 use crate::kinds::{Kind, Workload};
 use crate::model::{Edits, Field, Outcome, Row, Status, WorkloadRef, words};
 use crate::plan::{ContainerTarget, Found, Goal, Undo, WorkloadTarget, collect};
+use crate::policy::{Limits, Policies};
 use crate::settings::Settings;
 
 const EXAMPLES: &str = "\
@@ -53,7 +54,8 @@ pub async fn run(args: Args, session: &Session) -> Exit {
         Ok(Work { input, targets: Targets::Undos(targets), sink, cluster, about: Vec::new() })
     };
     // Limits are restored with the rest.
-    let settings = Settings { use_limits: true, ..args.run_flags.settings(&session.global) };
+    let policies = Policies { limits: Limits::Sheet, ..Policies::default() };
+    let settings = Settings { policies, ..args.run_flags.settings(&session.global) };
     change::run(session, &settings, work, |_, _| Ok(())).await
 }
 

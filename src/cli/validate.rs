@@ -1,7 +1,9 @@
 use super::file::FileArgs;
+use super::policies::PolicyFlags;
 use super::{Exit, Session};
 use crate::input::select::environments;
 use crate::model::{Outcome, Status, words};
+use crate::policy::Policies;
 use crate::report::Report;
 use crate::settings::Settings;
 
@@ -10,17 +12,25 @@ use crate::settings::Settings;
 pub struct Args {
     #[command(flatten)]
     file: FileArgs,
+    #[command(flatten)]
+    policies: PolicyFlags,
 }
 
 pub async fn run(args: Args, session: &Session) -> Exit {
-    let mut input = args.file.read(session, &Settings::default()).await?;
+    let policies = args.policies.policies()?;
+    let mut input = args.file.read(session, &Settings { policies, ..Settings::default() }).await?;
     for row in input.rows.iter_mut().filter(|row| row.outcome.is_none()) {
         let advice = &row.recommendation;
         let inferred = advice.inferred_units.iter().map(|(_, cell)| cell);
         row.notes.extend((inferred.len() > 0).then(|| format!("The unit of {} is inferred.", words::list(inferred))));
+        let adjusted = policies.adjust(&advice.target, &advice.current);
         let detail =
-            if advice.target.is_empty() { "leaves every value alone".to_owned() } else { advice.target.describe() };
-        row.set_outcome(Outcome::new(Status::Valid, detail));
+            if adjusted.target.is_empty() { "leaves every value alone".to_owned() } else { adjusted.target.describe() };
+        row.set_outcome(policies.report(adjusted, Outcome::new(Status::Valid, detail)));
+    }
+    if !(Policies { headroom_percent: 0.0, ..policies }).change_nothing() {
+        let note = "Policies that depend on live values went by the sheet's current ones, where it has them; apply --dry-run goes by the cluster.";
+        input.notes.push(note.to_owned());
     }
     let named = environments(&input.rows, false);
     if named.len() > 1 {

@@ -136,7 +136,9 @@ impl Reconciliation {
         let workload = run.cluster.get::<Workload>(&Address::of(&self.open.workload)).await?;
         let found: Vec<_> =
             workload.filter(|one| self.open.is_about(one)).map(|one| (self.open.clone(), one)).into_iter().collect();
-        let Some(mut facts) = collect::facts(&run.cluster, &found, &run.features, run.nodes()).await.pop() else {
+        let Some(mut facts) =
+            collect::facts(&run.cluster, &found, &run.features, &run.settings.policies, run.nodes()).await.pop()
+        else {
             return Ok(None);
         };
         loop {

@@ -180,13 +180,13 @@ impl Columns {
     }
 
     pub fn is_complete(&self) -> bool {
-        self.missing(false).is_empty()
+        self.missing(&[]).is_empty()
     }
 
-    fn missing(&self, use_limits: bool) -> Vec<&'static str> {
-        let needs_limits = use_limits && self.dialect != Dialect::Kubecost;
+    fn missing(&self, limits: &[Field]) -> Vec<&'static str> {
+        let needs_limits = self.dialect != Dialect::Kubecost;
         let needed = |role: &Role| match role {
-            Role::Recommended(field) => needs_limits || !field.is_limit(),
+            Role::Recommended(field) => !field.is_limit() || needs_limits && limits.contains(field),
             other => IDENTITY.contains(other),
         };
         let roles = STANDARD_ROLES.iter().zip(HEADERS);
@@ -194,8 +194,8 @@ impl Columns {
     }
 
     /// Why the table cannot be read with these columns.
-    pub fn objection(&self, use_limits: bool) -> Option<String> {
-        let missing = self.missing(use_limits);
+    pub fn objection(&self, limits: &[Field]) -> Option<String> {
+        let missing = self.missing(limits);
         if !missing.is_empty() {
             let names = words::list(missing.iter().map(|name| format!("\"{name}\"")));
             let hint = self.unclear.as_ref().map(|(column, word)| {

@@ -2,6 +2,7 @@
 
 mod approval;
 mod columns;
+mod condition;
 mod formats;
 pub mod grid;
 pub mod header;
@@ -18,10 +19,11 @@ use std::fs::File;
 use std::path::Path;
 
 use self::columns::Dialect;
+pub use self::condition::Condition;
 use self::grid::{Book, Sheet};
 use self::header::Header;
 use self::layout::Entry;
-use crate::model::{Row, words};
+use crate::model::{Field, Row, words};
 
 #[derive(Debug, thiserror::Error)]
 pub enum InputError {
@@ -46,7 +48,9 @@ impl InputError {
 #[derive(Clone, Debug, Default)]
 pub struct Options {
     pub sheet: Option<String>,
-    pub use_limits: bool,
+    /// The limits to read, beside the requests.
+    pub limits: &'static [Field],
+    pub conditions: Vec<Condition>,
 }
 
 /// Where the rows came from, which is what a result workbook is rebuilt from.
@@ -89,10 +93,10 @@ pub fn read(bytes: &[u8], options: &Options) -> Result<Input, InputError> {
     let (index, header) = choose_sheet(&book, options.sheet.as_deref())?;
     let sheet = &book.sheets[index];
     let place = format!("the header in row {}{}", sheet.lines[header.line].index + 1, of_sheet(sheet));
-    if let Some(objection) = header.columns.objection(options.use_limits) {
+    if let Some(objection) = header.columns.objection(options.limits) {
         return Err(InputError::Content(format!("{place} {objection}")));
     }
-    let table = table::Table::new(sheet, &header, options.use_limits);
+    let mut table = table::Table::new(sheet, &header, options.limits);
     if let Some(row) = table.other_header() {
         return Err(InputError::Content(format!(
             "row {row} starts a second table with other columns or units than {place}; give it a sheet of its own"
@@ -103,12 +107,13 @@ pub fn read(bytes: &[u8], options: &Options) -> Result<Input, InputError> {
         return Err(InputError::Content(format!("there are no rows under {place}")));
     }
     let mut notes = Vec::from_iter(table.describe_approval(&rows));
+    notes.extend(table.skip_unselected(&header, &options.conditions, &mut rows).map_err(InputError::Content)?);
     if header.columns.by_position {
         let note = "The headers are not known, so the fourteen columns were read in their standard order.";
         notes.push(note.to_owned());
         rows.iter_mut().for_each(|row| row.notes.push(note.to_owned()));
     }
-    if header.columns.dialect == Dialect::Kubecost && options.use_limits {
+    if header.columns.dialect == Dialect::Kubecost && !options.limits.is_empty() {
         notes.push("Kubecost recommends requests only, so limits are left alone.".to_owned());
     }
     if book.is_garbled {

@@ -65,6 +65,8 @@ pub fn select(rows: &mut [Row], selection: &Selection) -> Result<(), InputError>
         {
             let detail = format!("this run covers only {}", words::list(&selection.namespaces));
             row.set_outcome(Outcome::skipped(Skip::OtherNamespace, detail));
+        } else if row.result().skip() == Some(Skip::NotSelected) {
+            continue;
         } else if let Some(why) = row.not_approved.clone().filter(|_| !selection.include_unapproved) {
             row.set_outcome(Outcome::skipped(Skip::NotApproved, why));
         } else {

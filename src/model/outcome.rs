@@ -2,7 +2,8 @@
 
 use serde::Serialize;
 
-use super::{Amount, Cause, Reason, Resources, Skip, display_as_serialized};
+use super::{Amount, Cause, Edits, Reason, Resources, Skip, display_as_serialized};
+use crate::policy::Adjusted;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "UPPERCASE")]
@@ -28,6 +29,21 @@ pub enum Status {
     NotStarted,
     #[serde(rename = "FAILED - ROLLBACK INCOMPLETE")]
     RollbackIncomplete,
+}
+
+impl Status {
+    /// Those that a rerun with `--where` may ask for, whether or not any row has them.
+    pub const TO_RETRY: [Self; 9] = [
+        Self::Skipped,
+        Self::Unverified,
+        Self::NotLive,
+        Self::Unhealthy,
+        Self::Failed,
+        Self::RolledBack,
+        Self::Superseded,
+        Self::NotStarted,
+        Self::RollbackIncomplete,
+    ];
 }
 
 /// How new values reach the pods.
@@ -106,6 +122,8 @@ pub struct Outcome {
     pub notes: Vec<Note>,
     /// Checks that could not look, as clauses such as `usage: there is no metrics API`. The summary gives each once.
     pub unchecked: Vec<String>,
+    /// Set where a policy made the target differ from the sheet's.
+    pub adjusted: Option<Box<Adjusted>>,
     pub before: Option<Resources>,
     /// What the container holds now, or would hold after a dry run's change. `None` when we did not see it.
     pub after: Option<Resources>,
@@ -150,6 +168,11 @@ impl Outcome {
             (Status::Skipped, Some(Reason::Skip(skip))) => Some(skip),
             _ => None,
         }
+    }
+
+    /// Where later runs will take the values that a step cap held back.
+    pub fn final_target(&self) -> Option<&Edits> {
+        self.adjusted.as_ref().map(|adjusted| &adjusted.final_target).filter(|values| !values.is_empty())
     }
 
     pub fn exit_code(&self) -> u8 {

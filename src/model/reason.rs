@@ -10,6 +10,7 @@ pub enum Skip {
     Hidden,
     OtherEnvironment,
     OtherNamespace,
+    NotSelected,
     NotApproved,
     UnsupportedKind,
     NotFound,
@@ -49,7 +50,14 @@ impl Skip {
         use Skip::*;
         !matches!(
             self,
-            OtherEnvironment | OtherNamespace | UnsupportedKind | NotFound | AboveLimit | NeedsRestart | NoValuesPath
+            OtherEnvironment
+                | OtherNamespace
+                | NotSelected
+                | UnsupportedKind
+                | NotFound
+                | AboveLimit
+                | NeedsRestart
+                | NoValuesPath
         )
     }
 

@@ -6,10 +6,27 @@ use super::checks::{self, Case, Finding};
 use super::facts::Facts;
 use super::{ContainerTarget, Decision, Effect, Resumption, Step, in_place};
 use crate::model::{Change, ContainerChange, Method, Note, NoteKind, Outcome, Resources, Skip, Status, words};
+use crate::policy::Adjusted;
 use crate::record::{Entry, State};
 use crate::settings::{Mode, Settings};
 
-pub(super) fn decide(
+pub(super) fn decide(asked: &[ContainerTarget], facts: &Facts, settings: &Settings, refusal: Option<&str>) -> Decision {
+    let policies = &settings.policies;
+    if policies.change_nothing() {
+        return decide_adjusted(asked, asked, facts, settings, refusal);
+    }
+    let adjusted: Vec<Adjusted> = asked.iter().map(|wanted| wanted.adjust(&facts.workload, policies)).collect();
+    let containers = Vec::from_iter(asked.iter().zip(&adjusted).map(|(wanted, one)| wanted.with_target(one.target)));
+    let decision = decide_adjusted(asked, &containers, facts, settings, refusal);
+    let report = |(adjusted, outcome): (Adjusted, Outcome)| {
+        if outcome.before.is_some() { policies.report(adjusted, outcome) } else { outcome }
+    };
+    Decision { outcomes: adjusted.into_iter().zip(decision.outcomes).map(report).collect(), ..decision }
+}
+
+/// `containers` are those `asked` for, after the policies.
+fn decide_adjusted(
+    asked: &[ContainerTarget],
     containers: &[ContainerTarget],
     facts: &Facts,
     settings: &Settings,
@@ -24,8 +41,8 @@ pub(super) fn decide(
         let containers = carried.map(|(wanted, _)| wanted.container.clone()).collect();
         Resumption { entry: entry.clone(), containers, takes_back: false }
     });
-    for (wanted, outcome) in containers.iter().zip(&mut outcomes).filter(|(_, outcome)| outcome.is_none()) {
-        *outcome = needs_no_checks(wanted, facts);
+    for ((asked, wanted), outcome) in asked.iter().zip(containers).zip(&mut outcomes) {
+        *outcome = outcome.take().or_else(|| needs_no_checks(asked, wanted, facts));
     }
     let record = workload.record.clone().unwrap_or_default();
     // A row that a check turns down leaves the others to be judged again without it.
@@ -45,7 +62,7 @@ pub(super) fn decide(
     decision
 }
 
-fn needs_no_checks(wanted: &ContainerTarget, facts: &Facts) -> Option<Outcome> {
+fn needs_no_checks(asked: &ContainerTarget, wanted: &ContainerTarget, facts: &Facts) -> Option<Outcome> {
     let workload = &facts.workload;
     match (workload.spec().resources_of(&wanted.container), &workload.record) {
         (None, _) => Some(missing_container(&wanted.container, facts)),
@@ -55,7 +72,8 @@ fn needs_no_checks(wanted: &ContainerTarget, facts: &Facts) -> Option<Outcome> {
         (Some(live), _) if live.holds(&wanted.recommendation.target) => {
             Some(Outcome::new(Status::Unchanged, "already at the target"))
         }
-        (Some(live), _) => implausible(wanted, &live),
+        // A floor or a step cap must not hide a unit that was misread.
+        (Some(live), _) => implausible(asked, &live),
     }
 }
 

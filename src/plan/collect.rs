@@ -14,6 +14,7 @@ use crate::cluster::{Address, Api, Cluster};
 use crate::kinds::Workload;
 use crate::model::{Field, Kind, WorkloadRef};
 use crate::objects::{Claim, Named, Node, Object, PersistentVolume, Pod, PodMetrics};
+use crate::policy::Policies;
 
 /// An aggregated API that is down stays down for far longer than a run should wait.
 const METRICS_TIMEOUT: Duration = Duration::from_secs(4);
@@ -55,8 +56,13 @@ pub async fn facts(
     cluster: &Cluster,
     targets: &[Found],
     features: &Arc<Features>,
+    policies: &Policies,
     nodes: impl Future<Output = Listed<Node>>,
 ) -> Vec<Facts> {
+    // What is worth reading depends on the values that would be set.
+    let adjusted =
+        (!policies.change_nothing()).then(|| Vec::from_iter(targets.iter().map(|found| adjusted(found, policies))));
+    let targets = adjusted.as_deref().unwrap_or(targets);
     let workloads: Vec<&Arc<Workload>> = targets.iter().map(|(_, workload)| workload).collect();
     let names: Vec<&str> = targets
         .iter()
@@ -106,6 +112,12 @@ pub async fn facts(
         })
     };
     targets.iter().filter_map(assemble).collect()
+}
+
+fn adjusted((target, workload): &Found, policies: &Policies) -> Found {
+    let containers =
+        target.containers.iter().map(|wanted| wanted.with_target(wanted.adjust(workload, policies).target));
+    (target.with_containers(containers.collect()), workload.clone())
 }
 
 /// Whether any request or limit rises.

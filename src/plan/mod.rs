@@ -1,5 +1,6 @@
 //! Goals and live state into changes. A dry run is this and nothing more.
 
+mod adjust;
 pub mod admission;
 mod apply;
 mod batch;
@@ -92,7 +93,9 @@ impl Plan {
         let resized = targets.iter().map(|(target, _)| target).filter(may_resize).map(|target| &target.workload);
         features.denied = cluster.denied(resized.flat_map(|one| one.kind.in_place_permissions(&one.namespace))).await?;
         let features = Arc::new(features);
-        let facts = collect::facts(cluster, &targets, &features, cluster.list(&Api::NODES.everywhere())).await;
+        let facts =
+            collect::facts(cluster, &targets, &features, &settings.policies, cluster.list(&Api::NODES.everywhere()))
+                .await;
         let targets = targets.into_iter().map(|(target, _)| target).zip(facts);
         Ok(Self { workloads: simulate::all(targets, settings), features })
     }

@@ -9,6 +9,7 @@ use super::{ContainerTarget, missing_container};
 use crate::health::{self, Baseline, Criteria, Evidence};
 use crate::model::{Cause, ContainerChange, Diagnosis, Outcome, Skip, Status, words};
 use crate::objects::{Event, Pod};
+use crate::policy::Policies;
 
 /// Whether its events are worth reading.
 pub fn is_suspect(facts: &Facts) -> bool {
@@ -20,7 +21,13 @@ pub fn is_suspect(facts: &Facts) -> bool {
             .any(|pod| !pod.is_ready() || pod.statuses().any(|status| status.restart_count > 0))
 }
 
-pub fn verify(wanted: &ContainerTarget, facts: &Facts, events: &[Arc<Event>]) -> Outcome {
+pub fn verify(asked: &ContainerTarget, facts: &Facts, policies: &Policies, events: &[Arc<Event>]) -> Outcome {
+    let adjusted = asked.adjust_as_last_run(&facts.workload, policies);
+    let outcome = verify_adjusted(&asked.with_target(adjusted.target), facts, events);
+    if outcome.before.is_some() { policies.report(adjusted, outcome) } else { outcome }
+}
+
+fn verify_adjusted(wanted: &ContainerTarget, facts: &Facts, events: &[Arc<Event>]) -> Outcome {
     let live = facts.workload.spec().resources_of(&wanted.container);
     let outcome = match (live, known(&facts.pods)) {
         (None, _) => missing_container(&wanted.container, facts),

@@ -14,7 +14,7 @@ pub use self::hold::{HOLD_LABEL, Hold};
 pub use self::owners::Owners;
 use crate::health::{self, Baseline};
 use crate::kinds::Workload;
-use crate::model::{Cause, Change, ContainerChange, Diagnosis, Edits, Field, Method, display_as_serialized};
+use crate::model::{Cause, Change, ContainerChange, Diagnosis, Edits, Field, Method, Quantity, display_as_serialized};
 use crate::objects::{Meta, Pod};
 
 pub const ANNOTATION: &str = "k8s-rightsizer/record";
@@ -242,6 +242,13 @@ impl Record {
 
     pub fn unfinished(&self) -> Option<&Entry> {
         self.0.iter().rev().find(|entry| entry.is_unfinished())
+    }
+
+    /// The last change in force that gave a field this value.
+    pub fn that_set(&self, container: &str, field: Field, value: Option<Quantity>) -> Option<&ContainerChange> {
+        let changes =
+            self.0.iter().filter(|entry| entry.is_in_force()).filter_map(|entry| entry.change.container(container));
+        changes.rev().find(|changed| changed.after.get(field) == Some(value))
     }
 
     /// Adds or replaces an entry. When the record is full, changes that can still be undone are the last to go.

@@ -7,6 +7,7 @@ use serde_json::{Map, Value, json};
 
 use super::Report;
 use crate::model::{Amount, Diagnosis, Edits, Method, Reason, Resources, Row, Status};
+use crate::policy::Adjustment;
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -27,6 +28,10 @@ struct JsonRow<'a> {
     diagnosis: Option<&'a Diagnosis>,
     #[serde(skip_serializing_if = "Edits::is_empty")]
     current: &'a Edits,
+    #[serde(skip_serializing_if = "<[_]>::is_empty")]
+    policies: &'a [Adjustment],
+    #[serde(skip_serializing_if = "Option::is_none")]
+    final_target: Option<&'a Edits>,
     #[serde(skip_serializing_if = "Option::is_none")]
     method: Option<Method>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -57,6 +62,8 @@ fn json_row(row: &Row) -> JsonRow<'_> {
         after: outcome.after.map(Resources::to_edits),
         diagnosis: outcome.diagnosis.as_ref(),
         current: &row.recommendation.current,
+        policies: outcome.adjusted.as_ref().map_or(&[], |adjusted| &adjusted.adjustments),
+        final_target: outcome.final_target(),
         method: outcome.method,
         restarts: outcome.restarts,
         seconds: outcome.seconds.map(|seconds| round(seconds, 2)),

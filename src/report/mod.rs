@@ -14,7 +14,7 @@ pub use self::progress::{Line, Progress};
 pub use self::stages::RunProgress;
 pub use self::summary::Summary;
 pub use self::verdict::{cluster_event, outcome};
-use crate::model::{Outcome, Row, Status};
+use crate::model::{Outcome, Row, Status, words};
 use crate::settings::Prices;
 
 /// Everything that a report says, derived from the rows' outcomes.
@@ -61,9 +61,18 @@ impl<'a> Report<'a> {
         }
     }
 
-    /// What went unchecked, then the run's own notes.
+    /// What went unchecked and what has further to go, then the run's own notes.
     fn all_notes(&self) -> impl Iterator<Item = String> {
-        self.summary.unchecked_notes().chain(self.notes.iter().cloned())
+        let is_on_its_way =
+            |outcome: &&Outcome| outcome.status.tone() == Tone::Good && outcome.final_target().is_some();
+        let stepping = self.rows.iter().map(Row::result).filter(is_on_its_way).count();
+        let steps = (stepping > 0).then(|| {
+            format!(
+                "Further to go under --max-decrease: {}; each run takes one more step",
+                words::count(stepping, "row")
+            )
+        });
+        self.summary.unchecked_notes().chain(steps).chain(self.notes.iter().cloned())
     }
 
     pub fn exit_code(&self) -> u8 {

@@ -61,6 +61,7 @@ fn transacted(planned: &Outcome, result: &TransactionResult, container: &str, co
         // A forecast is no longer news once the change is gone.
         notes: planned.notes.iter().filter(|note| stands || note.kind == NoteKind::Fact).cloned().collect(),
         unchecked: planned.unchecked.clone(),
+        adjusted: planned.adjusted.clone(),
         before: planned.before,
         after: result.workload.spec().resources_of(container).filter(|_| !is_unknown),
         frees: planned.frees,

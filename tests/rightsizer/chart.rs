@@ -248,6 +248,7 @@ fn every_setting_reaches_the_binary_and_the_schema_refuses_a_typo() {
     };
     let settings = json!({"dryRun": "server", "workers": 2, "resizeStrategy": "container", "useLimits": true, "resizeOnRecreate": true, "logLevel": "debug", "postRolloutCheck": false,
         "postRolloutCheckSec": 1000000, "nodeCompatibilityCheckWindow": 0, "mode": "auto", "timeout": "5m", "environment": "prod: eu", "sheet": "Q1", "allow": ["pdb", "hpa"],
+        "where": ["Team=a,b", "Wave=$(1)"], "limits": "sheet", "headroom": 15, "minCpu": "50m", "minMemory": "64Mi", "maxDecrease": "30%",
         "maxFailures": 0, "minChange": 2.5, "retargetHpa": true, "cpuPrice": 0.04, "memoryPrice": 0.005, "output": "json"});
     let rendered = yaml_documents(&String::from_utf8(template(&format!("settings={settings}")).stdout).unwrap());
     let pod = &rendered.iter().find(|object| object["kind"] == "Job").unwrap()["spec"]["template"];
@@ -256,6 +257,10 @@ fn every_setting_reaches_the_binary_and_the_schema_refuses_a_typo() {
         arguments.join("|"),
         &[
             "--dry-run=server",
+            "--where=Team=a,b|--where=Wave=$$(1)",
+            "--headroom=15",
+            "--min-cpu=50m",
+            "--max-decrease=30%",
             "--post-rollout-check=false",
             "-sec=1000000",
             "-window=0",

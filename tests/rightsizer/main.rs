@@ -30,5 +30,6 @@ mod remediate;
 mod reports;
 mod rollback;
 mod rollout;
+mod sheet_policies;
 mod undo;
 mod whole_cluster;

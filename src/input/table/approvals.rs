@@ -55,7 +55,7 @@ impl<'a> Table<'a> {
 }
 
 /// The ways to read a column's header. In one of two lines, a group covers the empty cells to its right.
-fn titles(header: &[Line], column: u32) -> Vec<String> {
+pub(super) fn titles(header: &[Line], column: u32) -> Vec<String> {
     let text = |line: &Line, column| Some(line.value(column)?.text().split_whitespace().collect::<Vec<_>>().join(" "));
     let titles = match header {
         [top, bottom] if bottom.value(column).is_some() => {

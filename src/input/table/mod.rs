@@ -1,6 +1,7 @@
 //! The lines under a header into rows.
 
 mod approvals;
+mod selection;
 mod triage;
 
 use std::borrow::Cow;
@@ -27,22 +28,15 @@ pub struct Table<'a> {
     /// In a result workbook.
     status_column: Option<u32>,
     approval_columns: Vec<ApprovalColumn>,
-    use_limits: bool,
+    limits: &'static [Field],
 }
 
 /// A quantity cell's content. KRR packs the current and the recommended value into one cell.
 type Parsed = Option<Result<Typed, String>>;
 
 impl<'a> Table<'a> {
-    pub fn new(sheet: &'a Sheet, header: &'a Header, use_limits: bool) -> Self {
-        let covering = |column: u32| {
-            let covers = |merge: &&Merge| {
-                (merge.first.1..=merge.last.1).contains(&column) && merge.first.0 > sheet.lines[header.last_line].index
-            };
-            let mut merges: Vec<Merge> = sheet.merges.iter().filter(covers).copied().collect();
-            merges.sort_by_key(|merge| merge.first);
-            (!merges.is_empty()).then_some((column, merges))
-        };
+    pub fn new(sheet: &'a Sheet, header: &'a Header, limits: &'static [Field]) -> Self {
+        let covering = |column| merges_covering(sheet, header, column);
         let mut table = Self {
             sheet,
             columns: &header.columns,
@@ -51,7 +45,7 @@ impl<'a> Table<'a> {
             header_lines: sheet.lines[header.line..=header.last_line].iter().map(Columns::named_by).collect(),
             status_column: result_columns(&sheet.lines[header.line]),
             approval_columns: Vec::new(),
-            use_limits,
+            limits,
         };
         table.approval_columns = table.find_approval_columns(&sheet.lines[header.first_line..=header.last_line]);
         let in_use = header.columns.iter().map(|(_, column)| column.index);
@@ -232,7 +226,7 @@ impl<'a> Table<'a> {
             values_path: self.value(line, Role::ValuesPath).map(|value| value.text().into_owned()),
             ..Recommendation::default()
         };
-        for field in Field::ALL.into_iter().filter(|field| self.use_limits || !field.is_limit()) {
+        for field in Field::ALL.into_iter().filter(|field| !field.is_limit() || self.limits.contains(field)) {
             let read = |role, number, unit: Option<Unit>| -> Result<Reading, String> {
                 let column_unit = self.columns.get(role).and_then(|column| self.unit(column, field.resource()));
                 let reading = conventions.read(number, unit.or(column_unit), field.resource()).and_then(|reading| {
@@ -306,6 +300,16 @@ impl<'a> Table<'a> {
         }
         wanted
     }
+}
+
+/// From the top, if there are any under the header.
+fn merges_covering(sheet: &Sheet, header: &Header, column: u32) -> Option<(u32, Vec<Merge>)> {
+    let covers = |merge: &&Merge| {
+        (merge.first.1..=merge.last.1).contains(&column) && merge.first.0 > sheet.lines[header.last_line].index
+    };
+    let mut merges: Vec<Merge> = sheet.merges.iter().filter(covers).copied().collect();
+    merges.sort_by_key(|merge| merge.first);
+    (!merges.is_empty()).then_some((column, merges))
 }
 
 /// Where one environment spans several clusters, each becomes an environment of its own: `production/eu-1`.

@@ -3,6 +3,7 @@
 use super::{Case, Finding, Findings, known, one};
 use crate::model::{ContainerChange, Field, GI, MI, Quantity, Resource, Resources, Skip, words};
 use crate::objects::{Container, Qos};
+use crate::policy::Limits;
 
 pub fn each_container(case: &Case, skip: Skip, check: impl Fn(&ContainerChange) -> Option<String>) -> Findings {
     Ok(case
@@ -25,7 +26,11 @@ pub fn above_limit(case: &Case) -> Findings {
                     limit.label()
                 )),
                 (Some(asked), Some(most), _) if asked > most => {
-                    let how = if case.settings.use_limits { "" } else { ", with --use-limits" };
+                    let how = if case.settings.policies.limits == Limits::Sheet {
+                        ""
+                    } else {
+                        ", with --use-limits or --limits raise"
+                    };
                     Some(format!(
                         "the {} of {asked} is above the limit of {most} that it keeps; raise the limit too{how}",
                         request.label()
@@ -67,6 +72,12 @@ fn agrees(stated: Option<Quantity>, live: Option<Quantity>, field: Field, coarse
     (stated - live).abs() <= slack
 }
 
+/// Our record shows the live value. Patches for Git leave no record, but their steps follow from the stated value.
+fn is_our_doing(case: &Case, container: &str, field: Field, live: Option<Quantity>, stated: Option<Quantity>) -> bool {
+    let is_step = |stated| case.settings.policies.steps_from(stated, field).any(|step| Some(step) == live);
+    case.record.that_set(container, field, live).is_some() || stated.is_some_and(is_step)
+}
+
 pub fn stale(case: &Case) -> Findings {
     each_container(case, Skip::Stale, |changed| {
         let advice = &case.containers.iter().find(|wanted| wanted.container == changed.name)?.recommendation;
@@ -74,6 +85,9 @@ pub fn stale(case: &Case) -> Findings {
         changed.moves().find_map(|(field, live, target)| {
             // A recommender that reads pods sees defaults that the template does not have.
             let stated = advice.current.get(field).filter(|stated| ![live, in_pods[field]].iter().any(|live| agrees(*stated, *live, field, advice.coarse_memory)))?;
+            if is_our_doing(case, &changed.name, field, live, stated) {
+                return None;
+            }
             let [live, stated, target] = [live, stated, target].map(words::or_unset);
             Some(format!("the live {} is {live}, neither the sheet's current {stated} nor its target {target}; refresh the recommendation", field.label()))
         })
