@@ -135,7 +135,7 @@ async fn of_workload(cluster: &Cluster, api: Api, namespace: &str, name: &str) -
         let own = refusals.iter().filter(|event| owners.contains(&event.involved_object.uid));
         found.extend(own.max_by_key(|event| event.last_seen()).map(|event| health::not_created(&event.message)));
     }
-    if let Some(failed) = condition(&workload.status.conditions, "Failed", true).filter(|_| found.is_empty()) {
+    if let Some(failed) = condition(&workload.status.conditions, "Failed", "True").filter(|_| found.is_empty()) {
         let message = format!("Job {name} failed, and its pods are gone ({})", words::excerpt(&failed.message));
         found.push(Diagnosis {
             terminated_by: Some(failed.reason.clone()),

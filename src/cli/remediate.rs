@@ -9,7 +9,7 @@ use serde_json::json;
 use super::flags::{DryRunFlag, age, duration};
 use super::{Exit, Refusal, Session};
 use crate::model::words;
-use crate::remediate::{Action, Policy, Remediator, Rule, Status};
+use crate::remediate::{Action, Policy, Remediator, Rule, Schedule, Status};
 use crate::report::text::{Record, stacked, write_records};
 use crate::settings::DryRun;
 
@@ -81,7 +81,7 @@ pub async fn run(args: Args, session: &Session) -> Exit {
     }
     let preparation = async {
         let cluster = session.connect().await?;
-        cluster.require(policy.permissions(args.watch)).await?;
+        cluster.require(policy.permissions(if args.watch { Schedule::Watch } else { Schedule::OnePass })).await?;
         let mut confirmed = None;
         if session.will_ask() && !policy.dry_run {
             let rehearsal = Policy { dry_run: true, ..policy.clone() };

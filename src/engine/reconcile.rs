@@ -39,6 +39,8 @@ pub enum Resolution {
         planned: Box<Outcome>,
         result: Rc<TransactionResult>,
     },
+    /// An undo could not start, because this change of another run is still open.
+    BlockedBy(Rc<TransactionResult>),
     NotStarted(Option<Halt>),
     Unreadable(ClusterError),
 }
@@ -207,10 +209,14 @@ impl Reconciliation {
         slot.force_reserve(Footprint::of(facts, &entry.change, entry.method, self.open.goal.reversibility()));
         let result = Rc::new(transact(slot, facts, entry.clone(), start).await);
         let is_still_open = matches!(result.verdict, Verdict::Incomplete { .. } | Verdict::Unfinished(_));
+        let is_undo = !self.open.goal.is_apply();
         let may_roll_out = self.note_refusal(&result);
         self.resumed.push((entry.clone(), result.clone()));
         self.resolve(planned, |container, planned| {
             let is_covered = containers.iter().any(|name| name == container) && !may_roll_out;
+            if is_undo && is_still_open && containers.is_empty() {
+                return Some(Resolution::BlockedBy(result.clone()));
+            }
             (is_covered || is_still_open || retry == Retry::Exhausted)
                 .then(|| Resolution::Transacted { planned: planned.clone().into(), result: result.clone() })
         });

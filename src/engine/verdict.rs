@@ -27,6 +27,8 @@ pub enum Verdict {
     RolledBack(Diagnosis),
     /// The pods could not be resized in place, and all is as it was.
     NotInPlace(Diagnosis),
+    /// An undo that could not reach the template. Its entry stays open, so that the same command tries again.
+    NotRestored(Diagnosis),
     /// Needs a person.
     Incomplete {
         cause: Diagnosis,

@@ -85,7 +85,7 @@ pub fn critical_error(pod: &Pod, now: Timestamp) -> Option<Diagnosis> {
 
 pub fn unschedulable(pod: &Pod) -> Option<Diagnosis> {
     let condition = pod
-        .condition("PodScheduled", false)
+        .condition("PodScheduled", "False")
         .filter(|condition| condition.reason == "Unschedulable" && pod.is_active())?;
     // What follows the first sentence is the scheduler's account of preemption.
     let why = words::excerpt(condition.message.split(". ").next().unwrap_or_default());

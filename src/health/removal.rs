@@ -11,7 +11,7 @@ pub const REMOVED_BY: &str = "k8s-rightsizer/removed-by";
 pub const REMOVED_FOR: &str = "k8s-rightsizer/removed-for";
 
 pub fn is_disrupted(pod: &Pod) -> bool {
-    pod.condition("DisruptionTarget", true).is_some() || pod.status.reason == "Evicted"
+    pod.condition("DisruptionTarget", "True").is_some() || pod.status.reason == "Evicted"
 }
 
 fn terminated(pod: &Pod, by: &str, why: &str) -> Diagnosis {
@@ -25,7 +25,7 @@ pub fn removed(pod: &Pod) -> Option<Diagnosis> {
     if let Some(by) = pod.metadata.annotation(REMOVED_BY).filter(|_| pod.metadata.is_terminating()) {
         return Some(terminated(pod, by, pod.metadata.annotation(REMOVED_FOR).unwrap_or_default()));
     }
-    match pod.condition("DisruptionTarget", true) {
+    match pod.condition("DisruptionTarget", "True") {
         Some(condition) if !pod.is_active() => Some(terminated(pod, &condition.reason, &condition.message)),
         // The kubelet sets no condition when it evicts a pod for passing its own storage limit.
         _ if pod.status.reason == "Evicted" => Some(terminated(pod, "TerminationByKubelet", &pod.status.message)),

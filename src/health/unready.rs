@@ -76,7 +76,7 @@ fn refused_container(pod: &Pod) -> Option<Diagnosis> {
 }
 
 fn readiness_gate(pod: &Pod) -> Option<Diagnosis> {
-    let gate = pod.condition("Ready", false).filter(|ready| ready.reason == "ReadinessGatesNotReady")?;
+    let gate = pod.condition("Ready", "False").filter(|ready| ready.reason == "ReadinessGatesNotReady")?;
     Some(about(
         pod,
         Cause::NotReady,
@@ -94,7 +94,7 @@ fn ended_by_kubelet(pod: &Pod) -> Option<Diagnosis> {
 }
 
 fn unscheduled(pod: &Pod) -> Option<Diagnosis> {
-    let said = pod.condition("PodScheduled", false).map(|condition| bracketed(&condition.message));
+    let said = pod.condition("PodScheduled", "False").map(|condition| bracketed(&condition.message));
     let cause = if said.is_some() { Cause::Unschedulable } else { Cause::Starting };
     (pod.status.phase == "Pending" && pod.spec.node_name.is_empty())
         .then(|| about(pod, cause, format!("pod {} has not been scheduled{}", pod.name(), said.unwrap_or_default())))

@@ -13,6 +13,7 @@ const PLAIN_TITLES: &str = "apply toapply oktoapply okaytoapply readytoapply app
     applyrecommendation accept accepted acceptrecommendation goahead gogo lgtm";
 const VAGUE_TITLES: &str = "ok okay go confirm confirmed agree agreed proceed";
 const STATUS_TITLES: &str = "status state decision review reviewstatus reviewresult";
+const DECISIONS: &str = "approved approve notapproved rejected reject accept declined decline";
 const FILLERS: &str = "is status state flag decision y n yes no true false or x 0 1";
 /// These make it a column about an approval, or about the lack of one.
 const OTHER_SUBJECTS: &str = "date time timestamp at on when until expiry expires due deadline last who name email \
@@ -39,14 +40,18 @@ fn simplify(text: &str) -> String {
 pub fn is_approval_column<'a>(title: &str, mut cells: impl Iterator<Item = Cow<'a, str>>) -> bool {
     let spaced = split_words(title).join(" ").to_lowercase().replace("sign off", "signoff");
     let spaced = spaced.replace("signed off", "signedoff");
-    let words: Vec<&str> = spaced.split(' ').filter(|word| !is_in(FILLERS, word)).collect();
+    // What follows "see" is a pointer, as in `Approved (see notes)`.
+    let words: Vec<&str> =
+        spaced.split(' ').take_while(|word| *word != "see").filter(|word| !is_in(FILLERS, word)).collect();
     // A bare 1 is as likely a number of cores.
     let is_answer = |cell: Cow<str>| cell != "1" && (says_yes(&cell) || is_x(&cell) || is_in(NO, &simplify(&cell)));
     if is_in(STATUS_TITLES, &spaced.replace(' ', "")) {
-        return cells.any(|cell| is_in("approved notapproved rejected", &simplify(&cell)));
+        let is_decision = |cell: &str| is_in(DECISIONS, cell) || spaced == "decision" && is_in("yes no y n", cell);
+        return cells.any(|cell| is_decision(&simplify(&cell)));
     }
     let Some(place) = words.iter().position(|word| is_in(APPROVAL_WORDS, word)) else {
-        return is_in(PLAIN_TITLES, &words.concat()) || is_in(VAGUE_TITLES, &words.concat()) && cells.any(is_answer);
+        let is_vague = is_in(VAGUE_TITLES, &words.concat()) || words.last().is_some_and(|word| is_in("ok okay", word));
+        return is_in(PLAIN_TITLES, &words.concat()) || is_vague && cells.any(is_answer);
     };
     if words.iter().any(|word| is_in(OTHER_SUBJECTS, word)) || words.last() == Some(&"by") {
         return false;
@@ -116,6 +121,12 @@ mod tests {
             ("Approved CPU", "1|250m", false),
             ("Memory approved", "512Mi", false),
             ("OK?", "✓", true),
+            ("Owner OK", "Yes|No", true),
+            ("Approved (Y/N) - see notes", "Y|N", true),
+            ("Decision", "Approve|Reject", true),
+            ("Decision", "Accept|Decline", true),
+            ("Decision", "Yes|No", true),
+            ("Decision", "shrink|grow", false),
             ("Confirmed", "2027-01-01", false),
             ("Status", "Approved|Open", true),
             ("Status", "OK|APPLIED|SKIPPED", false),

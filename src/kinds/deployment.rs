@@ -77,6 +77,6 @@ fn owner_of(pod: &Pod) -> Option<&str> {
 }
 
 fn create_failure(seen: &Snapshot) -> Option<&str> {
-    let failure = condition(&seen.current_revision()?.conditions, "ReplicaFailure", true)?;
+    let failure = condition(&seen.current_revision()?.conditions, "ReplicaFailure", "True")?;
     (failure.reason == "FailedCreate").then_some(&failure.message)
 }

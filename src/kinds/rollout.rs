@@ -61,7 +61,7 @@ impl Workload {
     }
 
     pub fn has_stalled(&self) -> bool {
-        self.is_observed() && condition(&self.status.conditions, "Progressing", false).is_some()
+        self.is_observed() && condition(&self.status.conditions, "Progressing", "False").is_some()
     }
 
     pub fn is_fully_available(&self) -> bool {

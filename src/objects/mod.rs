@@ -35,8 +35,6 @@ pub struct Condition {
 }
 
 /// The condition of this type, if it has this status.
-pub fn condition<'a>(conditions: &'a [Condition], kind: &str, status: bool) -> Option<&'a Condition> {
-    conditions
-        .iter()
-        .find(|condition| condition.kind == kind && condition.status == if status { "True" } else { "False" })
+pub fn condition<'a>(conditions: &'a [Condition], kind: &str, status: &str) -> Option<&'a Condition> {
+    conditions.iter().find(|condition| condition.kind == kind && condition.status == status)
 }

@@ -40,7 +40,7 @@ struct Allocatable {
 
 impl Node {
     pub fn is_ready(&self) -> bool {
-        condition(&self.status.conditions, "Ready", true).is_some()
+        condition(&self.status.conditions, "Ready", "True").is_some()
     }
 
     pub fn allocatable(&self) -> Amount {

@@ -94,23 +94,23 @@ impl Pod {
         &self.metadata.name
     }
 
-    pub fn condition(&self, kind: &str, status: bool) -> Option<&Condition> {
+    pub fn condition(&self, kind: &str, status: &str) -> Option<&Condition> {
         condition(&self.status.conditions, kind, status)
     }
 
     pub fn is_ready(&self) -> bool {
-        self.is_active() && self.condition("Ready", true).is_some()
+        self.is_active() && self.condition("Ready", "True").is_some()
     }
 
     /// The node controller marks the pods of a silent node unready, and leaves their containers as last reported.
     pub fn has_lost_its_node(&self) -> bool {
-        self.condition("Ready", false).is_some_and(|ready| ready.reason != "ReadinessGatesNotReady")
-            && self.condition("ContainersReady", true).is_some()
+        self.condition("Ready", "False").is_some_and(|ready| ready.reason != "ReadinessGatesNotReady")
+            && self.condition("ContainersReady", "True").is_some()
     }
 
     /// The scheduler found a node short of CPU, memory or pod slots, whatever else it objects to.
     pub fn lacks_node_capacity(&self) -> bool {
-        let message = self.condition("PodScheduled", false).map_or("", |condition| &condition.message);
+        let message = self.condition("PodScheduled", "False").map_or("", |condition| &condition.message);
         message.contains("Insufficient") || message.contains("Too many pods")
     }
 

@@ -116,6 +116,12 @@ impl Undo {
             .map(|(field, ..)| format!("the {} has been changed since, and is left as it is", field.label()))
             .collect();
         notes.extend(self.hpa_notes(&step.change));
+        let other = workload
+            .unfinished_entry()
+            .filter(|entry| entry.run != self.run && entry.undoes.as_ref() != Some(&self.run));
+        notes.extend(
+            other.map(|entry| format!("the unfinished change of run {} has to reach its verdict first", entry.run)),
+        );
         let is_for_hpa = !step.change.is_empty() && spec.holds(&step.change);
         let restarts = if step.method == Method::InPlace || is_for_hpa { 0 } else { workload.pods_to_roll() };
         notes.extend((restarts > 0 && workload.goes_down_in_rollout()).then(|| "it will be briefly down".to_owned()));

@@ -28,7 +28,7 @@ pub const USERS: [Api; 9] = [
 ];
 
 impl Remediator<'_> {
-    pub(super) async fn tend_claims(&self) -> Vec<Action> {
+    pub(super) async fn remediate_claims(&self) -> Vec<Action> {
         if !self.policy.rules.contains(&Rule::OrphanPvcs) {
             return Vec::new();
         }
@@ -42,7 +42,7 @@ impl Remediator<'_> {
             let failed = |error: ClusterError| {
                 Some(Action::new(Rule::OrphanPvcs, &claim.metadata, Status::Failed, &error.to_string()))
             };
-            actions.extend(self.tend_claim(&claim, standing).await.unwrap_or_else(failed));
+            actions.extend(self.remediate_claim(&claim, standing).await.unwrap_or_else(failed));
         }
         actions
     }
@@ -97,7 +97,7 @@ impl Remediator<'_> {
         Ok(found)
     }
 
-    async fn tend_claim(&self, claim: &Arc<Claim>, standing: Standing) -> Result<Option<Action>, ClusterError> {
+    async fn remediate_claim(&self, claim: &Arc<Claim>, standing: Standing) -> Result<Option<Action>, ClusterError> {
         let (meta, now) = (&claim.metadata, self.cluster.now());
         let action = |status, detail: String, writes| {
             Some(Action { writes, ..Action::new(Rule::OrphanPvcs, meta, status, &detail) })

@@ -22,7 +22,7 @@ use jiff::Timestamp;
 pub use self::action::{Action, Status};
 use self::opt_out::OptOuts;
 use self::owner::{Allowance, Backoff};
-pub use self::policy::{Policy, Rule};
+pub use self::policy::{Policy, Rule, Schedule};
 use self::rules::Ruling;
 use crate::cluster::Cluster;
 use crate::objects::Pod;
@@ -76,8 +76,8 @@ impl<'a> Remediator<'a> {
                 Err(error) => actions.push(Action::unread(rule, &error)),
             }
         }
-        actions.extend(self.tend_pods(candidates, self.policy.timeout).await);
-        actions.extend(self.tend_claims().await);
+        actions.extend(self.remediate_pods(candidates, self.policy.timeout).await);
+        actions.extend(self.remediate_claims().await);
         self.leave_trail().await;
         actions.sort_by(|left, right| {
             (left.rule, &left.namespace, &left.name).cmp(&(right.rule, &right.namespace, &right.name))
@@ -90,7 +90,7 @@ impl<'a> Remediator<'a> {
     }
 
     /// A pod that two rules would remove goes under the first.
-    async fn tend_pods(&self, candidates: Vec<(Rule, Arc<Pod>)>, patience: Duration) -> Vec<Action> {
+    async fn remediate_pods(&self, candidates: Vec<(Rule, Arc<Pod>)>, longest_wait: Duration) -> Vec<Action> {
         let now = self.cluster.now();
         self.judged_at.set(now);
         let (mut actions, mut targets, mut taken) = (Vec::new(), Vec::new(), HashSet::new());
@@ -136,7 +136,7 @@ impl<'a> Remediator<'a> {
         });
         actions.extend(removals.buffer_unordered(REMOVALS_AT_ONCE).collect::<Vec<_>>().await);
         actions.extend(
-            join_all(old.into_values().map(|pods| self.remove_in_turn(pods, patience))).await.into_iter().flatten(),
+            join_all(old.into_values().map(|pods| self.remove_in_turn(pods, longest_wait))).await.into_iter().flatten(),
         );
         actions
     }

@@ -9,19 +9,19 @@ use tokio::sync::OnceCell;
 
 use super::{Action, Rule, Status, rules};
 use crate::cluster::{Address, Api, Cluster, ClusterError};
+use crate::kinds::Kind;
 use crate::objects::{Meta, Named, Pod};
 use crate::plan::checks::opts_out;
 
 /// The built-in kinds that own pods, or own their owners.
-pub const OWNERS: [(&str, Api); 7] = [
-    ("Deployment", Api::DEPLOYMENTS),
-    ("ReplicaSet", Api::REPLICA_SETS),
-    ("StatefulSet", Api::STATEFUL_SETS),
-    ("DaemonSet", Api::DAEMON_SETS),
-    ("ReplicationController", Api::REPLICATION_CONTROLLERS),
-    ("Job", Api::JOBS),
-    ("CronJob", Api::CRON_JOBS),
-];
+pub fn owners() -> impl Iterator<Item = (&'static str, Api)> {
+    let others = [
+        ("ReplicaSet", Api::REPLICA_SETS),
+        ("ReplicationController", Api::REPLICATION_CONTROLLERS),
+        ("Job", Api::JOBS),
+    ];
+    Kind::ALL.into_iter().map(|kind| (kind.name(), kind.api)).chain(others)
+}
 
 type Read = Result<Option<Arc<Named>>, ClusterError>;
 
@@ -33,8 +33,7 @@ pub struct OptOuts<'a> {
 
 fn owner_of(object: &Meta) -> Option<(&'static str, Address)> {
     let owner = object.controller().or(object.owner_references.first())?;
-    let (kind, api) =
-        OWNERS.into_iter().find(|(kind, api)| *kind == owner.kind && api.api_version() == owner.api_version)?;
+    let (kind, api) = owners().find(|(kind, api)| *kind == owner.kind && api.api_version() == owner.api_version)?;
     Some((kind, api.within(&object.namespace).named(&owner.name)))
 }
 

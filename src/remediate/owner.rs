@@ -15,12 +15,10 @@ use crate::model::{Kind, words};
 use crate::objects::{Object, Pod};
 
 /// Owners that say how many pods they should have.
-const COUNTED: [(&str, Api); 4] = [
-    ("Deployment", Api::DEPLOYMENTS),
-    ("ReplicaSet", Api::REPLICA_SETS),
-    ("StatefulSet", Api::STATEFUL_SETS),
-    ("DaemonSet", Api::DAEMON_SETS),
-];
+fn counting_owners() -> impl Iterator<Item = (&'static str, Api)> {
+    let kinds = Kind::ALL.into_iter().filter(|kind| kind.rollout.is_some());
+    kinds.map(|kind| (kind.name(), kind.api)).chain([("ReplicaSet", Api::REPLICA_SETS)])
+}
 
 const SETTLING_SECONDS: u32 = 5;
 const FIRST_BACKOFF: SignedDuration = SignedDuration::from_mins(2);
@@ -87,8 +85,12 @@ impl Backoff {
 }
 
 impl Remediator<'_> {
-    /// Takes one owner's old pods one by one. With `patience` zero, as under `--watch`, it never waits.
-    pub(super) async fn remove_in_turn(&self, mut pods: Vec<(Arc<Pod>, String)>, patience: Duration) -> Vec<Action> {
+    /// Takes one owner's old pods one by one. With `longest_wait` zero, as under `--watch`, it never waits.
+    pub(super) async fn remove_in_turn(
+        &self,
+        mut pods: Vec<(Arc<Pod>, String)>,
+        longest_wait: Duration,
+    ) -> Vec<Action> {
         // Those that serve nothing go first.
         pods.sort_by_key(|(pod, _)| (pod.is_ready(), pod.metadata.creation_timestamp));
         let (mut actions, mut halt) = (Vec::new(), None);
@@ -99,7 +101,9 @@ impl Remediator<'_> {
                 let whole = self
                     .stop
                     .draining
-                    .run_until_cancelled(self.owner_is_whole(pod, if has_removed { patience } else { Duration::ZERO }))
+                    .run_until_cancelled(
+                        self.owner_is_whole(pod, if has_removed { longest_wait } else { Duration::ZERO }),
+                    )
                     .await;
                 halt = match whole {
                     Some(Ok(true)) | None => None,
@@ -124,16 +128,16 @@ impl Remediator<'_> {
         }
         if let Some(((pod, _), last)) =
             pods.iter().zip(&mut actions).rfind(|(_, action)| action.status == Status::Removed)
-            && !patience.is_zero()
+            && !longest_wait.is_zero()
             && halt.is_none()
             && pod.is_ready()
             && pod.metadata.controller().is_some()
             && !matches!(
-                self.stop.draining.run_until_cancelled(self.owner_is_whole(pod, patience)).await,
+                self.stop.draining.run_until_cancelled(self.owner_is_whole(pod, longest_wait)).await,
                 Some(Ok(true))
             )
         {
-            last.detail += &format!(" Its replacement was not seen ready within {}.", words::duration(patience));
+            last.detail += &format!(" Its replacement was not seen ready within {}.", words::duration(longest_wait));
         }
         actions
     }
@@ -153,7 +157,7 @@ impl Remediator<'_> {
     async fn counting_owner(&self, pod: &Pod) -> Result<Option<Arc<Workload>>, ClusterError> {
         let deployment = Workload::of_pod(pod).filter(|owner| owner.kind == Kind::DEPLOYMENT);
         let controller = pod.metadata.controller().and_then(|owner| {
-            let (_, api) = COUNTED.iter().find(|(kind, _)| *kind == owner.kind)?;
+            let (_, api) = counting_owners().find(|(kind, _)| *kind == owner.kind)?;
             Some(api.within(&pod.metadata.namespace).named(&owner.name))
         });
         for address in deployment.as_ref().map(Address::of).into_iter().chain(controller) {
@@ -165,8 +169,8 @@ impl Remediator<'_> {
     }
 
     /// Whether the owner has all its pods, and every one is ready that is not itself due for removal.
-    async fn owner_is_whole(&self, pod: &Pod, patience: Duration) -> Result<bool, ClusterError> {
-        let (namespace, deadline) = (&pod.metadata.namespace, Instant::now() + patience);
+    async fn owner_is_whole(&self, pod: &Pod, longest_wait: Duration) -> Result<bool, ClusterError> {
+        let (namespace, deadline) = (&pod.metadata.namespace, Instant::now() + longest_wait);
         let (owner, own_family) = (self.counting_owner(pod).await?, family(pod));
         let address = owner.as_ref().map_or_else(|| Api::PODS.within(namespace), |owner| owner.selected(Api::PODS));
         let is_due = |pod: &Pod| {
@@ -175,9 +179,9 @@ impl Remediator<'_> {
         // A pod with no readiness probe is ready before it has had the chance to crash.
         let settling = owner.as_ref().map_or(0, |owner| owner.min_ready_seconds).max(SETTLING_SECONDS);
         let has_held_up = |pod: &Pod| {
-            let since = pod.condition("Ready", true).and_then(|ready| ready.last_transition_time);
+            let since = pod.condition("Ready", "True").and_then(|ready| ready.last_transition_time);
             pod.is_ready()
-                && (is_due(pod) && patience.is_zero()
+                && (is_due(pod) && longest_wait.is_zero()
                     || since.is_none_or(|since| self.cluster.now().duration_since(since).as_secs() >= settling.into()))
         };
         let is_whole = |pods: Vec<Arc<Pod>>| {
@@ -193,7 +197,7 @@ impl Remediator<'_> {
         };
         // A watch may not show our last removal yet, so only a direct read can say yes.
         let mut reflector =
-            if patience.is_zero() { None } else { Some(self.cluster.reflector::<Pod>(&address).await?) };
+            if longest_wait.is_zero() { None } else { Some(self.cluster.reflector::<Pod>(&address).await?) };
         loop {
             if reflector
                 .as_ref()

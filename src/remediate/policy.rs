@@ -94,6 +94,12 @@ fn read_file<T: DeserializeOwned + Default>(path: &Path) -> Result<T, String> {
     .map_err(|why| format!("cannot read {}: {why}", path.display()))
 }
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Schedule {
+    OnePass,
+    Watch,
+}
+
 impl Policy {
     pub fn read(folder: &Path) -> Result<Self, String> {
         if !folder.is_dir() {
@@ -150,7 +156,7 @@ impl Policy {
             .collect()
     }
 
-    pub fn permissions(&self, watch: bool) -> Vec<Permission> {
+    pub fn permissions(&self, schedule: Schedule) -> Vec<Permission> {
         let mut needed = Vec::new();
         for (rule, source) in
             self.rules.iter().flat_map(|rule| self.sources(*rule).into_iter().map(move |source| (*rule, source)))
@@ -162,12 +168,12 @@ impl Policy {
                 needed.extend(claims::USERS.map(|api| ("list", on(api))));
                 needed.push(("get", Api::VOLUMES.everywhere()));
             } else {
-                needed.extend(opt_out::OWNERS.map(|(_, api)| ("get", on(api))));
+                needed.extend(opt_out::owners().map(|(_, api)| ("get", on(api))));
             }
             // A namespace counts as being inside itself, so a Role can grant this.
             needed.push(("get", on(Api::NAMESPACES).named(&source.namespace)));
             needed.extend((rule == Rule::OldPods && !self.dry_run).then(|| ("watch", on(Api::PODS))));
-            needed.extend(watch.then(|| ("watch", on(Api::PODS))));
+            needed.extend((schedule == Schedule::Watch).then(|| ("watch", on(Api::PODS))));
             if !self.dry_run {
                 let removal = if matches!(rule, Rule::CrashLoop | Rule::OldPods) {
                     ("create", on(Api::PODS).subresource("eviction"))

@@ -51,12 +51,12 @@ impl Remediator<'_> {
                 !resting.contains_key(&key)
                     && !matches!(reported.get(&key), Some(Status::Removed | Status::WouldRemove))
             });
-            let mut actions = self.tend_pods(candidates, Duration::ZERO).await;
+            let mut actions = self.remediate_pods(candidates, Duration::ZERO).await;
             let mut wake = self.take_next_due();
             let is_used =
                 |(claim, pods): &(String, Reflector<User>)| pods.peek(|store| store.all().any(|pod| pod.mounts(claim)));
             if Instant::now() >= claims_due || !has_failed && waiting.iter().any(is_used) {
-                let about_claims = self.tend_claims().await;
+                let about_claims = self.remediate_claims().await;
                 has_failed = about_claims.iter().any(|action| action.status == Status::Failed);
                 if !has_failed {
                     waiting = self.pods_beside(&about_claims).await;

@@ -18,6 +18,13 @@ pub fn outcome(result: &ContainerResult, commands: &Commands) -> Outcome {
         Resolution::Decided(outcome) => (**outcome).clone(),
         Resolution::Unreadable(error) => Outcome::new(Status::Failed, error.to_string()),
         Resolution::NotStarted(halt) => Outcome::new(Status::NotStarted, halt.map(describe_halt).unwrap_or_default()),
+        Resolution::BlockedBy(other) => {
+            let (run, why) = (&other.entry.run, describe(other, "", commands).detail);
+            Outcome::new(
+                Status::Failed,
+                format!("the old values are not restored, because a change of run {run} is still unfinished: {why}"),
+            )
+        }
         Resolution::Transacted { planned, result: transaction } => {
             let is_resumed = result.resumed.iter().any(|(_, resumed)| Rc::ptr_eq(resumed, transaction));
             let resumed_run = is_resumed.then(|| transaction.entry.run.clone());
@@ -114,6 +121,13 @@ fn describe(result: &TransactionResult, container: &str, commands: &Commands) ->
         Verdict::Incomplete { cause, shortfall } => {
             let detail = format!("{}; {}", cause.message, incomplete(result, shortfall, commands));
             Outcome::failed(Status::RollbackIncomplete, cause.clone(), detail)
+        }
+        Verdict::NotRestored(cause) => {
+            let detail = format!(
+                "the old values are not restored: {}; run the same command again once that is cured",
+                cause.message
+            );
+            Outcome::failed(Status::Failed, cause.clone(), detail)
         }
         Verdict::Superseded(how) => Outcome::new(Status::Superseded, superseded(result, how)),
         Verdict::Refused(error) => Outcome::new(Status::Failed, error.to_string()),

@@ -1,3 +1,4 @@
+use crate::harness::proxy::{Fault, Proxy};
 use crate::harness::*;
 
 #[test]
@@ -173,8 +174,7 @@ fn an_hpa_goes_back_only_with_the_request_that_it_follows() {
         .expect(&["APPLIED"; 2])
         .row_says(0, &["was 40% before the run"])
         .row_says(1, &["goes back to 40%"]);
-    let target =
-        |name| ns.get(&format!("hpa/{name}"))["spec"]["metrics"][0]["resource"]["target"]["averageUtilization"].clone();
+    let target = |name| hpa_target(&ns, name);
     assert_eq!((names.map(target), ns.pod_identities("reverted")), ([json!(80), json!(40)], before));
 }
 
@@ -232,4 +232,63 @@ fn the_printed_undo_command_works_when_pasted() {
     mentions(command, &[&format!("-n {}", ns.name)]);
     paste(tempfile::tempdir().unwrap().path(), command);
     assert_eq!(ns.cpu("deploy/web"), "10m");
+}
+
+fn hpa_target(ns: &TestNamespace, name: &str) -> Value {
+    ns.get(&format!("hpa/{name}"))["spec"]["metrics"][0]["resource"]["target"]["averageUtilization"].clone()
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn an_undo_whose_hpa_is_refused_says_that_nothing_is_restored_and_can_be_repeated() {
+    let ns = TestNamespace::new();
+    ns.start([deployment("web"), hpa("web", json!([utilization("cpu", 80)]))]);
+    ns.check("--retarget-hpa", &["deploy/web app 20m keep => APPLIED"]);
+    let refusing = Proxy::new(&ns, "apply", |request| {
+        if request.is_write() && request.url.contains("horizontalpodautoscalers") {
+            Fault::Status(403)
+        } else {
+            Fault::None
+        }
+    });
+    let ran = refusing.spawn(ns.tool(&format!("undo deploy/web -n {} -o json", ns.name))).finish();
+    ran.expect(&["FAILED HpaRefused"]).row_says(0, &["not restored"]).exits(1);
+    assert_eq!((ns.cpu("deploy/web"), hpa_target(&ns, "web")), ("20m".into(), json!(40)));
+    ns.run("undo deploy/web").expect(&["APPLIED"]);
+    assert_eq!((ns.cpu("deploy/web"), hpa_target(&ns, "web")), ("10m".into(), json!(80)));
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn an_undo_behind_another_runs_open_change_says_so() {
+    let ns = TestNamespace::new();
+    ns.start([deployment("web")]);
+    let undo = format!("undo --run {}", ns.check("", &["deploy/web app 5m keep => APPLIED"]).id());
+    ns.applying(&["deploy/web app keep 20Mi"], "--post-rollout-check-sec 600")
+        .spawn()
+        .says("soaking")
+        .signal("KILL")
+        .finish();
+    ns.patch("deploy/web", json!({"spec": {"replicas": 0}}));
+    ns.run(&format!("{undo} --dry-run")).row_says(0, &["has to reach its verdict first"]);
+    ns.run(&undo).expect(&["FAILED"]).row_says(0, &["not restored", "still unfinished"]).exits(1);
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn an_hpa_rises_again_as_soon_as_someone_else_lowers_the_request() {
+    let ns = TestNamespace::new();
+    let autoscaler =
+        hpa("db", json!([utilization("cpu", 80)])).spec(json!({"scaleTargetRef": {"kind": "StatefulSet"}}));
+    ns.start([
+        stateful_set("db").replicas(2).stuck_at_5m(),
+        autoscaler.spec(json!({"minReplicas": 2, "maxReplicas": 3})),
+    ]);
+    let mut running = ns.applying(&["sts/db app 20m keep"], "--retarget-hpa --post-rollout-check-sec 600").spawn();
+    running.says("soaking");
+    assert_eq!(hpa_target(&ns, "db"), 40);
+    // Their rollout never gets past its first pod.
+    ns.patch("sts/db", app_patch(json!({"resources": {"requests": {"cpu": "5m"}}})));
+    until("the target to rise", || hpa_target(&ns, "db") == 80);
+    running.signal("TERM").finish().expect(&["SUPERSEDED"]).row_says(0, &["some pods still have ours"]);
 }

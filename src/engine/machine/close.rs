@@ -66,6 +66,11 @@ pub(super) fn conclude(context: &mut Context, error: Error) -> Phase {
     let (workload, change) = (context.workload(), &context.entry.change);
     let closing = |state, verdict| Closing::new(context, state, verdict);
     Phase::Close(match error {
+        Error::Fault(Fault { cause, .. })
+            if context.is_undo() && context.entry.hold.is_none() && workload.live_part(change).is_empty() =>
+        {
+            Closing { hpas: change.reversed().hpas, ..Closing::leaving_open(Verdict::NotRestored(cause)) }
+        }
         Error::Fault(Fault { cause, .. }) if context.is_undo() => {
             closing(State::Unverified, Verdict::Incomplete { cause, shortfall: Shortfall::UndoFailed })
         }
@@ -93,7 +98,7 @@ pub(super) fn conclude(context: &mut Context, error: Error) -> Phase {
         Error::Ended(Verdict::Superseded(_)) => {
             let has_hpa_to_lower = !change.reversed().hpas_where(HpaTarget::falls).is_empty();
             match workload.kind.waits_for_unready_pods() || has_hpa_to_lower {
-                true => return Phase::Yield { deadline: context.deadline() },
+                true => return Phase::BeginYield,
                 false => yielded(context),
             }
         }
@@ -170,15 +175,25 @@ fn yielded(context: &Context) -> Closing {
     Closing { hpas: context.entry.change.reversed().hpas, ..closing }
 }
 
-/// While some pods have our values, an HPA's target may rise but not fall.
+pub(super) fn begin_yield(context: &Context) -> Step {
+    let rising = context.entry.change.reversed().hpas_where(HpaTarget::rises);
+    let action = (!rising.is_empty()).then_some(Action::Retarget(rising));
+    Step { action, then: Some(Phase::Yield { deadline: context.deadline() }) }
+}
+
+/// While some pods have our values, an HPA's target may not fall.
+fn superseded_with_our_pods(context: &Context) -> Verdict {
+    let is_hpa_pending = !context.entry.change.reversed().hpas_where(HpaTarget::falls).is_empty();
+    Verdict::Superseded(Supersession::Values { has_our_pods: true, is_hpa_pending })
+}
+
 pub(super) fn leave_our_pods(context: &Context) -> Phase {
-    let back = context.entry.change.reversed();
-    let is_hpa_pending = !back.hpas_where(HpaTarget::falls).is_empty();
-    let verdict = Verdict::Superseded(Supersession::Values { has_our_pods: true, is_hpa_pending });
-    Phase::Close(Closing {
-        hpas: back.hpas_where(HpaTarget::rises),
-        ..Closing::new(context, State::Superseded, verdict)
-    })
+    Phase::Close(Closing::new(context, State::Superseded, superseded_with_our_pods(context)))
+}
+
+/// The entry stays open, so that a rerun sees to any pod of ours that is stuck.
+pub(super) fn postpone_yield(context: &Context) -> Phase {
+    Phase::Close(Closing::leaving_open(superseded_with_our_pods(context)))
 }
 
 /// The run was told to stop while the change was on its way forwards.
@@ -191,7 +206,7 @@ pub(super) fn interrupt(phase: &mut Phase, context: &mut Context) -> Result<Repl
     match phase {
         Phase::Diagnose(fault) => Err(Error::Fault(fault.clone())),
         Phase::Yield { .. } => {
-            *phase = Phase::Done(cut_short(phase, context));
+            *phase = postpone_yield(context);
             Ok(Reply::Done)
         }
         // An undo is never reversed, so the way to take its hold off is to finish the steps.
@@ -214,6 +229,7 @@ pub(super) fn stopped_undo() -> Error {
 pub(super) fn cut_short(phase: &Phase, context: &Context) -> Verdict {
     match (phase, &context.rollback) {
         (Phase::Done(verdict), _) => verdict.clone(),
+        (Phase::Yield { .. }, _) => superseded_with_our_pods(context),
         (Phase::ConfirmStart(_), _) => Verdict::Unfinished(Unfinished::MayNotHaveLanded(None)),
         _ if !context.has_written => Verdict::Outdated,
         (_, Some(fault)) => Verdict::Incomplete { cause: fault.cause.clone(), shortfall: Shortfall::Stopped },

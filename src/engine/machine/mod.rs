@@ -69,6 +69,7 @@ enum Phase {
     Diagnose(Fault),
     Healthy(Verdict),
     Recheck(Verdict),
+    BeginYield,
     /// Someone else has changed the values, and the pods that have ours are on their way out.
     Yield {
         deadline: Instant,
@@ -217,6 +218,7 @@ fn advance(phase: &mut Phase, context: &mut Context, reply: Reply) -> Result<Ste
         Phase::Healthy(_) if context.rollback.is_some() => Step::go(close::end_rollback(context, None)),
         Phase::Healthy(applied) => rollout::ask_admission(context, applied.clone())?,
         Phase::Recheck(applied) => return Err(rollout::judge_recheck(context, applied.clone(), reply)),
+        Phase::BeginYield => close::begin_yield(context),
         Phase::Yield { deadline } => close::wait_for_our_pods(context, *deadline),
         Phase::Close(closing) => closing.advance(context),
         Phase::Done(verdict) => Step::ask(Action::Finish(verdict.clone())),
@@ -257,6 +259,9 @@ fn absorb(phase: &mut Phase, context: &mut Context, action: &Action, reply: Repl
         }
         // An HPA that cannot be moved is reported, and is no reason to leave the pods failing.
         (Reply::Failed(error), Action::Retarget(_), _) if is_tidying => context.hpa_error = Some(error),
+        // The pods must still be watched, and it is tried again once they are healthy.
+        (Reply::Failed(error), Action::Retarget(_), _)
+            if error.is_transient() && matches!(phase, Phase::Monitor(_)) => {}
         (Reply::Failed(error), Action::Retarget(_), _) if !error.is_transient() => {
             return Err(Fault::blameless(causes::api_error(Cause::HpaRefused, &error)));
         }
@@ -296,7 +301,7 @@ fn recover(phase: &mut Phase, context: &mut Context, error: Error) -> Option<Pha
     Some(match (phase, error) {
         (_, error) if !context.has_written => Phase::Done(start::untouched(error)),
         (Phase::Close(closing), error) => return closing.recover(context, error),
-        (Phase::Yield { .. }, error @ Error::Api(_)) if is_out_of_reach => close::conclude(context, error),
+        (Phase::Yield { .. }, Error::Api(_)) if is_out_of_reach => close::postpone_yield(context),
         (Phase::Yield { .. }, _) if !context.is_gone => close::leave_our_pods(context),
         // On the way back there is nobody left to take the hold off, so that happens whatever went wrong.
         (Phase::MoveTemplate(_) | Phase::ReleaseHold, _) if context.rollback.is_some() && !is_out_of_reach => {

@@ -225,8 +225,7 @@ impl Monitoring {
         }
         context.healthy_pods = context.seen.new_pods().cloned().collect();
         let applied = Verdict::Applied { pods: self.monitor.progress(&context.seen), soak: self.config.soak };
-        let is_due = if self.has_hpa_to_lower { HpaTarget::falls } else { |_: &HpaTarget| false };
-        Ok(context.retarget(is_due).then(Phase::Healthy(applied)))
+        Ok(context.retarget(HpaTarget::falls).then(Phase::Healthy(applied)))
     }
 }
 

@@ -58,7 +58,7 @@ fn priority(planned: &Planned) -> impl Ord + use<> {
 /// Seconds that its rollouts should take, going by how long its pods took to start.
 fn expected_seconds(planned: &Planned) -> i64 {
     let start_up = |pod: &Arc<Pod>| {
-        let ready_at = pod.condition("Ready", true)?.last_transition_time?;
+        let ready_at = pod.condition("Ready", "True")?.last_transition_time?;
         Some(ready_at.duration_since(pod.metadata.creation_timestamp?).as_secs())
     };
     let one_pod = planned.facts.pods.iter().flatten().filter_map(start_up).min().unwrap_or(0).clamp(1, 3600);

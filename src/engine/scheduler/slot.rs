@@ -139,7 +139,7 @@ impl<'r> WorkerSlot<'r> {
             Verdict::Incomplete { .. } if result.entry.undoes.is_none() => {
                 self.run.breaker.borrow_mut().note_incomplete_rollback()
             }
-            Verdict::Incomplete { .. } | Verdict::Refused(_) => self.note_failure(),
+            Verdict::Incomplete { .. } | Verdict::Refused(_) | Verdict::NotRestored(_) => self.note_failure(),
             _ => {}
         }
         self.release_capacity();

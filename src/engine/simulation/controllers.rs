@@ -180,7 +180,7 @@ impl World {
         let (asked, applied) = (size_of(&pod.spec), pod.status.container_statuses.first().map(running_size));
         let is_refused =
             self.app == App::CannotBeResized && asked.1 == Size::NEW.1 && applied.is_some_and(|size| size.1 != asked.1);
-        let was_refused = pod.condition("PodResizePending", true).is_some();
+        let was_refused = pod.condition("PodResizePending", "True").is_some();
         if is_refused != was_refused {
             set_condition(
                 &mut self.edit_pod(index).status.conditions,

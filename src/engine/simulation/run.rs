@@ -298,7 +298,7 @@ fn name_of(verdict: &Verdict) -> &'static str {
         Verdict::NotInPlace(_) => "not in place",
         Verdict::Incomplete { .. } => "incomplete",
         Verdict::Superseded(_) => "superseded",
-        Verdict::Refused(_) | Verdict::Outdated => "not started",
+        Verdict::NotRestored(_) | Verdict::Refused(_) | Verdict::Outdated => "not started",
     }
 }
 

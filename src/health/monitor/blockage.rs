@@ -30,12 +30,12 @@ pub enum Resize {
 
 impl Resize {
     pub fn of(pod: &Pod, change: &Change) -> Self {
-        let stuck = pod.condition("PodResizeInProgress", true).filter(|condition| condition.reason == "Error");
+        let stuck = pod.condition("PodResizeInProgress", "True").filter(|condition| condition.reason == "Error");
         let is_applied = change
             .containers
             .iter()
             .all(|wanted| pod.applied_resources(&wanted.name).is_some_and(|live| live.holds(&wanted.after)));
-        match pod.condition("PodResizePending", true).or(stuck) {
+        match pod.condition("PodResizePending", "True").or(stuck) {
             _ if !pod.spec.holds(change) => Self::Underway,
             // The condition of a resize that was withdrawn outlasts it by a moment.
             _ if is_applied => Self::Applied,

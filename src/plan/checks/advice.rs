@@ -1,7 +1,7 @@
 //! Whether a row's advice fits the container as it is.
 
 use super::{Case, Finding, Findings, known, one};
-use crate::model::{ContainerChange, Field, GI, MI, Quantity, Resource, Resources, Skip, words};
+use crate::model::{ContainerChange, Field, GI, MI, Quantity, Recommendation, Resource, Resources, Skip, words};
 use crate::objects::{Container, Qos};
 use crate::policy::Limits;
 
@@ -62,11 +62,11 @@ pub fn above_limit(case: &Case) -> Findings {
 }
 
 /// Recommenders print memory in whole Mi, and KRR's csv in whole Gi from 10Gi.
-fn agrees(stated: Option<Quantity>, live: Option<Quantity>, field: Field, coarse: bool) -> bool {
+fn agrees(stated: Option<Quantity>, live: Option<Quantity>, field: Field, advice: &Recommendation) -> bool {
     let [stated, live] = [stated, live].map(|value| value.map_or(0, Quantity::milli));
     let slack = match field.resource() {
         Resource::Cpu => 0,
-        Resource::Memory if coarse && stated >= 10_000 * GI => 1000 * GI - 1,
+        Resource::Memory if advice.coarse_memory && stated >= 10_000 * GI => 1000 * GI - 1,
         Resource::Memory => 1000 * MI - 1,
     };
     (stated - live).abs() <= slack
@@ -84,7 +84,7 @@ pub fn stale(case: &Case) -> Findings {
         let in_pods = case.before.resources_of(&changed.name)?;
         changed.moves().find_map(|(field, live, target)| {
             // A recommender that reads pods sees defaults that the template does not have.
-            let stated = advice.current.get(field).filter(|stated| ![live, in_pods[field]].iter().any(|live| agrees(*stated, *live, field, advice.coarse_memory)))?;
+            let stated = advice.current.get(field).filter(|stated| ![live, in_pods[field]].iter().any(|live| agrees(*stated, *live, field, advice)))?;
             if is_our_doing(case, &changed.name, field, live, stated) {
                 return None;
             }
