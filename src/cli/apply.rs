@@ -17,7 +17,7 @@ const EXAMPLES: &str = "\
 Examples:
   k8s-rightsizer apply sizes.xlsx --dry-run
   k8s-rightsizer apply sizes.xlsx --use-limits --mode auto --workers 8
-  k8s-rightsizer apply sizes.xlsx --where Team=payments --headroom 15 --max-decrease 30 --limits ratio
+  k8s-rightsizer apply sizes.xlsx --where Team=payments --headroom 15 --limits ratio
   k8s-rightsizer apply sizes.xlsx --environment production --context prod-eu
   krr simple -f json -q | k8s-rightsizer apply - --emit-patches ./rightsizing";
 
