@@ -29,7 +29,7 @@ pub async fn run(args: Args, session: &Session) -> Exit {
         row.set_outcome(policies.report(adjusted, Outcome::new(Status::Valid, detail)));
     }
     if !(Policies { headroom_percent: 0.0, ..policies }).change_nothing() {
-        let note = "Policies that depend on live values went by the sheet's current ones, where it has them; apply --dry-run goes by the cluster.";
+        let note = "Floors and steps went by the sheet's current values, and --limits raise and ratio need live ones; apply --dry-run shows them all.";
         input.notes.push(note.to_owned());
     }
     let named = environments(&input.rows, false);

@@ -202,7 +202,7 @@ impl Reconciliation {
         let Resumption { entry, containers, takes_back } = resumption;
         let failure = || {
             let oom_kill = entry.late_oom_kill(facts.pods.as_deref().unwrap_or_default());
-            oom_kill.unwrap_or_else(|| Failure::new(&causes::undone_by(slot.run.id), false))
+            oom_kill.unwrap_or_else(|| Failure::unblamed(&causes::undone_by(slot.run.id)))
         };
         let start = if *takes_back { Start::TakeBack(failure()) } else { Start::Resume };
         slot.enter(&Stage::Resuming(entry.clone().into()));

@@ -32,12 +32,17 @@ pub enum Status {
 }
 
 impl Status {
-    /// Those that a rerun with `--where` may ask for, whether or not any row has them.
-    pub const TO_RETRY: [Self; 9] = [
+    pub const ALL: [Self; 15] = [
+        Self::Applied,
+        Self::WouldApply,
+        Self::Valid,
+        Self::Live,
+        Self::Unchanged,
         Self::Skipped,
         Self::Unverified,
         Self::NotLive,
         Self::Unhealthy,
+        Self::Invalid,
         Self::Failed,
         Self::RolledBack,
         Self::Superseded,

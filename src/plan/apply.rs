@@ -15,7 +15,8 @@ pub(super) fn decide(asked: &[ContainerTarget], facts: &Facts, settings: &Settin
     if policies.change_nothing() {
         return decide_adjusted(asked, asked, facts, settings, refusal);
     }
-    let adjusted: Vec<Adjusted> = asked.iter().map(|wanted| wanted.adjust(&facts.workload, policies)).collect();
+    let adjusted: Vec<Adjusted> =
+        asked.iter().map(|wanted| wanted.adjust(&facts.workload, &facts.namespace.defaults(), policies)).collect();
     let containers = Vec::from_iter(asked.iter().zip(&adjusted).map(|(wanted, one)| wanted.with_target(one.target)));
     let decision = decide_adjusted(asked, &containers, facts, settings, refusal);
     let report = |(adjusted, outcome): (Adjusted, Outcome)| {
@@ -70,7 +71,11 @@ fn needs_no_checks(asked: &ContainerTarget, wanted: &ContainerTarget, facts: &Fa
             Some(Outcome::new(Status::Failed, format!("{} cannot be changed: {error}", workload.reference())))
         }
         (Some(live), _) if live.holds(&wanted.recommendation.target) => {
-            Some(Outcome::new(Status::Unchanged, "already at the target"))
+            let is_as_asked = live.holds(&asked.recommendation.target);
+            Some(Outcome::new(
+                Status::Unchanged,
+                if is_as_asked { "already at the target" } else { "already at what the policies make of the target" },
+            ))
         }
         // A floor or a step cap must not hide a unit that was misread.
         (Some(live), _) => implausible(asked, &live),

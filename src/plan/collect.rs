@@ -12,7 +12,7 @@ use super::options::read_config_maps;
 use super::{Found, WorkloadTarget};
 use crate::cluster::{Address, Api, Cluster};
 use crate::kinds::Workload;
-use crate::model::{Field, Kind, WorkloadRef};
+use crate::model::{Field, Kind, Resources, WorkloadRef};
 use crate::objects::{Claim, Named, Node, Object, PersistentVolume, Pod, PodMetrics};
 use crate::policy::Policies;
 
@@ -114,9 +114,12 @@ pub async fn facts(
     targets.iter().filter_map(assemble).collect()
 }
 
+/// The namespace's defaults are not read yet. Without them a change only looks larger, so that more is read.
 fn adjusted((target, workload): &Found, policies: &Policies) -> Found {
-    let containers =
-        target.containers.iter().map(|wanted| wanted.with_target(wanted.adjust(workload, policies).target));
+    let containers = target
+        .containers
+        .iter()
+        .map(|wanted| wanted.with_target(wanted.adjust(workload, &Resources::default(), policies).target));
     (target.with_containers(containers.collect()), workload.clone())
 }
 

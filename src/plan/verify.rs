@@ -22,7 +22,7 @@ pub fn is_suspect(facts: &Facts) -> bool {
 }
 
 pub fn verify(asked: &ContainerTarget, facts: &Facts, policies: &Policies, events: &[Arc<Event>]) -> Outcome {
-    let adjusted = asked.adjust_as_last_run(&facts.workload, policies);
+    let adjusted = asked.adjust_as_last_run(&facts.workload, &facts.namespace.defaults(), policies);
     let outcome = verify_adjusted(&asked.with_target(adjusted.target), facts, events);
     if outcome.before.is_some() { policies.report(adjusted, outcome) } else { outcome }
 }

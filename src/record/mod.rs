@@ -71,8 +71,8 @@ pub struct Failure {
 }
 
 impl Failure {
-    pub fn new(cause: &Diagnosis, blamed: bool) -> Self {
-        Self { reason: cause.reason, container: cause.container.clone(), message: cause.message.clone(), blamed }
+    pub fn unblamed(cause: &Diagnosis) -> Self {
+        Self { reason: cause.reason, container: cause.container.clone(), message: cause.message.clone(), blamed: false }
     }
 }
 
@@ -194,7 +194,7 @@ impl Entry {
                     && has.is_some()
                     && changed.lowered(field) == has
             };
-            self.change.containers.iter().any(is_to_blame).then(|| Failure::new(&kill, true))
+            self.change.containers.iter().any(is_to_blame).then(|| Failure { blamed: true, ..Failure::unblamed(&kill) })
         })
     }
 

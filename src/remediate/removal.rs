@@ -21,14 +21,22 @@ fn subject(api_version: &str, kind: &str, namespace: &str, name: &str, uid: &str
     json!({"apiVersion": api_version, "kind": kind, "namespace": namespace, "name": name, "uid": uid})
 }
 
+/// Whether a removal counts towards `--max-removals`.
+#[derive(Clone, Copy, PartialEq)]
+enum Cap {
+    /// It is running, or holds data.
+    Counts,
+    Exempt,
+}
+
 impl Remediator<'_> {
-    /// The guards that every removal shares. `is_capped` for what is running, or holds data.
+    /// The guards that every removal shares.
     async fn guarded(
         &self,
         rule: Rule,
         object: &Meta,
         why: &str,
-        is_capped: bool,
+        cap: Cap,
         remove: impl Future<Output = Result<Result<(), String>, ClusterError>>,
     ) -> Action {
         let action = |status, detail: &str| Action::new(rule, object, status, detail);
@@ -37,7 +45,7 @@ impl Remediator<'_> {
         {
             return action(Status::Waiting, &format!("{why}; it is left for the next pass"));
         }
-        if is_capped && !self.allowance.borrow_mut().take(self.policy.max_removals) {
+        if cap == Cap::Counts && !self.allowance.borrow_mut().take(self.policy.max_removals) {
             return action(
                 Status::Skipped,
                 &format!("{why}, but --max-removals of {} is reached", self.policy.max_removals),
@@ -59,7 +67,7 @@ impl Remediator<'_> {
             Some(Err(error)) => return action(Status::Failed, &error.to_string()),
             None => return action(Status::Failed, "the run was stopped before the cluster answered"),
         };
-        if is_capped {
+        if cap == Cap::Counts {
             self.allowance.borrow_mut().give_back();
         }
         action
@@ -92,7 +100,15 @@ impl Remediator<'_> {
         let events: Vec<Arc<Event>> =
             if is_probed { self.cluster.list(&address).await.unwrap_or_default() } else { Vec::new() };
         let diagnosis = Some(health::explain(pod, &events));
-        let action = self.guarded(rule, meta, why, is_running, self.mark_and_remove(rule, pod, why)).await;
+        let action = self
+            .guarded(
+                rule,
+                meta,
+                why,
+                if is_running { Cap::Counts } else { Cap::Exempt },
+                self.mark_and_remove(rule, pod, why),
+            )
+            .await;
         if action.status == Status::Removed {
             let owner = meta.controller().or(meta.owner_references.first());
             let owner =
@@ -152,7 +168,7 @@ impl Remediator<'_> {
                 Err(doubt) => Err(doubt),
             })
         };
-        let action = self.guarded(Rule::OrphanPvcs, claim, why, true, remove).await;
+        let action = self.guarded(Rule::OrphanPvcs, claim, why, Cap::Counts, remove).await;
         if action.status == Status::Removed {
             self.trail
                 .borrow_mut()

@@ -136,6 +136,8 @@ fn next_weeks_sheet_is_stale_only_where_someone_else_set_the_value() {
     ns.settled("deploy/theirs");
     write_sheet(&ns, &["ours 10m 6m", "theirs 10m 6m"]);
     ns.run("apply sheet.csv").expect(&["APPLIED", "SKIPPED stale"]);
+    write_sheet(&ns, &["ours 6m 2m"]);
+    ns.run("verify sheet.csv --max-decrease 25").expect(&["NOT LIVE"]);
 }
 
 #[test]
@@ -160,12 +162,26 @@ fn patches_for_git_take_steps_too() {
     let ns = TestNamespace::new();
     ns.start([sized("web", "80m", "320m")]);
     write_sheet(&ns, &["web 80m 5m"]);
-    for step in ["40m", "20m"] {
-        ns.run("apply sheet.csv --max-decrease 50 --emit-patches out").expect(&["WOULD APPLY"]);
+    for (step, limit) in [("40m", "160m"), ("20m", "80m")] {
+        ns.run("apply sheet.csv --max-decrease 50 --limits ratio --min-change 60 --emit-patches out")
+            .expect(&["WOULD APPLY"]);
         let files = std::fs::read_dir(ns.folder.path().join("out")).unwrap().map(|file| file.unwrap().path());
-        mentions(String::from_iter(files.filter_map(|path| std::fs::read_to_string(path).ok())), &[step]);
-        ns.patch("deploy/web", app_patch(json!({"resources": {"requests": {"cpu": step}}})));
+        mentions(String::from_iter(files.filter_map(|path| std::fs::read_to_string(path).ok())), &[step, limit]);
+        ns.patch("deploy/web", app_patch(json!({"resources": {"requests": {"cpu": step}, "limits": {"cpu": limit}}})));
         ns.settled("deploy/web");
-        ns.run("verify sheet.csv --max-decrease 50").expect(&["LIVE"]);
+        ns.run("verify sheet.csv --max-decrease 50 --limits ratio").expect(&["LIVE"]);
     }
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn a_step_and_a_floor_start_from_the_namespaces_default() {
+    let ns = TestNamespace::new();
+    ns.start([limit_range(json!({"type": "Container", "defaultRequest": {"cpu": "80m"}, "default": {"cpu": "160m"}}))]);
+    ns.start([deployment("web").app(json!({"resources": null}))]);
+    write_sheet(&ns, &["web 80m 5m"]);
+    ns.run("apply sheet.csv --min-cpu 100m").expect(&["UNCHANGED"]).row_says(0, &["what the policies make"]);
+    ns.run("apply sheet.csv --max-decrease 50 --limits ratio").expect(&["APPLIED"]);
+    assert_eq!((ns.cpu("deploy/web"), cpu_limit(&ns, "deploy/web")), ("40m".into(), json!("80m")));
+    ns.run("verify sheet.csv --max-decrease 50 --limits ratio").expect(&["LIVE"]);
 }

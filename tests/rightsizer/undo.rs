@@ -292,3 +292,18 @@ fn an_hpa_rises_again_as_soon_as_someone_else_lowers_the_request() {
     until("the target to rise", || hpa_target(&ns, "db") == 80);
     running.signal("TERM").finish().expect(&["SUPERSEDED"]).row_says(0, &["some pods still have ours"]);
 }
+
+#[test]
+#[ignore = "needs a cluster"]
+fn an_undo_gets_past_a_policy_that_refuses_the_present_values() {
+    let ns = TestNamespace::new();
+    ns.start([deployment("scaled"), hpa("scaled", json!([utilization("cpu", 80)])), deployment("resized")]);
+    ns.check("--retarget-hpa", &["deploy/scaled app 20m keep => APPLIED"]);
+    ns.check("--mode in-place", &["deploy/resized app 20m keep => APPLIED"]);
+    Policy::requiring(&ns, "deployments", "variables.app.resources.requests.cpu != '20m'").install();
+    for short in ["deploy/scaled", "deploy/resized"] {
+        ns.run(&format!("undo {short}")).expect(&["APPLIED"]);
+        assert_eq!(ns.cpu(short), "10m");
+    }
+    assert_eq!(hpa_target(&ns, "scaled"), 80);
+}

@@ -203,7 +203,10 @@ fn advance(phase: &mut Phase, context: &mut Context, reply: Reply) -> Result<Ste
         Phase::ResizePods { deadline } => in_place::resize_other_pods(context, *deadline)?,
         Phase::AnnounceRollback => in_place::announce_rollback(context),
         Phase::BeginRollback(method) => {
-            let failure = context.rollback.as_ref().map(|fault| Failure::new(&fault.cause, fault.blamed));
+            let failure = context
+                .rollback
+                .as_ref()
+                .map(|fault| Failure { blamed: fault.blamed, ..Failure::unblamed(&fault.cause) });
             let action = failure.map(|failure| context.update_action(Edit::BeginRollback(failure, *method)));
             Step { action, then: Some(Phase::ReverseInPlace) }
         }

@@ -36,7 +36,10 @@ fn begin(context: &mut Context, undone: &[String]) -> Step {
     if entry.undoes.is_none() {
         entry.baseline = Baseline::of(&seen.pods, &seen.all_events, &entry.change, context.moment.clock);
     }
-    entry.staged = entry.method == Method::Rollout && !entry.change.hpas_where(HpaTarget::rises).is_empty();
+    // Where a policy refuses the present values, an undo's first write has to be the one that leaves them.
+    let trials = context.facts.trials_of(&entry.change).filter(|_| entry.undoes.is_some());
+    let can_wait = trials.is_none_or(|trials| trials.old.is_writable_as_it_is());
+    entry.staged = can_wait && entry.method == Method::Rollout && !entry.change.hpas_where(HpaTarget::rises).is_empty();
     let edit =
         Edit::Begin { checked: context.facts.workload.clone(), undone: undone.to_vec(), pods: seen.pods.clone() };
     context.update(edit).then(Phase::ConfirmStart(None))

@@ -2,7 +2,7 @@
 
 use super::controllers::running_size;
 use super::run::Command;
-use super::scenario::{App, Disturbance, OLD_HPA_TARGET, Policy, Scenario, Size};
+use super::scenario::{App, Disturbance, Policy, Scenario, Size, TRIGGER};
 use super::world::{World, size_of};
 use crate::engine::Verdict;
 use crate::record::Entry;
@@ -55,7 +55,7 @@ pub fn after_action(world: &World, before: Size) -> Result<(), Violation> {
     require(!world.is_held() || unfinished.is_some_and(|entry| entry.hold.is_some()), "it is held with no record")?;
     require(size.1 != Size::NEW.1 || count_entries(world) > 0, "it is changed with no record")?;
     let trigger = |size: Size| i128::from(world.hpa_target) * size.0;
-    let is_safe = |size| trigger(size) >= i128::from(OLD_HPA_TARGET) * Size::OLD.0;
+    let is_safe = |size| trigger(size) >= TRIGGER;
     let has_hpa = unfinished.is_some_and(|entry| !entry.change.hpas.is_empty());
     let is_hpa_safe = world.active_pods().all(|pod| is_safe(size_of(&pod.object.spec)));
     require(!has_hpa || is_hpa_safe, "its HPA would scale out sooner than before")
@@ -102,10 +102,12 @@ pub fn at_rest(world: &World, history: &History, scenario: &Scenario, command: C
     if history.has_their_values || workload.kind.rollout.is_none() {
         return Ok(());
     }
-    require(size == Size::OLD || size == Size::NEW, "it is left between two sizes")?;
-    let target = if scenario.has_hpa && size == Size::NEW { 2 * OLD_HPA_TARGET } else { OLD_HPA_TARGET };
+    require(size == scenario.old_size || size == Size::NEW, "it is left between two sizes")?;
+    let target = if scenario.has_hpa { size } else { scenario.old_size }.hpa_target();
     require(world.hpa_target == target, "its HPA does not go with its size")?;
     let is_due = command == Command::Apply && scenario.app == App::Works && world.policy.is_none();
     require(!is_due || size == Size::NEW, "a good size did not land")?;
-    require(command == Command::Apply || size == Size::OLD, "the undo did not restore it")
+    // Only the dry runs, which the model lacks, tell an undo not to wait for its HPA under such a policy.
+    let is_refused = scenario.has_hpa && world.policy == Some(Policy::RefusesTemplates);
+    require(command == Command::Apply || is_refused || size == scenario.old_size, "the undo did not restore it")
 }

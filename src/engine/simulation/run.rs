@@ -8,7 +8,7 @@ use tokio::time::Instant;
 
 use super::api::{Client, Defect, must_be_answered};
 use super::guarantees::{self, History, Violation};
-use super::scenario::{Disturbance, OLD_HPA_TARGET, Policy, SOAK_SECONDS, Scenario, Size};
+use super::scenario::{Disturbance, Policy, SOAK_SECONDS, Scenario, Size};
 use super::world::World;
 use crate::cluster::ClusterError;
 use crate::engine::machine::{Action, Moment, Reply, Start, Transaction};
@@ -118,7 +118,7 @@ impl Simulation<'_> {
             let decision = decide(&target, &facts, &settings, refusal.as_deref());
             let (entry, start, is_covered) = match (decision.resumption, decision.step) {
                 (Some(earlier), _) => {
-                    let take_back = Start::TakeBack(Failure::new(&causes::undone_by(&run), false));
+                    let take_back = Start::TakeBack(Failure::unblamed(&causes::undone_by(&run)));
                     (
                         earlier.entry,
                         if earlier.takes_back { take_back } else { Start::Resume },
@@ -176,10 +176,14 @@ impl Simulation<'_> {
         Facts { features: Arc::new(features), now: self.world.clock(), ..facts }
     }
 
-    /// Half the request takes twice the target.
+    /// For an apply. An undo takes its own from the record.
     fn hpa_change(&self, entry: &Entry) -> Option<HpaChange> {
-        let target =
-            HpaTarget { resource: Resource::Cpu, container: None, before: OLD_HPA_TARGET, after: 2 * OLD_HPA_TARGET };
+        let target = HpaTarget {
+            resource: Resource::Cpu,
+            container: None,
+            before: self.scenario.old_size.hpa_target(),
+            after: Size::NEW.hpa_target(),
+        };
         (self.scenario.has_hpa && entry.undoes.is_none())
             .then(|| HpaChange { name: "web".into(), targets: vec![target] })
     }

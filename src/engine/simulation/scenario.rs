@@ -8,14 +8,16 @@ use crate::model::{Field, Quantity, Resources};
 use crate::settings::Mode;
 
 pub const SOAK_SECONDS: i64 = 6;
-pub const OLD_HPA_TARGET: u32 = 40;
+/// The CPU request times the HPA's target, which every retarget keeps.
+pub const TRIGGER: i128 = 4000;
 
 /// A CPU request in millicores, and a memory limit in Mi.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Size(pub i128, pub i128);
 
 impl Size {
-    pub const OLD: Self = Self(100, 128);
+    /// The new size is a cut in CPU from the first, and growth from the second.
+    const OLD: [Self; 2] = [Self(100, 128), Self(25, 128)];
     pub const NEW: Self = Self(50, 200);
     pub const THEIRS: Self = Self(170, 300);
     /// What a mutating policy stores in place of the new CPU request.
@@ -23,6 +25,10 @@ impl Size {
 
     pub fn of(resources: &Resources) -> Self {
         Self(resources.milli(Field::CpuRequest), (resources.milli(Field::MemoryLimit) / 1000) >> 20)
+    }
+
+    pub fn hpa_target(self) -> u32 {
+        (TRIGGER / self.0) as u32
     }
 
     pub fn resources(self) -> Resources {
@@ -80,6 +86,7 @@ pub struct Scenario {
     pub kind: Kind,
     pub mode: Mode,
     pub replicas: u32,
+    pub old_size: Size,
     pub app: App,
     pub has_hpa: bool,
     /// A StatefulSet's may be left out.
@@ -113,6 +120,7 @@ impl Scenario {
             has_rolling_update: random.u8(..4) > 0,
             during_apply: disturbances(&mut random, most_actions),
             during_undo: (random.u8(..4) == 0).then(|| disturbances(&mut random, most_actions)),
+            old_size: random.choice(Size::OLD).unwrap(),
             defect: None,
             is_traced: false,
         }

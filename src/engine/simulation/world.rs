@@ -7,7 +7,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use serde_json::json;
 
-use super::scenario::{App, OLD_HPA_TARGET, Policy, Scenario, Size};
+use super::scenario::{App, Policy, Scenario, Size};
 use crate::kinds::{Revision, RollingUpdate, Snapshot, Workload};
 use crate::objects::{Meta, Pod, PodSpec, REVISION_LABEL};
 use crate::testing::{at, build, pod_spec};
@@ -56,6 +56,7 @@ impl World {
         let mut workload = Workload { kind: scenario.kind, metadata, replicas, ..Workload::default() };
         workload.template.spec = PodSpec::clone(&SPEC);
         workload.template.spec.containers[0].image = "1".into();
+        workload.template.spec.containers[0].resources.sizes = scenario.old_size.resources();
         workload.strategy.kind = "RollingUpdate".into();
         workload.strategy.rolling_update = match scenario.kind.name() {
             "Deployment" => Some(RollingUpdate { max_surge: Some(IntOrString::Int(1)), ..RollingUpdate::default() }),
@@ -69,7 +70,7 @@ impl World {
             revisions: Vec::new(),
             pods: Vec::new(),
             settled_revision: 0,
-            hpa_target: OLD_HPA_TARGET,
+            hpa_target: scenario.old_size.hpa_target(),
             policy: None,
             app: scenario.app,
             second: -3600,

@@ -48,16 +48,19 @@ impl<'a> Table<'a> {
         &self,
         condition: &Condition,
         column: u32,
-        mut seen: BTreeSet<String>,
+        seen: BTreeSet<String>,
     ) -> Result<Option<String>, String> {
         let is_kind = |value: &str| self.has_role(column, Role::Kind) && Kind::parse(value).is_some();
-        if self.status_column == Some(column) {
-            // Having nothing to retry is no mistake.
-            seen.extend(Status::TO_RETRY.map(|status| status.to_string()));
-        }
+        // Having nothing to retry is no mistake.
+        let is_status = |value: &str| {
+            self.status_column == Some(column) && Status::ALL.iter().any(|status| is_match(value, &status.to_string()))
+        };
         let is_whole_list = |cell: &String| is_match(&condition.values.join(","), &cell.replace(", ", ","));
-        let is_unknown =
-            |value: &&String| !is_kind(value) && !seen.iter().any(|cell| is_match(value, cell) || is_whole_list(cell));
+        let is_unknown = |value: &&String| {
+            !is_kind(value)
+                && !is_status(value)
+                && !seen.iter().any(|cell| is_match(value, cell) || is_whole_list(cell))
+        };
         let unknown: Vec<&String> = condition.values.iter().filter(is_unknown).collect();
         let Some(first) = unknown.first() else { return Ok(None) };
         let quoted = words::list(unknown.iter().map(|value| format!("\"{value}\"")));
@@ -73,7 +76,7 @@ impl<'a> Table<'a> {
         match Vec::from_iter(columns.iter().copied().filter(has_title)).as_slice() {
             [one] => Ok(*one),
             [] => columns.iter().copied().find(|column| column_name(*column) == wanted).ok_or_else(|| {
-                let all = columns.iter().filter_map(|column| titles(lines, *column).pop()).collect();
+                let all = columns.iter().flat_map(|column| titles(lines, *column)).collect();
                 format!("it has no column \"{wanted}\" for --where; {}", suggest(wanted, &all))
             }),
             several => Err(format!(
@@ -103,10 +106,16 @@ impl<'a> Table<'a> {
                 .find(|(role, _)| row.kind_inherited && self.has_role(column, *role))
                 .map(|(_, name)| name.clone().into())
         };
-        line.defect
-            .is_none()
-            .then(|| self.value_in(line, column).map(Value::text).or_else(inherited).unwrap_or_default())
+        line.defect.is_none().then(|| self.value_in(line, column).map(shown).or_else(inherited).unwrap_or_default())
     }
+}
+
+/// A date as `2027-01-05`, however the spreadsheet formats it.
+fn shown(value: &Value) -> Cow<'_, str> {
+    let Value::Date(days) = value else { return value.text() };
+    let date =
+        jiff::Span::new().try_days(*days as i64).and_then(|days| jiff::civil::date(1899, 12, 30).checked_add(days));
+    date.map_or_else(|_| value.text(), |date| date.to_string().into())
 }
 
 fn suggest(typed: &str, names: &BTreeSet<String>) -> String {

@@ -26,10 +26,10 @@ pub fn above_limit(case: &Case) -> Findings {
                     limit.label()
                 )),
                 (Some(asked), Some(most), _) if asked > most => {
-                    let how = if case.settings.policies.limits == Limits::Sheet {
-                        ""
-                    } else {
-                        ", with --use-limits or --limits raise"
+                    let how = match case.settings.policies.limits {
+                        Limits::Keep => ", with --use-limits or --limits raise",
+                        Limits::Memory => ", with --limits sheet or --limits raise in place of --limits memory",
+                        _ => "",
                     };
                     Some(format!(
                         "the {} of {asked} is above the limit of {most} that it keeps; raise the limit too{how}",
@@ -97,8 +97,12 @@ pub fn stale(case: &Case) -> Findings {
 pub fn small_change(case: &Case) -> Findings {
     let least = case.settings.min_change_percent;
     each_container(case, Skip::SmallChange, |changed| {
-        let percent = |(_, before, after): (Field, Option<Quantity>, Option<Quantity>)| {
-            before.zip(after).map_or(f64::INFINITY, |(before, after)| {
+        let percent = |(field, before, after): (Field, Option<Quantity>, Option<Quantity>)| {
+            // A full step is part of a larger change.
+            let is_no_step = |(before, after): &(Quantity, Quantity)| {
+                case.settings.policies.steps_from(*before, field).next() != Some(*after)
+            };
+            before.zip(after).filter(is_no_step).map_or(f64::INFINITY, |(before, after)| {
                 ((after.milli() - before.milli()).abs() * 100) as f64 / before.milli() as f64
             })
         };
