@@ -139,7 +139,7 @@ async fn undo_commands(session: &Session, work: &Work, commands: &Commands) -> V
     let mut namespaces = session.global.namespaces.clone();
     if namespaces.is_empty() && !runs.is_empty() && (session.was_stopped() || !may_list_everywhere(&work.cluster).await)
     {
-        namespaces.extend(BTreeSet::from_iter(applied().map(|row: &Row| row.namespace.clone())));
+        namespaces.extend(BTreeSet::from_iter(applied().map(|row: &Row| row.namespace.to_string())));
     }
     runs.iter().rev().map(|run| format!("To take it back: {}", commands.undo_run(run, &namespaces))).collect()
 }

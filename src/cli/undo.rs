@@ -105,7 +105,7 @@ fn entry(row: &Row) -> Entry {
         })
     };
     Entry {
-        identity: [&row.environment, &row.namespace, &row.kind, &row.workload, &row.container].map(String::clone),
+        identity: [&row.environment, &row.namespace, &row.kind, &row.workload, &row.container].map(ToString::to_string),
         current: spell(&row.recommendation.current, ""),
         recommended: spell(&row.recommendation.target, "keep"),
         ..Entry::default()

@@ -1,8 +1,9 @@
 use super::file::FileArgs;
 use super::policies::PolicyFlags;
-use super::{Exit, Session};
+use super::{Exit, Refusal, Session};
+use crate::input::Input;
 use crate::input::select::environments;
-use crate::model::{Outcome, Status, words};
+use crate::model::{Outcome, Row, Status, words};
 use crate::policy::Policies;
 use crate::report::Report;
 use crate::settings::Settings;
@@ -18,8 +19,33 @@ pub struct Args {
 
 pub async fn run(args: Args, session: &Session) -> Exit {
     let policies = args.policies.policies()?;
-    let mut input = args.file.read(session, &Settings { policies, ..Settings::default() }).await?;
-    for row in input.rows.iter_mut().filter(|row| row.outcome.is_none()) {
+    let Input { source, rows, mut notes } =
+        args.file.read(session, &Settings { policies, ..Settings::default() }).await?;
+    // On the reader's thread, since only there does the allocator reuse the memory of the cells.
+    let describing = tokio::task::spawn_blocking(move || {
+        drop(source);
+        describe(rows, &policies)
+    });
+    let rows = describing.await.map_err(|error| Refusal(error.to_string()))?;
+    if !(Policies { headroom_percent: 0.0, ..policies }).change_nothing() {
+        let note = "Floors and steps went by the sheet's current values, and --limits raise and ratio need live ones; apply --dry-run shows them all.";
+        notes.push(note.to_owned());
+    }
+    let named = environments(&rows, false);
+    if named.len() > 1 {
+        notes.push(format!(
+            "The file names several environments ({}), so apply needs --environment and --context.",
+            words::list(named)
+        ));
+    }
+    let code = session.print_report(Report { notes, ..Report::new(&session.run, &rows) });
+    // The process is about to end, and freeing a large sheet row by row would take a tenth of the run.
+    std::mem::forget(rows);
+    Ok(code)
+}
+
+fn describe(mut rows: Vec<Row>, policies: &Policies) -> Vec<Row> {
+    for row in rows.iter_mut().filter(|row| row.outcome.is_none()) {
         let advice = &row.recommendation;
         let inferred = advice.inferred_units.iter().map(|(_, cell)| cell);
         row.notes.extend((inferred.len() > 0).then(|| format!("The unit of {} is inferred.", words::list(inferred))));
@@ -28,20 +54,5 @@ pub async fn run(args: Args, session: &Session) -> Exit {
             if adjusted.target.is_empty() { "leaves every value alone".to_owned() } else { adjusted.target.describe() };
         row.set_outcome(policies.report(adjusted, Outcome::new(Status::Valid, detail)));
     }
-    if !(Policies { headroom_percent: 0.0, ..policies }).change_nothing() {
-        let note = "Floors and steps went by the sheet's current values, and --limits raise and ratio need live ones; apply --dry-run shows them all.";
-        input.notes.push(note.to_owned());
-    }
-    let named = environments(&input.rows, false);
-    if named.len() > 1 {
-        input.notes.push(format!(
-            "The file names several environments ({}), so apply needs --environment and --context.",
-            words::list(named)
-        ));
-    }
-    let code = session
-        .print_report(Report { notes: std::mem::take(&mut input.notes), ..Report::new(&session.run, &input.rows) });
-    // The process is about to end, and freeing a large sheet cell by cell would take a tenth of the run.
-    std::mem::forget(input);
-    Ok(code)
+    rows
 }

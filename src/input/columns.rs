@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 
+use super::compound::{Part, is_change};
 use super::grid::{Line, Value, column_name};
 use super::layout::HEADERS;
-use super::titles::{Meaning, meaning, split_words};
+use super::titles::{Meaning, kind_named, lists_both, meaning, of_openshift, pair, split_words};
 use super::units::Unit;
-use crate::model::{Field, Resource, words};
+use crate::model::{Field, Kind, Resource, words};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Role {
@@ -60,6 +61,8 @@ pub enum Dialect {
     Krr,
     KrrRaw,
     Kubecost,
+    /// Each amount has its unit in a column of its own.
+    OpenShift,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -68,6 +71,12 @@ pub struct Column {
     pub unit: Option<Unit>,
     /// Its header has something in brackets that may be a unit in another language.
     pub has_unknown_unit: bool,
+    /// The column that gives each cell's unit.
+    pub unit_column: Option<u32>,
+    /// Which of the values in a cell is this role's.
+    pub part: Part,
+    /// The kind that its title names, as `Deployment` does.
+    pub kind: Option<Kind>,
     rank: usize,
     /// Another column with just as good a claim to the role.
     rival: Option<u32>,
@@ -84,8 +93,12 @@ impl Column {
 #[derive(Clone, Debug, Default)]
 pub struct Columns {
     by_role: BTreeMap<Role, Column>,
-    /// The first column that looks like a recommendation, and the word that keeps it from being one.
-    unclear: Option<(u32, String)>,
+    /// The columns that look like recommendations, each with the word that keeps it from being one.
+    unclear: Vec<(Field, u32, String)>,
+    /// Those titled only `CPU` or `Memory`.
+    bare: Vec<(Field, Column)>,
+    /// The fields whose recommendations were found by their arrows.
+    of_changes: Vec<Field>,
     pub dialect: Dialect,
     /// The headers were not understood, so the standard order was assumed.
     pub by_position: bool,
@@ -102,19 +115,32 @@ impl Columns {
             // Each mark makes bare numbers cores and bytes, so it must be one that no hand-made sheet has.
             has_old_pods |= words.concat() == "oldpods";
             is_kubecost |= text.trim().eq_ignore_ascii_case("recommendedRequest_cpu");
-            match meaning(&words) {
-                Meaning::Known { role, unit, rank } => {
-                    columns.claim(role, Column { index: cell.column, unit, rank, ..Column::default() })
+            let column = Column { index: cell.column, kind: kind_named(&words), ..Column::default() };
+            match if words.is_empty() { None } else { pair(text) } {
+                Some([first, second]) => {
+                    // A column of its own has the better claim, since this one may hold a ratio.
+                    columns.take(first, Column { part: Part::First, rank: 3, ..column });
+                    columns.take(second, Column { part: Part::Second, rank: 3, ..column });
                 }
-                Meaning::Unclear(word) => drop(columns.unclear.get_or_insert((cell.column, word))),
-                Meaning::Other => {}
+                None => match (meaning(&words), lists_both(text)) {
+                    (Meaning::Known { role: Role::Recommended(field), unit, rank }, Some(is_current_first)) => {
+                        let parts =
+                            if is_current_first { [Part::First, Part::Second] } else { [Part::Second, Part::First] };
+                        for (role, part) in [Role::Current(field), Role::Recommended(field)].into_iter().zip(parts) {
+                            columns.claim(role, Column { unit, rank, part, ..column });
+                        }
+                    }
+                    (meaning, _) => columns.take(meaning, column),
+                },
             }
         }
+        let is_openshift = columns.take_openshift(line);
         let has_recommendations = columns.by_role.keys().any(|role| matches!(role, Role::Recommended(_)));
         columns.dialect = match (has_old_pods, has_recommendations) {
             (true, false) => Dialect::Krr,
             (true, true) => Dialect::KrrRaw,
             _ if is_kubecost => Dialect::Kubecost,
+            _ if is_openshift => Dialect::OpenShift,
             _ => Dialect::Sheet,
         };
         for field in Field::ALL.into_iter().filter(|_| has_old_pods && !has_recommendations) {
@@ -123,6 +149,64 @@ impl Columns {
             }
         }
         columns
+    }
+
+    fn take(&mut self, meaning: Meaning, column: Column) {
+        match meaning {
+            Meaning::Known { role, unit, rank } => {
+                self.claim(role, Column { unit, rank: rank.saturating_add(column.rank), ..column })
+            }
+            Meaning::Bare(field, unit) => self.bare.push((field, Column { unit, ..column })),
+            Meaning::Unclear(field, word) => self.unclear.push((field, column.index, word)),
+            Meaning::Other => {}
+        }
+    }
+
+    /// Returns whether the header is OpenShift's.
+    fn take_openshift(&mut self, line: &Line) -> bool {
+        let titled = |title: &str| line.cells.iter().find(|cell| cell.value.text().eq_ignore_ascii_case(title));
+        if titled("config_cpu_request_amount").or_else(|| titled("config_memory_request_amount")).is_none() {
+            return false;
+        }
+        for cell in line.cells.iter().take(500) {
+            let title = cell.value.text().to_ascii_lowercase();
+            let Some(role) = of_openshift(&title) else { continue };
+            let unit_column = title.strip_suffix("amount").and_then(|stem| titled(&format!("{stem}format")));
+            let unit_column = unit_column.map(|cell| cell.column);
+            self.claim(role, Column { index: cell.column, unit_column, ..Column::default() });
+        }
+        true
+    }
+
+    /// A column whose cells read `500m → 200m` holds recommendations, though its header does not say so.
+    pub fn with_changes_in(mut self, lines: &[Line]) -> Self {
+        let current = self.iter().filter_map(|(role, column)| match role {
+            Role::Current(field) => Some((field, column)),
+            _ => None,
+        });
+        let holds_changes = |(field, column): &(Field, Column)| {
+            self.get(Role::Recommended(*field)).is_none()
+                && lines.iter().filter_map(|line| line.value(column.index)).any(is_change)
+        };
+        for (field, column) in current.chain(self.bare.iter().copied()).filter(holds_changes).collect::<Vec<_>>() {
+            self.claim(Role::Recommended(field), Column { rank: 0, ..column });
+            self.by_role.entry(Role::Current(field)).or_insert(column);
+            self.of_changes.push(field);
+        }
+        self
+    }
+
+    /// Whether a lone value in the field's column is the current one.
+    pub fn needs_arrow(&self, field: Field) -> bool {
+        self.of_changes.contains(&field)
+    }
+
+    /// The columns of changes that say neither `request` nor `limit`.
+    pub fn assumed_requests(&self) -> impl Iterator<Item = u32> {
+        let is_read = |(field, column): &&(Field, Column)| {
+            self.get(Role::Recommended(*field)).is_some_and(|read| read.index == column.index)
+        };
+        self.bare.iter().filter(is_read).map(|(_, column)| column.index)
     }
 
     /// Where the headers were not understood.
@@ -158,7 +242,7 @@ impl Columns {
     }
 
     pub fn reads_like(&self, other: &Self) -> bool {
-        let essence = |(role, column): (Role, Column)| (role, column.index, column.unit);
+        let essence = |(role, column): (Role, Column)| (role, column.index, column.unit, column.part, column.kind);
         self.iter().map(essence).eq(other.iter().map(essence))
     }
 
@@ -167,45 +251,78 @@ impl Columns {
     }
 
     pub fn looks_like_header(&self) -> bool {
-        self.count() >= 4
+        self.count() >= 4 || self.get(Role::Workload).is_some() && self.has_sizes()
+    }
+
+    fn has_sizes(&self) -> bool {
+        !self.bare.is_empty() || !self.unclear.is_empty() || self.by_role.keys().any(|role| role.resource().is_some())
+    }
+
+    pub fn recommends(&self, field: Field) -> bool {
+        self.get(Role::Recommended(field)).is_some()
+    }
+
+    /// It names workloads and has sizes, which its cells may yet show to be recommendations.
+    pub fn may_be_enough(&self) -> bool {
+        self.get(Role::Namespace).is_some() && self.get(Role::Workload).is_some() && self.has_sizes()
+    }
+
+    /// The least that a table needs. The cluster can supply kinds and containers.
+    pub fn is_enough(&self) -> bool {
+        self.may_be_enough() && Field::ALL.into_iter().any(|field| self.recommends(field))
     }
 
     /// Even if a slip in the header keeps them from being read.
     pub fn means_to_recommend(&self) -> bool {
         let recommended = self.by_role.keys().filter(|role| matches!(role, Role::Recommended(_))).count();
         match self.get(Role::Container) {
-            Some(_) => recommended > 0 || self.unclear.is_some(),
+            _ if self.is_enough() => true,
+            Some(_) => recommended > 0 || !self.unclear.is_empty(),
             None => recommended > 1 && self.get(Role::Workload).is_some(),
         }
     }
 
+    /// It has all four names, and a request for each resource.
     pub fn is_complete(&self) -> bool {
-        self.missing(&[]).is_empty()
-    }
-
-    fn missing(&self, limits: &[Field]) -> Vec<&'static str> {
-        let needs_limits = self.dialect != Dialect::Kubecost;
-        let needed = |role: &Role| match role {
-            Role::Recommended(field) => !field.is_limit() || needs_limits && limits.contains(field),
-            other => IDENTITY.contains(other),
-        };
-        let roles = STANDARD_ROLES.iter().zip(HEADERS);
-        roles.filter(|(role, _)| needed(role) && self.get(**role).is_none()).map(|(_, header)| header).collect()
+        IDENTITY.iter().all(|role| self.get(*role).is_some())
+            && Resource::ALL.iter().all(|resource| self.recommends(resource.request()))
     }
 
     /// Why the table cannot be read with these columns.
     pub fn objection(&self, limits: &[Field]) -> Option<String> {
-        let missing = self.missing(limits);
+        let quoted = |role: Role| {
+            STANDARD_ROLES
+                .iter()
+                .zip(HEADERS)
+                .find(|(standard, _)| **standard == role)
+                .map(|(_, name)| format!("\"{name}\""))
+        };
+        let limits = if self.dialect == Dialect::Kubecost { &[] } else { limits };
+        let requests = Resource::ALL.map(Resource::request);
+        // A resource may be left out, but not by a slip in its header.
+        let mut unclear = self.unclear.iter().filter(|(field, ..)| !field.is_limit() || limits.contains(field));
+        let slip = unclear.find(|(field, ..)| !self.recommends(*field));
+        let wanted = if limits.is_empty() { &requests } else { limits };
+        let names = [Role::Namespace, Role::Workload].into_iter().filter(|role| self.get(*role).is_none());
+        let mut missing: Vec<String> = names.filter_map(quoted).collect();
+        if let Some((field, ..)) = slip {
+            missing.extend(quoted(Role::Recommended(*field)));
+        } else if !wanted.iter().any(|field| self.recommends(*field)) {
+            let either: Vec<String> = wanted.iter().filter_map(|field| quoted(Role::Recommended(*field))).collect();
+            missing.push(either.join(" or "));
+        }
         if !missing.is_empty() {
-            let names = words::list(missing.iter().map(|name| format!("\"{name}\"")));
-            let hint = self.unclear.as_ref().map(|(column, word)| {
-                format!(
+            let has_only_limits = self.is_enough() && !requests.iter().any(|field| self.recommends(*field));
+            let hint = match slip {
+                Some((_, column, word)) => format!(
                     "; column {} may be meant, but the word \"{word}\" in it is not understood",
                     column_name(*column)
-                )
-            });
+                ),
+                None if has_only_limits && limits.is_empty() => "; its limits are read with --use-limits".to_owned(),
+                None => String::new(),
+            };
             let noun = if missing.len() == 1 { "column" } else { "columns" };
-            return Some(format!("lacks the {noun} {names}{}", hint.unwrap_or_default()));
+            return Some(format!("lacks the {noun} {}{hint}", words::list(missing)));
         }
         let mut used = self.iter().filter(|(role, _)| *role != Role::Replicas);
         let (first, second) = used.find_map(|(_, column)| Some((column.index, column.rival?)))?;

@@ -1,19 +1,21 @@
 //! A file as sheets of cells, whatever its format. Only cells in use take room.
 
 use std::borrow::Cow;
-use std::sync::Arc;
+use std::collections::HashSet;
+
+use arcstr::ArcStr;
 
 use super::InputError;
 use super::limits::{MAX_CELLS, MAX_ROWS};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Value {
-    Text(Arc<str>),
+    Text(ArcStr),
     Number(f64),
     Bool(bool),
     /// Days since the end of 1899, as spreadsheets count them.
     Date(f64),
-    Error(Arc<str>),
+    Error(ArcStr),
     /// A formula that was saved without its result.
     Uncalculated,
 }
@@ -27,6 +29,14 @@ impl Value {
             Self::Number(number) | Self::Date(number) => number.to_string().into(),
             Self::Bool(truth) => truth.to_string().into(),
             Self::Uncalculated => "=?".into(),
+        }
+    }
+
+    /// As [`Self::text`], in the cell's own memory where that is all of it.
+    pub fn shared_text(&self) -> ArcStr {
+        match (self, self.text()) {
+            (Self::Text(whole), text) if whole.len() == text.len() => whole.clone(),
+            (_, text) => text.into(),
         }
     }
 
@@ -62,6 +72,30 @@ impl From<&str> for Value {
     }
 }
 
+/// Stores each text once, however many cells hold it.
+#[derive(Default)]
+pub struct Texts(HashSet<ArcStr>);
+
+impl Texts {
+    pub fn value(&mut self, text: &str) -> Value {
+        Value::Text(self.0.get(text).cloned().unwrap_or_else(|| {
+            let new = ArcStr::from(text);
+            self.0.insert(new.clone());
+            new
+        }))
+    }
+
+    pub fn line(&mut self, index: u32, texts: impl IntoIterator<Item = impl AsRef<str>>) -> Line {
+        let texts = texts.into_iter();
+        let mut cells = Vec::with_capacity(texts.size_hint().0);
+        for (column, text) in (0..).zip(texts).filter(|(_, text)| !text.as_ref().is_empty()) {
+            cells.push(Cell { column, style: 0, value: self.value(text.as_ref()) });
+        }
+        cells.shrink_to_fit();
+        Line { index, cells, ..Line::default() }
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct Cell {
     pub column: u32,
@@ -78,7 +112,7 @@ pub struct Line {
     /// In column order.
     pub cells: Vec<Cell>,
     /// Why the line could not be split into the table's columns.
-    pub defect: Option<String>,
+    pub defect: Option<ArcStr>,
 }
 
 impl Line {

@@ -3,18 +3,22 @@
 use std::collections::BTreeSet;
 
 use super::columns::{Column, Columns, IDENTITY, Role, STANDARD_ROLES};
+use super::compound::is_change;
 use super::grid::{Cell, Line, Sheet, Value};
 use super::layout::RESULT_HEADERS;
-use super::titles::{Meaning, meaning, resource_named, split_words};
+use super::titles::{Meaning, meaning, pair, resource_named, split_words};
 use super::units::{Typed, Unit};
 use crate::model::{Kind, Resource};
 
 /// How far down a sheet the header may be, in rows that hold something.
 pub const SEARCHED_ROWS: usize = 5000;
 
+/// Looking for arrows under a header takes a pass over the sheet.
+const MOST_SCANS: usize = 10;
+
 #[derive(Clone, Debug)]
 pub struct Header {
-    /// An index into the sheet's lines: the one that names the container column.
+    /// An index into the sheet's lines: the one that has the columns of names.
     pub line: usize,
     /// The first line that belongs to the header, which may be a row of groups.
     pub first_line: usize,
@@ -23,37 +27,60 @@ pub struct Header {
     pub columns: Columns,
 }
 
-/// The first complete header, else a table in the standard order, else the best incomplete header.
+/// The first complete header, else a table in the standard order, else the first header that is enough, else the best.
 pub fn find(sheet: &Sheet) -> Option<Header> {
-    let mut best: Option<Header> = None;
+    let (mut enough, mut best): (Option<Header>, Option<Header>) = (None, None);
+    let with_changes = |header: Header| Header {
+        columns: header.columns.with_changes_in(&sheet.lines[header.last_line + 1..]),
+        ..header
+    };
+    let mut scanned = 0;
     for (line, cells) in sheet.lines.iter().enumerate().take(SEARCHED_ROWS) {
+        let has_number = |cell: &Cell| cell.value.text().starts_with(|letter: char| letter.is_ascii_digit());
+        if enough.is_some() && cells.cells.iter().any(has_number) {
+            continue;
+        }
         let columns = Columns::named_by(cells);
-        if let Some(header) = with_line_below(sheet, line, &columns) {
-            return Some(header);
+        if let Some(header) = with_line_below(sheet, line, &columns, Columns::is_complete) {
+            return Some(with_changes(header));
         }
-        if columns.is_complete() {
-            return Some(Header { line, first_line: line, last_line: line, columns });
+        let alone = Header { line, first_line: line, last_line: line, columns };
+        if alone.columns.is_complete() {
+            return Some(with_changes(alone));
         }
-        if columns.looks_like_header() && best.as_ref().is_none_or(|best| columns.count() > best.columns.count()) {
-            best = Some(Header { line, first_line: line, last_line: line, columns });
+        if enough.is_some() {
+            continue;
+        }
+        let mut header = with_line_below(sheet, line, &alone.columns, Columns::is_enough).unwrap_or(alone);
+        if header.columns.looks_like_header() && scanned < MOST_SCANS {
+            (header, scanned) = (with_changes(header), scanned + 1);
+        }
+        let columns = &header.columns;
+        if columns.is_enough() {
+            enough = Some(header);
+        } else if columns.looks_like_header() && best.as_ref().is_none_or(|best| columns.count() > best.columns.count())
+        {
+            best = Some(header);
         }
     }
-    by_position(sheet).or(best)
+    by_position(sheet).or(enough).or(best)
 }
 
 /// A header of two lines: groups above their columns, or columns above their units.
-fn with_line_below(sheet: &Sheet, line: usize, alone: &Columns) -> Option<Header> {
+fn with_line_below(sheet: &Sheet, line: usize, alone: &Columns, fits: fn(&Columns) -> bool) -> Option<Header> {
     let top = &sheet.lines[line];
     let below = sheet.lines.get(line + 1).filter(|below| below.index == top.index + 1)?;
     let names_a_kind = alone.get(Role::Kind).and_then(|column| below.value(column.index)).is_some_and(is_kind);
     if names_a_kind || below.cells.iter().any(is_quantity) {
         return None;
     }
-    let (joined, lower) =
-        (Columns::named_by(&stack(sheet, top, below, alone)).without_favourites(), Columns::named_by(below));
+    let (joined, lower) = (
+        Columns::named_by(&stack(sheet, top, below, alone, !fits(alone))).without_favourites(),
+        Columns::named_by(below),
+    );
     let adds_to = |one: &Columns| joined.count() >= one.count() && !joined.reads_like(one);
-    let main = if alone.get(Role::Container).is_some() { line } else { line + 1 };
-    (joined.is_complete() && adds_to(alone) && adds_to(&lower)).then_some(Header {
+    let main = if has_names(alone) { line } else { line + 1 };
+    (fits(&joined) && adds_to(alone) && adds_to(&lower)).then_some(Header {
         line: main,
         first_line: line,
         last_line: line + 1,
@@ -62,8 +89,8 @@ fn with_line_below(sheet: &Sheet, line: usize, alone: &Columns) -> Option<Header
 }
 
 /// Two lines as one. Unless the top one is a header `alone`, a group such as `CPU` covers the empty cells to its right.
-fn stack(sheet: &Sheet, top: &Line, bottom: &Line, alone: &Columns) -> Line {
-    let (spans, has_names_on_top) = (!alone.is_complete(), alone.get(Role::Container).is_some());
+fn stack(sheet: &Sheet, top: &Line, bottom: &Line, alone: &Columns, spans: bool) -> Line {
+    let has_names_on_top = has_names(alone);
     let merges: Vec<_> =
         sheet.merges.iter().filter(|merge| (top.index..=bottom.index).contains(&merge.first.0)).collect();
     let merged = |line: &Line, column: u32| {
@@ -71,7 +98,7 @@ fn stack(sheet: &Sheet, top: &Line, bottom: &Line, alone: &Columns) -> Line {
         in_line.find(|merge| (merge.first.1..=merge.last.1).contains(&column)).map(|merge| merge.first.1)
     };
     let text = |line: &Line, column: u32| line.value(column).map(|value| value.text().into_owned()).unwrap_or_default();
-    let role = |text: &str| match meaning(&split_words(text)) {
+    let role = |text: &str| match pair(text).map_or_else(|| meaning(&split_words(text)), |[first, _]| first) {
         Meaning::Known { role, .. } => Some(role),
         _ => None,
     };
@@ -97,13 +124,19 @@ fn stack(sheet: &Sheet, top: &Line, bottom: &Line, alone: &Columns) -> Line {
     Line { cells: columns.into_iter().take(500).map(stacked).collect(), ..Line::default() }
 }
 
+/// A lone `Workload` is as likely to be a group above the names.
+fn has_names(columns: &Columns) -> bool {
+    columns.get(Role::Container).is_some()
+        || [Role::Namespace, Role::Workload].iter().all(|role| columns.get(*role).is_some())
+}
+
 fn is_kind(value: &Value) -> bool {
     Kind::parse(&value.text()).is_some() || Kind::is_replica_set(&value.text())
 }
 
 fn is_quantity(cell: &Cell) -> bool {
     let as_one = |resource| matches!(Typed::of_cell(&cell.value, resource), Ok(Typed::Amount(..) | Typed::Zero));
-    Resource::ALL.into_iter().any(as_one)
+    Resource::ALL.into_iter().any(as_one) || is_change(&cell.value) && cell.value.text().contains(char::is_numeric)
 }
 
 /// Where an earlier run's result columns start in a header row.

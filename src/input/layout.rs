@@ -1,6 +1,6 @@
 //! Our own fourteen-column layout, for sheets that we make: exports, and the reports of `undo`.
 
-use super::grid::{Book, Cell, Line, Value};
+use super::grid::{Book, Cell, Line, Texts, Value};
 use crate::model::{Quantity, Resource};
 
 pub const HEADERS: [&str; 14] = [
@@ -50,13 +50,14 @@ impl Entry {
     pub fn book(entries: &[Self]) -> Book {
         let comment = entries.iter().any(|entry| !entry.comment.is_empty()).then_some("Comment");
         let header = Line::of(0, HEADERS.into_iter().chain(comment));
-        let mut book =
-            Book::of([header].into_iter().chain((1..).zip(entries).map(|(index, entry)| entry.line(index))).collect());
+        let mut shared = Texts::default();
+        let lines = (1..).zip(entries).map(|(index, entry)| entry.line(index, &mut shared));
+        let mut book = Book::of([header].into_iter().chain(lines).collect());
         book.sheets[0].name = "Recommendations".to_owned();
         book
     }
 
-    fn line(&self, index: u32) -> Line {
+    fn line(&self, index: u32, shared: &mut Texts) -> Line {
         let (current, recommended) = (&self.current, &self.recommended);
         let values = [&current[..2], &recommended[..2], &current[2..], &recommended[2..]].into_iter().flatten();
         let texts = self
@@ -65,7 +66,7 @@ impl Entry {
             .map(String::as_str)
             .chain([""])
             .chain(values.chain([&self.comment]).map(String::as_str));
-        let mut line = Line::of(index, texts);
+        let mut line = shared.line(index, texts);
         if let Some(replicas) = self.replicas {
             let place = line.cells.partition_point(|cell| cell.column < 5);
             line.cells.insert(place, Cell { column: 5, style: 0, value: Value::Number(replicas.into()) });

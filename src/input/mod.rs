@@ -2,6 +2,7 @@
 
 mod approval;
 mod columns;
+mod compound;
 mod condition;
 mod formats;
 pub mod grid;
@@ -18,12 +19,12 @@ use std::fmt::Display;
 use std::fs::File;
 use std::path::Path;
 
-use self::columns::Dialect;
+use self::columns::{Columns, Dialect};
 pub use self::condition::Condition;
 use self::grid::{Book, Sheet};
 use self::header::Header;
 use self::layout::Entry;
-use crate::model::{Field, Row, words};
+use crate::model::{Field, Resource, Row, words};
 
 #[derive(Debug, thiserror::Error)]
 pub enum InputError {
@@ -35,6 +36,9 @@ pub enum InputError {
     Encrypted,
     #[error("it is over the limit of {0}; split it into smaller files")]
     TooLarge(String),
+    /// It is in no form that we read.
+    #[error("{0}")]
+    Unknown(String),
     #[error("{0}")]
     Content(String),
 }
@@ -79,18 +83,24 @@ pub struct Input {
 /// `-` is standard input.
 pub fn read_path(path: &Path, options: &Options) -> Result<Input, InputError> {
     if path == Path::new("-") {
-        return read(&limits::read_bounded(std::io::stdin().lock())?, options);
+        return read(limits::read_bounded(std::io::stdin().lock())?, options);
     }
     let file = File::open(path).map_err(InputError::Unreadable)?;
     if file.metadata().is_ok_and(|about| about.len() > limits::MAX_FILE_BYTES) {
         return Err(limits::file_too_large());
     }
-    read(&limits::read_bounded(file)?, options)
+    read(limits::read_bounded(file)?, options)
 }
 
-pub fn read(bytes: &[u8], options: &Options) -> Result<Input, InputError> {
-    let book = formats::read(bytes)?;
-    let (index, header) = choose_sheet(&book, options.sheet.as_deref())?;
+fn read(bytes: Vec<u8>, options: &Options) -> Result<Input, InputError> {
+    let explained = |error| match error {
+        InputError::Unknown(why) => InputError::Unknown(formats::unread::advice(&bytes).unwrap_or(why)),
+        other => other,
+    };
+    let book = formats::read(&bytes).map_err(explained)?;
+    let (index, header) = choose_sheet(&book, options.sheet.as_deref()).map_err(explained)?;
+    // The rows take the place of the file in memory.
+    drop(bytes);
     let sheet = &book.sheets[index];
     let place = format!("the header in row {}{}", sheet.lines[header.line].index + 1, of_sheet(sheet));
     if let Some(objection) = header.columns.objection(options.limits) {
@@ -116,6 +126,7 @@ pub fn read(bytes: &[u8], options: &Options) -> Result<Input, InputError> {
     if header.columns.dialect == Dialect::Kubecost && !options.limits.is_empty() {
         notes.push("Kubecost recommends requests only, so limits are left alone.".to_owned());
     }
+    notes.extend(column_notes(&header.columns));
     if book.is_garbled {
         notes.push(
             "The file is not UTF-8, so some letters were replaced; save it as CSV UTF-8 to keep them.".to_owned(),
@@ -126,6 +137,27 @@ pub fn read(bytes: &[u8], options: &Options) -> Result<Input, InputError> {
         notes.push(format!("Passed over as totals, remarks or repeated headers: {label} {}.", words::list(other_rows)));
     }
     Ok(Input { source: Source { book, sheet: index, header_line: header.line }, rows, notes })
+}
+
+/// What the columns leave out, or leave to us.
+fn column_notes(columns: &Columns) -> Vec<String> {
+    let is_left_out =
+        |resource: &Resource| !columns.recommends(resource.request()) && !columns.recommends(resource.limit());
+    let left_out = Resource::ALL.into_iter().filter(is_left_out).map(|resource| {
+        format!(
+            "No column recommends {}, so it is left alone.",
+            if resource == Resource::Cpu { "CPU" } else { "memory" }
+        )
+    });
+    let assumed = columns.assumed_requests().map(|column| {
+        format!("Column {} says neither request nor limit, so it was read as requests.", grid::column_name(column))
+    });
+    let terms = (columns.dialect == Dialect::OpenShift).then(|| {
+        "OpenShift recommends for several terms and aims, and a run takes one, as with --where \
+         recommendation_term=long --where recommendation_type=cost."
+            .to_owned()
+    });
+    left_out.chain(assumed).chain(terms).collect()
 }
 
 fn of_sheet(sheet: &Sheet) -> String {
@@ -163,9 +195,8 @@ fn choose_sheet(book: &Book, wanted: Option<&str>) -> Result<(usize, Header), In
         None if book.sheets.iter().all(|sheet| sheet.lines.is_empty()) => refuse("it is empty".to_owned()),
         None => {
             let hidden = if book.sheets.iter().any(|sheet| sheet.hidden) { "; hidden sheets are not read" } else { "" };
-            let needed =
-                "Namespace, Kind, Workload Name, Container, CPU Request Recommendation and Mem Request Recommendation";
-            refuse(format!("no header row was found with the columns {needed}{hidden}"))
+            let needed = "Namespace, Workload Name, and CPU Request Recommendation or Mem Request Recommendation";
+            Err(InputError::Unknown(format!("no header row was found with the columns {needed}{hidden}")))
         }
     }
 }

@@ -1,6 +1,6 @@
 //! Decides which rows of a file a run takes.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::InputError;
 use crate::contexts::goes_by;
@@ -61,7 +61,7 @@ pub fn select(rows: &mut [Row], selection: &Selection) -> Result<(), InputError>
             ));
         } else if !selection.namespaces.is_empty()
             && is_label(&row.namespace)
-            && !selection.namespaces.contains(&row.namespace)
+            && !selection.namespaces.iter().any(|name| row.namespace == *name)
         {
             let detail = format!("this run covers only {}", words::list(&selection.namespaces));
             row.set_outcome(Outcome::skipped(Skip::OtherNamespace, detail));
@@ -81,24 +81,29 @@ pub fn select(rows: &mut [Row], selection: &Selection) -> Result<(), InputError>
 /// Rows that give one container different values are all `INVALID`.
 pub fn refuse_contradictions(rows: &mut [Row]) {
     let by_environment = environments(rows, false).len() > 1;
-    let mut same_container: HashMap<_, Vec<usize>> = HashMap::with_capacity(rows.len());
-    for (index, row) in rows.iter().enumerate().filter(|(_, row)| row.outcome.is_none()) {
-        let environment = by_environment.then(|| row.environment.to_lowercase());
-        let kind = row.target().map(|target| target.kind);
-        same_container
-            .entry((environment, &row.namespace, kind, &row.workload, &row.container))
-            .or_default()
-            .push(index);
-    }
-    let differs = |group: &Vec<usize>| {
-        group.iter().any(|index| rows[*index].recommendation.target != rows[group[0]].recommendation.target)
+    let key = |index: &usize| {
+        let row = &rows[*index];
+        (row.workload.as_str(), row.namespace.as_str(), row.container.as_str())
     };
-    let groups: Vec<Vec<usize>> = same_container.into_values().filter(differs).collect();
+    let mut open: Vec<usize> = (0..rows.len()).filter(|index| rows[*index].outcome.is_none()).collect();
+    open.sort_by_key(key);
+    let mut groups: Vec<Vec<usize>> = Vec::new();
+    for namesakes in open.chunk_by(|one, other| key(one) == key(other)).filter(|namesakes| namesakes.len() > 1) {
+        let mut same_container: BTreeMap<_, Vec<usize>> = BTreeMap::new();
+        for (index, row) in namesakes.iter().map(|index| (*index, &rows[*index])) {
+            let environment = by_environment.then(|| row.environment.to_lowercase());
+            same_container.entry((environment, row.target().map(|target| target.kind))).or_default().push(index);
+        }
+        groups.extend(same_container.into_values().filter(|group| {
+            group.iter().any(|index| rows[*index].recommendation.target != rows[group[0]].recommendation.target)
+        }));
+    }
     for group in groups {
         let numbers = words::list(group.iter().map(|index| rows[*index].number));
         for index in group {
-            let detail =
-                format!("rows {numbers} give container {} different values; keep one of them", rows[index].container);
+            let Row { container, workload, .. } = &rows[index];
+            let subject = if container.is_empty() { workload.to_string() } else { format!("container {container}") };
+            let detail = format!("rows {numbers} give {subject} different values; keep one of them");
             rows[index].set_outcome(Outcome::new(Status::Invalid, detail));
         }
     }

@@ -2,7 +2,7 @@
 
 use super::columns::Role;
 use super::units::Unit;
-use crate::model::{Resource, words};
+use crate::model::{Field, Kind, Resource, words};
 
 /// Headers without case or spacing. An earlier name wins over a later one in the same sheet.
 const NAMES: [(Role, &[&str]); 8] = [
@@ -60,6 +60,8 @@ const RECOMMENDED: [&str; 13] = [
     "rightsized",
 ];
 
+const CURRENT: [&str; 6] = ["current", "latest", "known", "old", "existing", "live"];
+
 /// Words that people run together. Where one starts another, the longer comes first.
 const JOINABLE: [&str; 9] = ["cpu", "memory", "mem", "ram", "requests", "request", "limits", "limit", "current"];
 
@@ -70,17 +72,70 @@ pub enum Meaning {
         unit: Option<Unit>,
         rank: usize,
     },
-    /// It looks like a recommendation, but for this word.
-    Unclear(String),
+    /// `CPU` and no more, which says too little unless its cells are changes.
+    Bare(Field, Option<Unit>),
+    /// It looks like a recommendation for the field, but for this word.
+    Unclear(Field, String),
     Other,
 }
 
 pub fn meaning(words: &[String]) -> Meaning {
     let joined = words.concat();
     let listed = NAMES.iter().find_map(|(role, names)| Some((*role, names.iter().position(|name| *name == joined)?)));
-    match listed.or_else(|| place(words).map(|role| (role, usize::MAX))) {
+    let other = || place(words).or_else(|| kind_named(words).map(|_| Role::Workload));
+    match listed.or_else(|| other().map(|role| (role, usize::MAX))) {
         Some((role, rank)) => Meaning::Known { role, unit: None, rank },
         None => quantity(words).unwrap_or(Meaning::Other),
+    }
+}
+
+/// `Deployment`, `StatefulSet Name`
+pub fn kind_named(words: &[String]) -> Option<Kind> {
+    let joined = words.concat();
+    let name = joined.strip_suffix("name").unwrap_or(&joined);
+    Kind::ALL.into_iter().find(|kind| kind.name().eq_ignore_ascii_case(name) || kind.api.plural == name)
+}
+
+/// `New CPU / Memory`, `Memory (request / limit)`: what is before the slash in its cells, and what is after it.
+pub fn pair(header: &str) -> Option<[Meaning; 2]> {
+    let words = split_words(header.contains('/').then_some(header)?);
+    let resources: Vec<Resource> = words.iter().filter_map(|word| resource_named(word)).collect();
+    let sections: Vec<bool> = words.iter().filter_map(|word| names_limit(word)).collect();
+    let only =
+        |keep: &dyn Fn(&str) -> bool| meaning(&words.iter().filter(|word| keep(word)).cloned().collect::<Vec<_>>());
+    let has_one_section = sections.windows(2).all(|two| two[0] == two[1]);
+    let has_one_resource = resources.windows(2).all(|two| two[0] == two[1]);
+    let halves = match (resources.as_slice(), sections.as_slice()) {
+        (&[first, second], _) if first != second && has_one_section => {
+            // Memory can be counted in thousandths too, but nobody does.
+            let of_unit =
+                |word: &str| Resource::ALL.into_iter().find(|resource| Unit::parse(word, *resource).is_some());
+            let is_for = |word: &str, own| resource_named(word).or(of_unit(word)).is_none_or(|named| named == own);
+            [first, second].map(|own| only(&|word| is_for(word, own)))
+        }
+        (_, &[first, second]) if first != second && has_one_resource => {
+            [first, second].map(|own| only(&|word| names_limit(word).is_none_or(|named| named == own)))
+        }
+        _ => return None,
+    };
+    // `Current CPU / New Memory` is no pair that we know.
+    let is_mixed = words.iter().any(|word| CURRENT.contains(&word.as_str())) && lists_both(header).is_some();
+    (!is_mixed).then_some(halves)
+}
+
+/// For `CPU (current / new)`, whether the current value comes first.
+pub fn lists_both(header: &str) -> Option<bool> {
+    let (left, right) = header.split_once('/')?;
+    let says = |side: &str, known: &[&str]| split_words(side).iter().any(|word| known.contains(&word.as_str()));
+    let in_order = |current, new| says(current, &CURRENT) && !says(current, &RECOMMENDED) && says(new, &RECOMMENDED);
+    (in_order(left, right) || in_order(right, left)).then(|| in_order(left, right))
+}
+
+fn names_limit(word: &str) -> Option<bool> {
+    match word {
+        "request" | "requests" | "req" | "requested" => Some(false),
+        "limit" | "limits" | "lim" => Some(true),
+        _ => None,
     }
 }
 
@@ -103,9 +158,13 @@ fn quantity(words: &[String]) -> Option<Meaning> {
         match word.as_str() {
             "cpu" | "cpus" | "mem" | "memory" | "ram" | "in" | "value" | "per" => {}
             "pod" | "container" | "replica" if place > 0 => {}
-            "current" | "latest" | "known" | "old" | "existing" | "live" => {}
-            "request" | "requests" | "req" | "requested" => field = Some(resource.request()),
-            "limit" | "limits" | "lim" => field = Some(resource.limit()),
+            other if CURRENT.contains(&other) => {}
+            other if names_limit(other) == Some(false) => field = Some(resource.request()),
+            other if names_limit(other) == Some(true) => field = Some(resource.limit()),
+            // These may be about usage, so they count only beside `request` or `limit`, and yield to a plainer header.
+            "before" | "after" if words.iter().any(|word| names_limit(word).is_some()) => {
+                (recommended, rank) = (recommended || word == "after", 2);
+            }
             other if RECOMMENDED.contains(&other) => recommended = true,
             "core" | "cores" if unit == Unit::parse("m", Resource::Cpu) => {}
             other => match Unit::parse(other, resource).filter(|_| unit.is_none()) {
@@ -116,16 +175,33 @@ fn quantity(words: &[String]) -> Option<Meaning> {
     }
     if let Some(word) = unknown {
         let is_mistyped = words::nearest(word, RECOMMENDED.into_iter().filter(|known| known.len() > 8)).is_some();
-        return (recommended || is_mistyped).then(|| Meaning::Unclear(word.clone()));
+        return (recommended || is_mistyped)
+            .then(|| Meaning::Unclear(field.unwrap_or(resource.request()), word.clone()));
     }
     if field.is_none() && recommended {
         (field, rank) = (Some(resource.request()), 1);
     }
-    Some(Meaning::Known {
-        role: if recommended { Role::Recommended(field?) } else { Role::Current(field?) },
-        unit,
-        rank,
+    Some(match field {
+        Some(field) if recommended => Meaning::Known { role: Role::Recommended(field), unit, rank },
+        Some(field) => Meaning::Known { role: Role::Current(field), unit, rank },
+        None => Meaning::Bare(resource.request(), unit),
     })
+}
+
+/// The columns of OpenShift's Resource Optimization export that go by names of its own.
+pub fn of_openshift(header: &str) -> Option<Role> {
+    let field = |name: &str| {
+        let (resource, section) = name.strip_suffix("_amount")?.split_once('_')?;
+        let resource = Resource::named(resource)?;
+        Some(if names_limit(section)? { resource.limit() } else { resource.request() })
+    };
+    match header.split_once('_') {
+        None if header == "project" => Some(Role::Namespace),
+        Some(("cluster", "alias")) => Some(Role::Cluster),
+        Some(("current", rest)) => field(rest).map(Role::Current),
+        Some(("config", rest)) => field(rest).map(Role::Recommended),
+        _ => None,
+    }
 }
 
 /// `recommendedRequest_cpu` and `CPU Request [mCores]` as lower-case words.

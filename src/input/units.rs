@@ -73,7 +73,9 @@ impl Unit {
 pub enum Typed {
     Keep,
     Unset,
-    /// `-` or `n/a`
+    /// `?`, a dash or `n/a`
+    Blank,
+    /// `none`, which may mean no value or no advice.
     Placeholder,
     Zero,
     Amount(Number, Option<Unit>),
@@ -101,9 +103,10 @@ impl Typed {
         };
         let Some((number, unit)) = number::split(text) else {
             return match text.to_lowercase().as_str() {
-                "keep" | "?" => Ok(Self::Keep),
+                "keep" | "unchanged" | "no change" | "same" => Ok(Self::Keep),
+                "" | "?" | "-" | "–" | "—" | "n/a" | "na" => Ok(Self::Blank),
                 "unset" => Ok(Self::Unset),
-                "-" | "–" | "—" | "n/a" | "na" | "none" | "<none>" | "null" | "not set" => Ok(Self::Placeholder),
+                "none" | "<none>" | "null" | "not set" => Ok(Self::Placeholder),
                 _ => Err(refusal()),
             };
         };

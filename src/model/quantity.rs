@@ -91,7 +91,23 @@ pub fn suffix_scale(suffix: &str) -> Option<Decimal> {
 #[derive(Clone, Copy)]
 pub struct Quantity {
     milli: i64,
-    text: ArrayString<28>,
+    spelling: Spelling,
+}
+
+/// What the text has beside the value. The digits follow from the two, which keeps a large sheet's rows small.
+#[derive(Clone, Copy)]
+struct Spelling {
+    has_plus: bool,
+    decimals: u8,
+    /// `Mi` or `e6`, padded with spaces.
+    suffix: [u8; 4],
+}
+
+impl Spelling {
+    fn whole(suffix: &str) -> Self {
+        let suffix = std::array::from_fn(|place| suffix.as_bytes().get(place).copied().unwrap_or(b' '));
+        Self { has_plus: false, decimals: 0, suffix }
+    }
 }
 
 impl Quantity {
@@ -100,31 +116,26 @@ impl Quantity {
         let unsigned = text.strip_prefix('+').unwrap_or(text);
         let number = unsigned.trim_end_matches(|letter: char| letter.is_ascii_alphabetic());
         let milli = Decimal::parse(number)?.times(suffix_scale(&unsigned[number.len()..])?.shifted(3));
-        let mut quantity = Self::millicores(milli);
-        quantity.text = ArrayString::from(text).unwrap_or(quantity.text);
-        Some(quantity)
+        let (digits, suffix) = unsigned.split_at(unsigned.find(char::is_alphabetic).unwrap_or(unsigned.len()));
+        let decimals = digits.split_once('.').map_or(0, |(_, fraction)| fraction.len().min(18) as u8);
+        let spelling = Spelling { has_plus: unsigned.len() < text.len(), decimals, ..Spelling::whole(suffix) };
+        let (as_typed, mut printed) = (Self { milli: cap(milli), spelling }, ArrayString::<48>::new());
+        // A value that was rounded or capped no longer has the digits that were typed.
+        let is_exact = write!(printed, "{as_typed}").is_ok() && *printed == *text;
+        Some(if is_exact { as_typed } else { Self::millicores(milli) })
     }
 
     pub fn millicores(milli: i128) -> Self {
         let milli = cap(milli);
-        if milli % 1000 == 0 {
-            Self::spelled(milli, reduce(milli / 1000, 1000, DECIMAL_SUFFIXES))
-        } else {
-            Self::spelled(milli, (milli, "m"))
-        }
+        let suffix = if milli % 1000 == 0 { reduce(milli / 1000, 1000, DECIMAL_SUFFIXES).1 } else { "m" };
+        Self { milli, spelling: Spelling::whole(suffix) }
     }
 
     /// Spelled with whichever suffix gives the smaller number: `256Mi`, but `128M`.
     pub fn bytes(bytes: i128) -> Self {
         let bytes = cap(bytes.saturating_mul(1000)) / 1000;
-        Self::spelled(bytes * 1000, reduce(bytes, 1024, BINARY_SUFFIXES).min(reduce(bytes, 1000, DECIMAL_SUFFIXES)))
-    }
-
-    fn spelled(milli: i64, (number, suffix): (i64, &str)) -> Self {
-        let mut text = ArrayString::new();
-        // Nineteen digits and a suffix always fit.
-        let _ = write!(text, "{number}{suffix}");
-        Self { milli, text }
+        let (_, suffix) = reduce(bytes, 1024, BINARY_SUFFIXES).min(reduce(bytes, 1000, DECIMAL_SUFFIXES));
+        Self { milli: bytes * 1000, spelling: Spelling::whole(suffix) }
     }
 
     pub fn milli(self) -> i128 {
@@ -177,19 +188,29 @@ impl Ord for Quantity {
 
 impl fmt::Display for Quantity {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        out.write_str(&self.text)
+        let Spelling { has_plus, decimals, suffix } = &self.spelling;
+        let suffix = str::from_utf8(suffix.trim_ascii_end()).unwrap_or_default();
+        let exponent = || Decimal::new(1, suffix.get(1..).and_then(|power| power.parse().ok()).unwrap_or(0));
+        let scale = suffix_scale(suffix).unwrap_or_else(exponent);
+        let digits = Decimal::new(self.milli(), i32::from(*decimals) - 3 - scale.exponent).floor() / scale.digits;
+        let (sign, width, one) =
+            (if *has_plus { "+" } else { "" }, usize::from(*decimals), 10_i128.pow((*decimals).into()));
+        match decimals {
+            0 => write!(out, "{sign}{digits}{suffix}"),
+            _ => write!(out, "{sign}{}.{:0width$}{suffix}", digits / one, digits % one),
+        }
     }
 }
 
 impl fmt::Debug for Quantity {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        out.write_str(&self.text)
+        fmt::Display::fmt(self, out)
     }
 }
 
 impl Serialize for Quantity {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_str(&self.text)
+        serializer.collect_str(self)
     }
 }
 
@@ -241,6 +262,15 @@ mod tests {
         }
     }
 
+    #[test]
+    fn keeps_the_spelling_of_a_value_that_it_holds_exactly() {
+        for text in ["0", "1000m", "+1", "1.500", "0.05", "1.1Gi", "129.125Mi", "12e6", "1E3", "5e-3", "1181116006400m"]
+        {
+            assert_eq!(Quantity::parse(text).unwrap().to_string(), text);
+        }
+        assert_eq!(Quantity::parse("1500001n").unwrap().to_string(), "2m");
+    }
+
     proptest! {
         #![proptest_config(seeded(2000))]
 
@@ -259,7 +289,7 @@ mod tests {
 
         #[test]
         fn no_text_panics(text in "[+-]?[0-9.]{0,45}([eE][+-]?[0-9]{1,6})?[a-zA-Zµ]{0,2}") {
-            prop_assert!(Quantity::parse(&text).is_none_or(|quantity| quantity.milli() >= 0));
+            prop_assert!(Quantity::parse(&text).is_none_or(|quantity| Quantity::parse(&quantity.to_string()) == Some(quantity)));
         }
     }
 }

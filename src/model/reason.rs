@@ -13,6 +13,7 @@ pub enum Skip {
     NotSelected,
     NotApproved,
     UnsupportedKind,
+    NoRecommendation,
     NotFound,
     OptedOut,
     Critical,
@@ -54,6 +55,7 @@ impl Skip {
                 | OtherNamespace
                 | NotSelected
                 | UnsupportedKind
+                | NoRecommendation
                 | NotFound
                 | AboveLimit
                 | NeedsRestart

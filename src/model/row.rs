@@ -1,5 +1,7 @@
 //! A data row of the user's file, after reading.
 
+use arcstr::ArcStr;
+
 use super::{Edits, Field, Kind, Outcome, Resource, Resources, WorkloadRef};
 
 #[derive(Clone, Debug, Default)]
@@ -12,7 +14,7 @@ pub struct Recommendation {
     /// The export rounds memory from 10Gi to whole Gi.
     pub coarse_memory: bool,
     /// Where the container's resources sit in its Helm chart's values.
-    pub values_path: Option<String>,
+    pub values_path: Option<ArcStr>,
 }
 
 impl Recommendation {
@@ -30,23 +32,25 @@ impl Recommendation {
     }
 }
 
+/// Its names share their memory with the cells that they came from.
 #[derive(Clone, Debug, Default)]
 pub struct Row {
     /// The number that the user sees in their spreadsheet.
     pub number: u32,
     /// `ENVIRONMENT/CLUSTER` where the environment spans several clusters.
-    pub environment: String,
+    pub environment: ArcStr,
     /// Empty unless the file has a column for it beside the one for the environment.
-    pub cluster: String,
-    pub namespace: String,
-    pub kind: String,
-    pub workload: String,
-    pub container: String,
+    pub cluster: ArcStr,
+    pub namespace: ArcStr,
+    /// This and the container are empty where the file leaves them to the cluster.
+    pub kind: ArcStr,
+    pub workload: ArcStr,
+    pub container: ArcStr,
     /// The kind was left blank and taken from the row above, so the cluster has the last word.
     pub kind_inherited: bool,
     pub hidden: bool,
     /// What its approval cells hold in place of a yes.
-    pub not_approved: Option<String>,
+    pub not_approved: Option<ArcStr>,
     pub recommendation: Recommendation,
     pub notes: Vec<String>,
     /// Set once the row needs no more work.
@@ -57,11 +61,11 @@ impl Row {
     /// A ReplicaSet stands for the Deployment of its name until the cluster says otherwise.
     pub fn target(&self) -> Option<WorkloadRef> {
         let kind = Kind::parse(&self.kind).or(Kind::is_replica_set(&self.kind).then_some(Kind::DEPLOYMENT))?;
-        Some(WorkloadRef { namespace: self.namespace.clone(), kind, name: self.workload.clone() })
+        Some(WorkloadRef { namespace: self.namespace.to_string(), kind, name: self.workload.to_string() })
     }
 
     pub fn bare_environment(&self) -> &str {
-        let bare = self.environment.strip_suffix(&self.cluster).and_then(|rest| rest.strip_suffix('/'));
+        let bare = self.environment.strip_suffix(self.cluster.as_str()).and_then(|rest| rest.strip_suffix('/'));
         bare.unwrap_or(&self.environment)
     }
 
@@ -72,10 +76,10 @@ impl Row {
 
     pub fn naming(target: &WorkloadRef, container: &str) -> Self {
         Self {
-            namespace: target.namespace.clone(),
-            kind: target.kind.to_string(),
-            workload: target.name.clone(),
-            container: container.to_owned(),
+            namespace: target.namespace.as_str().into(),
+            kind: target.kind.name().into(),
+            workload: target.name.as_str().into(),
+            container: container.into(),
             ..Self::default()
         }
     }

@@ -22,9 +22,9 @@ pub struct Search<'a> {
 
 impl<'a> Search<'a> {
     pub fn new(namespaces: &'a [String], rows: &[Row]) -> Self {
-        let named: BTreeSet<&String> =
-            rows.iter().filter(|row| row.outcome.is_none()).map(|row| &row.namespace).collect();
-        Self { namespaces, fallback: named.into_iter().cloned().collect() }
+        let named: BTreeSet<&str> =
+            rows.iter().filter(|row| row.outcome.is_none()).map(|row| row.namespace.as_str()).collect();
+        Self { namespaces, fallback: named.into_iter().map(str::to_owned).collect() }
     }
 
     /// Only a courtesy, so a failed read finds nothing and is not tried again.

@@ -21,32 +21,28 @@ pub async fn resolve(cluster: &Cluster, rows: &mut [Row]) -> Vec<Found> {
     let mut found = collect::workloads(cluster, &open_targets(rows)).await;
     follow_replica_sets(cluster, rows, &found).await;
     let mut further = open_targets(rows);
-    for row in rows
-        .iter()
-        .filter(|row| row.outcome.is_none() && row.kind_inherited && !has_container(row.target(), row, &found))
-    {
-        further.extend(other_kinds(row));
+    for row in rows.iter().filter(|row| row.outcome.is_none()) {
+        if row.kind.is_empty() || row.kind_inherited && !has_container(row.target(), row, &found) {
+            further.extend(of_every_kind(row));
+        }
     }
     further.retain(|target| !found.contains_key(target));
     found.extend(collect::workloads(cluster, &further).await);
     for row in rows.iter_mut().filter(|row| row.outcome.is_none()) {
-        let candidates = row.target().into_iter().chain(other_kinds(row).filter(|_| row.kind_inherited));
-        let settled =
-            candidates.collect::<Vec<_>>().into_iter().find(|target| has_container(Some(target.clone()), row, &found));
-        if let Some(target) = settled {
-            row.kind = target.kind.to_string();
+        if let Err(outcome) = settle_kind(row, &found).and_then(|()| settle_container(row, &found)) {
+            row.outcome = Some(outcome);
         }
     }
     // Two spellings of one workload only show as such now.
     refuse_contradictions(rows);
 
-    let missing: BTreeSet<WorkloadRef> =
-        open_targets(rows).into_iter().filter(|target| matches!(found.get(target), Some(Ok(None)))).collect();
+    let open = rows.iter().filter(|row| row.outcome.is_none()).map(sought);
+    let missing: BTreeSet<WorkloadRef> = open.filter(|target| matches!(found.get(target), Some(Ok(None)))).collect();
     let hints = hints(cluster, &missing).await;
     let mut targets: Vec<Found> = Vec::new();
     let mut places: HashMap<WorkloadRef, usize> = HashMap::new();
     for (index, row) in rows.iter_mut().enumerate().filter(|(_, row)| row.outcome.is_none()) {
-        let Some(target) = row.target() else { continue };
+        let target = sought(row);
         match found.get(&target) {
             Some(Ok(Some(workload))) => {
                 let place = *places.entry(target.clone()).or_insert_with(|| {
@@ -57,11 +53,11 @@ pub async fn resolve(cluster: &Cluster, rows: &mut [Row]) -> Vec<Found> {
                     targets.len() - 1
                 });
                 let containers = &mut targets[place].0.containers;
-                match containers.iter_mut().find(|wanted| wanted.container == row.container) {
+                match containers.iter_mut().find(|wanted| row.container == wanted.container) {
                     Some(wanted) => wanted.rows.push(index),
                     None => containers.push(ContainerTarget {
                         rows: vec![index],
-                        container: row.container.clone(),
+                        container: row.container.to_string(),
                         recommendation: row.recommendation.aligned_with(
                             &workload.spec().resources_of(&row.container).unwrap_or_default(),
                             &workload.spec().resources.as_deref().copied().unwrap_or_default(),
@@ -72,7 +68,9 @@ pub async fn resolve(cluster: &Cluster, rows: &mut [Row]) -> Vec<Found> {
             Some(Err(error)) => row.set_outcome(Outcome::new(Status::Failed, error.to_string())),
             _ => {
                 let hint = hints.get(&target).map_or("", String::as_str);
-                row.set_outcome(Outcome::skipped(Skip::NotFound, format!("{target} does not exist{hint}")));
+                let kind = if row.kind.is_empty() { "workload" } else { target.kind.name() };
+                let detail = format!("{kind} {}/{} does not exist{hint}", target.namespace, target.name);
+                row.set_outcome(Outcome::skipped(Skip::NotFound, detail));
             }
         }
     }
@@ -83,8 +81,63 @@ fn has_container(target: Option<WorkloadRef>, row: &Row, found: &Workloads) -> b
     matches!(target.and_then(|target| found.get(&target)), Some(Ok(Some(workload))) if workload.spec().container(&row.container).is_some())
 }
 
-fn other_kinds(row: &Row) -> impl Iterator<Item = WorkloadRef> + '_ {
-    Kind::ALL.into_iter().map(|kind| WorkloadRef { namespace: row.namespace.clone(), kind, name: row.workload.clone() })
+fn of_kind(row: &Row, kind: Kind) -> WorkloadRef {
+    WorkloadRef { namespace: row.namespace.to_string(), kind, name: row.workload.to_string() }
+}
+
+fn of_every_kind(row: &Row) -> [WorkloadRef; Kind::ALL.len()] {
+    Kind::ALL.map(|kind| of_kind(row, kind))
+}
+
+/// A row that still has no kind names nothing of any kind, so any will do for the hints.
+fn sought(row: &Row) -> WorkloadRef {
+    row.target().unwrap_or_else(|| of_kind(row, Kind::default()))
+}
+
+/// Fills in a kind that the file left out, where the cluster has one answer.
+fn settle_kind(row: &mut Row, found: &Workloads) -> Result<(), Box<Outcome>> {
+    let is_open = row.kind.is_empty() || row.kind_inherited && !has_container(row.target(), row, found);
+    if !is_open {
+        return Ok(());
+    }
+    let (mut existing, mut fitting) = (Vec::new(), Vec::new());
+    for target in of_every_kind(row) {
+        match found.get(&target) {
+            // The kind that we could not read may be the second answer.
+            Some(Err(error)) => return Err(Outcome::new(Status::Failed, error.to_string()).into()),
+            Some(Ok(Some(workload))) => {
+                existing.push(target.kind);
+                fitting.extend(workload.spec().container(&row.container).map(|_| target.kind));
+            }
+            _ => {}
+        }
+    }
+    match if fitting.is_empty() && row.kind.is_empty() { existing } else { fitting }.as_slice() {
+        [] => {}
+        [only] => row.kind = only.name().into(),
+        several => {
+            let kinds = words::list(several.iter().map(|kind| format!("a {kind}")));
+            let detail = format!("the name {}/{} belongs to {kinds}; give the row a Kind", row.namespace, row.workload);
+            return Err(Outcome::new(Status::Invalid, detail).into());
+        }
+    }
+    Ok(())
+}
+
+/// Fills in a container that the file left out, where only one keeps running.
+fn settle_container(row: &mut Row, found: &Workloads) -> Result<(), Box<Outcome>> {
+    let target = row.container.is_empty().then(|| row.target()).flatten();
+    let Some((target, Ok(Some(workload)))) = target.and_then(|target| found.get_key_value(&target)) else {
+        return Ok(());
+    };
+    match workload.spec().lasting_containers().map(|container| container.name.as_str()).collect::<Vec<_>>().as_slice() {
+        [only] => row.container = (*only).into(),
+        several => {
+            let detail = format!("{target} has the containers {}; give the row a Container", words::list(several));
+            return Err(Outcome::new(Status::Invalid, detail).into());
+        }
+    }
+    Ok(())
 }
 
 /// A `ReplicaSet` row that names no Deployment means the Deployment that owns the ReplicaSet.
@@ -100,7 +153,7 @@ async fn follow_replica_sets(cluster: &Cluster, rows: &mut [Row], found: &Worklo
             Ok(Some(replica_set)) => match replica_set.metadata.controller() {
                 Some(owner) if owner.kind == "Deployment" => {
                     row.notes.push(format!("ReplicaSet {} belongs to Deployment {}.", row.workload, owner.name));
-                    row.workload.clone_from(&owner.name);
+                    row.workload = owner.name.as_str().into();
                 }
                 owner => {
                     let owner = owner

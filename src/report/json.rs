@@ -70,17 +70,22 @@ fn json_row(row: &Row) -> JsonRow<'_> {
     }
 }
 
+fn one_by_one<S: serde::Serializer>(rows: &[Row], serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_seq(rows.iter().map(json_row))
+}
+
 impl Report<'_> {
     pub fn write_json(&self, out: &mut impl Write) -> io::Result<()> {
         #[derive(Serialize)]
         struct Whole<'a> {
             run: &'a str,
-            rows: Vec<JsonRow<'a>>,
+            #[serde(serialize_with = "one_by_one")]
+            rows: &'a [Row],
             summary: Value,
         }
         serde_json::to_writer_pretty(
             &mut *out,
-            &Whole { run: self.run, rows: self.rows.iter().map(json_row).collect(), summary: self.summary_json() },
+            &Whole { run: self.run, rows: self.rows, summary: self.summary_json() },
         )?;
         writeln!(out)
     }

@@ -66,7 +66,7 @@ impl Summary {
             }
             if matches!(outcome.status, Status::Applied | Status::WouldApply) {
                 summary.freed = summary.freed + outcome.frees;
-                summary.by_namespace.entry(row.namespace.clone()).or_default().add(outcome.frees);
+                summary.by_namespace.entry(row.namespace.to_string()).or_default().add(outcome.frees);
             }
             if let Some(skip) = outcome.skip() {
                 // Growth that is held back is no saving, and must not hide those that are.

@@ -89,8 +89,8 @@ fn record(row: &Row) -> Record {
     let reason = outcome.reason.map(|reason| format!("({reason})")).unwrap_or_default();
     let cells = vec![
         row.number.to_string(),
-        stacked([row.kind.clone(), format!("{}/{}", row.namespace, row.workload)]),
-        row.container.clone(),
+        stacked([row.kind.to_string(), format!("{}/{}", row.namespace, row.workload)]),
+        row.container.to_string(),
         stacked([outcome.status.to_string(), reason]),
         stacked([outcome.detail.clone()].into_iter().chain(row.all_notes().map(|note| format!("Note: {note}")))),
     ];

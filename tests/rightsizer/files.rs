@@ -229,7 +229,7 @@ fn an_uncalculated_formula_is_named_and_a_stray_cell_is_harmless() {
 #[test]
 fn a_bad_row_is_invalid_with_its_cell_and_the_others_go_on() {
     let table = [
-        ("shop,deploy,a,app,,20Mi,1,1Gi", "E2 is empty"),
+        ("shop,deploy,a,app,none,20Mi,1,1Gi", "E2 (\"none\") could mean no change or no value"),
         ("shop,deploy,b,app,0m,20Mi,1,1Gi", "E3 (\"0m\") is zero"),
         ("shop,deploy,c,app,50,20Mi,1,1Gi", "50m or 50 cores"),
         ("shop,deploy,d,app,5m,256m,1,1Gi", "256Mi"),
@@ -265,7 +265,7 @@ fn a_file_that_cannot_be_used_is_refused_with_the_cause() {
     let table: [(Vec<u8>, &str); 11] = [
         (Vec::new(), "empty"),
         (format!("{HEADER}\n").into(), "no rows"),
-        (format!("{}\nshop,deploy,web,5m,20Mi\n", HEADER.replace("Container,", "")).into(), "\"Container\""),
+        (format!("{}\ndeploy,web,app,5m,20Mi\n", HEADER.replace("Namespace,", "")).into(), "\"Namespace\""),
         (format!("{HEADER},CPU Request Recommended\nshop,deploy,web,app,5m,20Mi,6m\n").into(), "columns E and G"),
         (format!("{HEADER}\nshop,deploy,\"web,app,5m,20Mi\nshop,deploy,api,app,5m,20Mi\n").into(), "never closed"),
         (fixture("recommendations.xlsx")[..3000].to_vec(), "cut short"),

@@ -57,7 +57,7 @@ fn what_looks_like_something_else_is_not_misread() {
     .refuses(&["row 3 starts a second table"]);
     let usage =
         String::from_utf8(fixture("recommendations.csv")).unwrap().replace("Request Recommendation", "Usage Avg");
-    validate(usage, "").refuses(&["lacks the columns"]);
+    validate(usage, "").refuses(&["lacks the column \"CPU Request Recommendation\" or"]);
     let line = |name| json!({"namespace": "shop", "controllerKind": "deployment", "controllerName": name, "containerName": "app", "recommendedRequest": {"cpu": "5m"}});
     validate(format!("{}\n{}\n", line(json!("web")), line(Value::Null)), "").expect(&["VALID", "INVALID"]);
 }

@@ -1,21 +1,15 @@
 //! CSV and TSV.
 
-use std::borrow::Cow;
-
 use super::widths::Widths;
 use crate::input::InputError;
 use crate::input::columns::Columns;
-use crate::input::grid::{Book, Line, Pdb};
+use crate::input::grid::{Book, Line, Pdb, Texts};
 use crate::input::header::SEARCHED_ROWS;
 
 const SEPARATORS: [u8; 4] = [b',', b';', b'\t', b'|'];
 
 pub fn read(text: &str) -> Result<Book, InputError> {
-    // "\r\r\n" is what a CSV writer leaves in a file opened as text on Windows.
-    let text = ["\r\r\n", "\r\n", "\r"]
-        .iter()
-        .fold(Cow::from(text), |text, end| if text.contains(end) { text.replace(end, "\n").into() } else { text });
-    let (header_offset, separator) = find_header(&text);
+    let (header_offset, separator) = find_header(text);
     // Lines above the header are read one by one: a stray quote in a log line must not swallow the table.
     let (banner, table) = text.split_at(header_offset);
     let mut lines: Vec<Line> =
@@ -23,7 +17,7 @@ pub fn read(text: &str) -> Result<Book, InputError> {
     let mut index = lines.len() as u32;
 
     let (mut reader, mut record, mut budget) = (reader(table, separator), csv::StringRecord::new(), Pdb::default());
-    let (mut offset, mut widths) = (0, None);
+    let (mut offset, mut widths, mut texts) = (0, None, Texts::default());
     while reader.read_record(&mut record).map_err(InputError::damaged)? {
         let end = reader.position().byte() as usize;
         let with_blank_lines = table.get(offset..end).unwrap_or_default();
@@ -42,7 +36,7 @@ pub fn read(text: &str) -> Result<Book, InputError> {
                 index + 1
             )));
         }
-        let line = Line::of(index, record.iter().map(unquoted));
+        let line = texts.line(index, record.iter().map(unquoted));
         if !line.cells.is_empty() {
             budget.spend(1, line.cells.len())?;
             widths.observe(lines.len(), &record, raw);
@@ -51,7 +45,7 @@ pub fn read(text: &str) -> Result<Book, InputError> {
         index += 1;
     }
     for (at, raw, defect) in widths.into_iter().flat_map(Widths::defects) {
-        lines[at] = Line { defect: Some(defect), ..Line::of(lines[at].index, [raw.trim_end()]) };
+        lines[at] = Line { defect: Some(defect.into()), ..Line::of(lines[at].index, [raw.trim_end()]) };
     }
     Ok(Book { semicolons: separator == b';', ..Book::of(lines) })
 }
@@ -72,11 +66,17 @@ fn reader(text: &str, separator: u8) -> csv::Reader<&[u8]> {
     csv::ReaderBuilder::new().has_headers(false).flexible(true).delimiter(separator).from_reader(text.as_bytes())
 }
 
-/// The first line, with its separator, that names the most columns; failing that, the one with the most fields.
+/// The first line, with its separator, that is a complete header, or else may be enough of one, or else names the most
+/// columns; failing that, the one with the most fields.
 fn find_header(text: &str) -> (usize, u8) {
     let mut best = ((0, 0), 0, b',');
-    let mut offset = 0;
+    let (mut end, mut enough) = (0, None);
     for line in text.split_inclusive('\n').take(SEARCHED_ROWS) {
+        let offset = end;
+        end += line.len();
+        if enough.is_some() && !line.to_ascii_lowercase().contains("container") {
+            continue;
+        }
         // A quoted header may wrap, so look a little past the line's end.
         let window = &text[offset..text.floor_char_boundary(offset + 16_384)];
         for separator in SEPARATORS.into_iter().filter(|separator| line.as_bytes().contains(separator)) {
@@ -85,12 +85,12 @@ fn find_header(text: &str) -> (usize, u8) {
             if columns.is_complete() {
                 return (offset, separator);
             }
+            enough = enough.or(columns.may_be_enough().then_some((offset, separator)));
             let score = if columns.looks_like_header() { (columns.count(), 0) } else { (0, record.len().min(14)) };
             if score > best.0 {
                 best = (score, offset, separator);
             }
         }
-        offset += line.len();
     }
-    (best.1, best.2)
+    enough.unwrap_or((best.1, best.2))
 }

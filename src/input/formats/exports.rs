@@ -6,6 +6,7 @@ use serde_json::Value;
 
 use crate::input::InputError;
 use crate::input::grid::{Book, Pdb};
+use crate::input::header::SEARCHED_ROWS;
 use crate::input::layout::Entry;
 use crate::input::limits::MAX_ROWS;
 use crate::model::{Decimal, Field, Quantity, Resource};
@@ -21,10 +22,9 @@ pub fn read(text: &str) -> Option<Result<Book, InputError>> {
             }
             parsed => parsed.map(|(documents, _)| documents),
         },
+        None if text.lines().take(SEARCHED_ROWS).any(opens_scans) => krr_yaml(text),
         None if text.lines().take(200).any(|line| line.trim_start_matches("- ").starts_with("apiVersion:")) => {
-            // The file size is already bounded, and the default budget stops at a few thousand objects.
-            let options = serde_saphyr::options! { budget: None, with_snippet: false };
-            serde_saphyr::from_multiple_with_options(text, options).map_err(InputError::damaged)
+            yaml(text)
         }
         None => return None,
     };
@@ -33,10 +33,38 @@ pub fn read(text: &str) -> Option<Result<Book, InputError>> {
         Pdb::default().spend(entries.len(), 0)?;
         if entries.is_empty() {
             let formats = "KRR, Kubecost or VerticalPodAutoscaler";
-            return Err(InputError::Content(format!("it holds no {formats} recommendations")));
+            return Err(InputError::Unknown(format!("it holds no {formats} recommendations")));
         }
         Ok(Entry::book(&entries))
     }))
+}
+
+fn yaml(text: &str) -> Result<Vec<Document>, InputError> {
+    // The file size is already bounded, and the default budget stops at a few thousand objects.
+    let options = serde_saphyr::options! { budget: None, with_snippet: false };
+    serde_saphyr::from_multiple_with_options(text, options).map_err(InputError::damaged)
+}
+
+fn opens_scans(line: &str) -> bool {
+    matches!(line.trim_end(), "scans:" | "scans: []")
+}
+
+/// Only the lists under `scans`, since the banner and log lines around them are no YAML.
+fn krr_yaml(text: &str) -> Result<Vec<Document>, InputError> {
+    let (mut documents, mut start, mut offset) = (Vec::new(), None, 0);
+    for line in text.split_inclusive('\n') {
+        if !line.starts_with([' ', '\n', '#']) && !line.starts_with("- ") {
+            documents.extend(start.map(|start| yaml(&text[start..offset])).transpose()?.into_iter().flatten());
+            start = opens_scans(line).then_some(offset);
+        }
+        offset += line.len();
+    }
+    match start {
+        // YAML that stops in the middle of a number is still YAML.
+        Some(_) if text.trim_end().ends_with(char::is_numeric) => Err(InputError::damaged("it ends within a scan")),
+        Some(start) => Ok(documents.into_iter().chain(yaml(&text[start..])?).collect()),
+        None => Ok(documents),
+    }
 }
 
 /// One value or several in a row, and the log lines after them.
@@ -172,10 +200,10 @@ fn spell(value: &Value, resource: Resource, when_missing: &str) -> String {
     }
 }
 
-fn requests_only(values: &Value, when_missing: &str) -> [String; 4] {
+fn requests_only(values: &Value) -> [String; 4] {
     Field::ALL.map(|field| {
         let value = if field.is_limit() { &Value::Null } else { &values[field.resource().name()] };
-        spell(value, field.resource(), when_missing)
+        spell(value, field.resource(), "")
     })
 }
 
@@ -184,7 +212,7 @@ fn krr(object: KrrObject, recommended: &Value) -> Entry {
         |field: Field| spell(&object.allocations[field.section()][field.resource().name()], field.resource(), "unset");
     let target = |field: Field| match recommended[field.section()][field.resource().name()].get("value") {
         Some(value) => spell(value, field.resource(), "unset"),
-        None => "keep".to_owned(),
+        None => String::new(),
     };
     let why =
         |resource: Resource| Some(format!("{}: {}", resource.name(), recommended["info"][resource.name()].as_str()?));
@@ -199,8 +227,8 @@ fn krr(object: KrrObject, recommended: &Value) -> Entry {
 
 fn kubecost(item: Object) -> Entry {
     Entry {
-        current: requests_only(&item.latest_known_request, ""),
-        recommended: requests_only(&item.recommended_request, "keep"),
+        current: requests_only(&item.latest_known_request),
+        recommended: requests_only(&item.recommended_request),
         identity: [item.cluster_id, item.namespace, item.controller_kind, item.controller_name, item.container_name]
             .map(Option::unwrap_or_default),
         ..Entry::default()
@@ -228,7 +256,7 @@ fn vpa(object: &Object) -> Vec<Entry> {
             name.clone(),
             text(&container["containerName"]),
         ],
-        recommended: requests_only(&container["target"], "keep"),
+        recommended: requests_only(&container["target"]),
         ..Entry::default()
     };
     containers.into_iter().flatten().map(entry).collect()

@@ -2,9 +2,12 @@
 
 mod delimited;
 mod exports;
+mod krr_table;
+mod markdown;
 mod ods;
 mod package;
 mod shown_unit;
+pub mod unread;
 mod widths;
 mod xls;
 mod xls_records;
@@ -12,13 +15,13 @@ mod xlsb;
 mod xlsx;
 mod xml;
 
+use std::borrow::Cow;
 use std::collections::HashMap;
-use std::sync::Arc;
 
 use calamine::{DataRef, ExcelDateTime, ExcelDateTimeType};
 
 use super::InputError;
-use super::grid::{Book, Value};
+use super::grid::{Book, Texts, Value};
 use super::limits::open_archive;
 
 const ZIP: &[u8] = b"PK\x03\x04";
@@ -46,15 +49,22 @@ pub fn read(bytes: &[u8]) -> Result<Book, InputError> {
     }
     let opening = text.trim_start().get(..5).unwrap_or_default().to_ascii_lowercase();
     if ["<?xml", "<!doc", "<html", "<tabl"].contains(&opening.as_str()) {
-        return Err(InputError::Content("it is HTML or XML; open it in a spreadsheet and save it as xlsx".into()));
+        return Err(InputError::Unknown("it is HTML or XML; open it in a spreadsheet and save it as xlsx".into()));
     }
-    Ok(Book { is_garbled, ..exports::read(&text).unwrap_or_else(|| delimited::read(&text))? })
+    // "\r\r\n" is what a CSV writer leaves in a file opened as text on Windows.
+    let text: Cow<'_, str> = ["\r\r\n", "\r\n", "\r"]
+        .iter()
+        .fold(text, |text, end| if text.contains(end) { text.replace(end, "\n").into() } else { text });
+    // The prose around a table may quote JSON or YAML, so tables are looked for first.
+    let book = markdown::read(&text).or_else(|| krr_table::read(&text)).or_else(|| exports::read(&text));
+    Ok(Book { is_garbled, ..book.unwrap_or_else(|| delimited::read(&text))? })
 }
 
 /// Converts calamine's cells, storing each shared string once however many cells use it.
 #[derive(Default)]
 struct Converter<'a> {
-    shared: HashMap<*const u8, Arc<str>>,
+    shared: HashMap<*const u8, Value>,
+    inline: Texts,
     strings: std::marker::PhantomData<&'a str>,
 }
 
@@ -62,10 +72,8 @@ impl<'a> Converter<'a> {
     fn value(&mut self, data: &DataRef<'a>) -> Option<Value> {
         Some(match data {
             DataRef::Empty | DataRef::SharedString("") => return None,
-            DataRef::SharedString(text) => {
-                Value::Text(self.shared.entry(text.as_ptr()).or_insert_with(|| (*text).into()).clone())
-            }
-            DataRef::String(text) => text.as_str().into(),
+            DataRef::SharedString(text) => self.shared.entry(text.as_ptr()).or_insert_with(|| (*text).into()).clone(),
+            DataRef::String(text) => self.inline.value(text),
             DataRef::Int(number) => Value::Number(*number as f64),
             DataRef::Float(number) => Value::Number(*number),
             DataRef::Bool(truth) => Value::Bool(*truth),

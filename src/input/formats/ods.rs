@@ -8,7 +8,7 @@ use quick_xml::events::{BytesStart, Event};
 use super::xml::{attribute, walk};
 use super::{iso_date, shown_unit};
 use crate::input::InputError;
-use crate::input::grid::{Book, Cell, Merge, Pdb, Sheet, Value};
+use crate::input::grid::{Book, Cell, Merge, Pdb, Sheet, Texts, Value};
 use crate::input::limits::Archive;
 
 pub fn read(mut archive: Archive<'_>) -> Result<Book, InputError> {
@@ -34,6 +34,7 @@ struct OpenCell {
 struct Parser {
     book: Book,
     budget: Pdb,
+    texts: Texts,
     style: String,
     hidden_styles: HashSet<String>,
     sheet: Sheet,
@@ -119,7 +120,7 @@ impl Parser {
                 let value = match cell.typed {
                     _ if cell.is_error => Some(Value::Error(cell.text.into())),
                     None if cell.awaits_result => Some(Value::Uncalculated),
-                    None if !cell.text.is_empty() => Some(cell.text.as_str().into()),
+                    None if !cell.text.is_empty() => Some(self.texts.value(&cell.text)),
                     Some(Value::Number(number)) => {
                         Some(Value::Number(number).shown_in(shown_unit::of_text(&cell.text, number)))
                     }

@@ -4,7 +4,7 @@ use csv::StringRecord;
 
 use crate::input::columns::{Columns, Role};
 use crate::input::grid::Line;
-use crate::model::Kind;
+use crate::model::{Kind, is_subdomain};
 
 enum Oddity {
     Long,
@@ -23,6 +23,7 @@ pub struct Widths<'a> {
     needed_for_requests: usize,
     ends_in_advice: bool,
     kind: Option<usize>,
+    workload: Option<usize>,
     /// Each with its place among the lines, its text and its number of fields.
     odd: Vec<(usize, &'a str, usize, Oddity)>,
     rows: usize,
@@ -36,15 +37,19 @@ impl<'a> Widths<'a> {
     pub fn under(header: &StringRecord, separator: u8) -> Self {
         let columns = Columns::named_by(&Line::of(0, header));
         let ends = || columns.iter().map(|(role, column)| (column.index as usize + 1, role));
-        let last = ends().max().filter(|_| columns.is_complete());
+        let last = ends().max().filter(|_| columns.is_enough());
         let without_limits = ends().filter(|(_, role)| !matches!(role, Role::Recommended(field) if field.is_limit()));
         Self {
             header: header.len(),
             separator: separator.into(),
             needed: last.map_or(header.len(), |(end, _)| end),
-            needed_for_requests: without_limits.max().map_or(0, |(end, _)| end),
-            ends_in_advice: matches!(last, Some((_, Role::Recommended(_)))),
+            needed_for_requests: last.and(without_limits.max()).map_or(header.len(), |(end, _)| end),
+            ends_in_advice: match last {
+                Some((_, role)) => matches!(role, Role::Recommended(_)),
+                None => columns.may_be_enough(),
+            },
             kind: columns.get(Role::Kind).map(|column| column.index as usize),
+            workload: columns.get(Role::Workload).map(|column| column.index as usize),
             odd: Vec::new(),
             rows: 0,
             exact: 0,
@@ -55,7 +60,11 @@ impl<'a> Widths<'a> {
 
     pub fn observe(&mut self, place: usize, record: &StringRecord, raw: &'a str) {
         let (fields, from) = (record.len(), |first: usize| record.iter().skip(first).map(str::trim));
-        let is_row = self.kind.and_then(|at| Kind::parse(record.get(at)?.trim())).is_some();
+        let field = |at: Option<usize>| at.and_then(|at| record.get(at)).unwrap_or_default().trim();
+        let is_row = match field(self.kind) {
+            "" => fields > 1 && is_subdomain(field(self.workload)),
+            kind => Kind::parse(kind).is_some(),
+        };
         if is_row {
             self.rows += 1;
             self.exact += usize::from(fields == self.header);
@@ -79,12 +88,13 @@ impl<'a> Widths<'a> {
 
     /// A habit that the whole file has, such as a trailing comma or leaving off an empty last field, is no defect.
     pub fn defects(self) -> impl Iterator<Item = (usize, &'a str, String)> {
-        let Self { header, separator, odd, rows, exact, reaching, filling, .. } = self;
+        let Self { header, separator, odd, rows, exact, reaching, filling, needed_for_requests, .. } = self;
         odd.into_iter().filter_map(move |(place, raw, fields, oddity)| {
             let counts = format!("has {fields} fields where the header has {header}");
             let defect = match oddity {
                 Oddity::Padded if exact == 0 && rows > 1 => return None,
-                Oddity::Short if reaching == 0 || filling < reaching => return None,
+                // A blank is a valid recommendation, so nothing else would show that a request has slid.
+                Oddity::Short if fields >= needed_for_requests && (reaching == 0 || filling < reaching) => return None,
                 Oddity::Long | Oddity::Padded => format!("{counts}; quote any value that contains {separator:?}"),
                 Oddity::Short => format!("{counts}; add the one that is missing"),
                 Oddity::CutOff => format!("ends the file after {fields} of {header} fields, so it may be cut short"),

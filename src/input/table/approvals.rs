@@ -50,7 +50,7 @@ impl<'a> Table<'a> {
                 None => objections.extend(column.objection(cell).map(|why| format!("{} {why}", place()))),
             }
         }
-        row.not_approved = (!objections.is_empty()).then(|| objections.join(", and "));
+        row.not_approved = (!objections.is_empty()).then(|| objections.join(", and ").into());
     }
 }
 

@@ -2,20 +2,20 @@
 
 mod approvals;
 mod selection;
+mod sizes;
 mod triage;
 
 use std::borrow::Cow;
 use std::collections::HashMap;
 
+use arcstr::ArcStr;
+
 use super::approval::ApprovalColumn;
-use super::columns::{Column, Columns, Dialect, Role};
+use super::columns::{Columns, Dialect, Role};
 use super::grid::{Line, Merge, Sheet, Value};
 use super::header::{Header, result_columns};
-use super::number::Number;
-use super::units::{Conventions, Reading, Typed, Unit};
-use crate::model::{
-    Field, GI, Kind, Outcome, Recommendation, Resource, Row, Skip, Status, is_label, is_subdomain, words,
-};
+use super::units::Conventions;
+use crate::model::{Field, Kind, Outcome, Recommendation, Row, Skip, Status, is_label, is_subdomain, words};
 
 pub struct Table<'a> {
     sheet: &'a Sheet,
@@ -30,9 +30,6 @@ pub struct Table<'a> {
     approval_columns: Vec<ApprovalColumn>,
     limits: &'static [Field],
 }
-
-/// A quantity cell's content. KRR packs the current and the recommended value into one cell.
-type Parsed = Option<Result<Typed, String>>;
 
 impl<'a> Table<'a> {
     pub fn new(sheet: &'a Sheet, header: &'a Header, limits: &'static [Field]) -> Self {
@@ -57,17 +54,7 @@ impl<'a> Table<'a> {
     /// The data rows, and the numbers of the rows that hold something else, such as totals.
     pub fn rows(&self, semicolons: bool) -> (Vec<Row>, Vec<u32>) {
         let (data, other) = self.triage();
-        let mut conventions = Conventions::default();
-        conventions.semicolons = semicolons;
-        for line in &data {
-            for (role, column) in self.columns.iter() {
-                if let Role::Current(field) | Role::Recommended(field) = role
-                    && let Some(Ok(typed)) = self.parse(line, role, field)
-                {
-                    conventions.observe(typed, field.resource(), self.unit(column, field.resource()));
-                }
-            }
-        }
+        let conventions = self.conventions(&data, semicolons);
         let mut rows: Vec<Row> = Vec::with_capacity(data.len());
         for line in data {
             let row = self.row(line, rows.last(), &conventions);
@@ -99,12 +86,15 @@ impl<'a> Table<'a> {
     }
 
     fn row(&self, line: &'a Line, above: Option<&Row>, conventions: &Conventions) -> Row {
-        let text = |role| words::shorten(&self.text(line, role), 300).into_owned();
+        let text = |role| match self.value(line, role).map(Value::shared_text).unwrap_or_default() {
+            long if long.len() > 300 => words::shorten(&long, 300).into(),
+            text => text,
+        };
         let environment = if self.columns.get(Role::Environment).is_some() { Role::Environment } else { Role::Cluster };
         let mut row = Row {
             number: line.index.saturating_add(1),
             environment: text(environment),
-            cluster: if environment == Role::Cluster { String::new() } else { text(Role::Cluster) },
+            cluster: if environment == Role::Cluster { ArcStr::new() } else { text(Role::Cluster) },
             namespace: text(Role::Namespace),
             kind: text(Role::Kind),
             workload: text(Role::Workload),
@@ -114,28 +104,35 @@ impl<'a> Table<'a> {
         };
         // A line that could not be split sits whole in its first cell, and names no environment.
         if line.cells.iter().filter(|cell| self.status_column.is_none_or(|status| cell.column < status)).count() == 1 {
-            row.environment.clear();
-            row.cluster.clear();
+            (row.environment, row.cluster) = Default::default();
         }
         let continues = row.namespace.is_empty() && row.kind.is_empty() && row.workload.is_empty();
         if let Some(above) = above.filter(|_| continues && self.columns.dialect == Dialect::Krr) {
             (row.environment, row.namespace) = (above.environment.clone(), above.namespace.clone());
             (row.kind, row.workload, row.kind_inherited) = (above.kind.clone(), above.workload.clone(), true);
         }
-        if let Some(kind) = Kind::parse(&row.kind) {
-            row.kind = kind.to_string();
+        let titled = self.columns.get(Role::Workload).filter(|_| self.columns.get(Role::Kind).is_none());
+        let kind = Kind::parse(&row.kind).or(titled.and_then(|column| column.kind));
+        if let Some(kind) = kind.filter(|kind| row.kind != kind.name()) {
+            let of_row_above = above.map(|above| above.kind.clone()).filter(|name| name == kind.name());
+            row.kind = of_row_above.unwrap_or_else(|| kind.name().into());
         }
+        let has_kind = kind.is_some() || Kind::is_replica_set(&row.kind);
         if let Some(defect) = &line.defect {
             row.set_outcome(Outcome::new(Status::Invalid, format!("row {} {defect}", row.number)));
-        } else if row.target().is_none() && self.defect(line, Role::Kind).is_none() && could_be_kind(&row.kind) {
+        } else if !has_kind && self.defect(line, Role::Kind).is_none() && could_be_kind(&row.kind) {
             let detail = format!("the kind is {}; only {} can be resized", row.kind, words::list(Kind::ALL));
             row.set_outcome(Outcome::skipped(Skip::UnsupportedKind, detail));
         } else {
-            let mut problems = self.identity_problems(line, &row, environment);
+            let mut problems = self.identity_problems(line, &row, environment, has_kind);
             row.recommendation = self.recommendation(line, conventions, &mut problems, &mut row.notes);
             if !problems.is_empty() {
                 row.recommendation = Recommendation::default();
                 row.set_outcome(Outcome::new(Status::Invalid, problems.join("; ")));
+            } else if row.recommendation.target.is_empty()
+                && let Some(why) = self.why_blank(line)
+            {
+                row.set_outcome(Outcome::skipped(Skip::NoRecommendation, why));
             }
         }
         // The cells of a line that could not be split may be in the wrong columns.
@@ -159,14 +156,14 @@ impl<'a> Table<'a> {
         format!("cell {}{shown} {complaint}", self.address(line, role))
     }
 
-    fn identity_problems(&self, line: &'a Line, row: &Row, environment: Role) -> Vec<String> {
+    fn identity_problems(&self, line: &'a Line, row: &Row, environment: Role, has_kind: bool) -> Vec<String> {
         let names = [
             (Role::Namespace, "namespace", &row.namespace, is_label(&row.namespace)),
-            (Role::Kind, "kind", &row.kind, row.target().is_some()),
+            (Role::Kind, "kind", &row.kind, has_kind || row.kind.is_empty()),
             (Role::Workload, "workload name", &row.workload, is_subdomain(&row.workload)),
-            (Role::Container, "container name", &row.container, is_label(&row.container)),
+            (Role::Container, "container name", &row.container, is_label(&row.container) || row.container.is_empty()),
         ];
-        let check = |(role, noun, name, is_valid): (Role, &str, &String, bool)| {
+        let check = |(role, noun, name, is_valid): (Role, &str, &ArcStr, bool)| {
             self.defect(line, role).or_else(|| match (is_valid, name.is_empty()) {
                 (true, _) => None,
                 (false, true) => Some(self.problem(line, role, &format!("is empty; fill in the {noun}"))),
@@ -182,124 +179,6 @@ impl<'a> Table<'a> {
         };
         self.defect(line, environment).into_iter().chain(names.into_iter().filter_map(check)).collect()
     }
-
-    fn unit(&self, column: Column, resource: Resource) -> Option<Unit> {
-        column.unit.or((self.columns.dialect != Dialect::Sheet).then(|| Unit::base(resource)))
-    }
-
-    /// Whether the column's header has a unit that we do not know, or its neighbours' unit gives another reading.
-    fn casts_doubt(&self, role: Role, number: Number, inferred: Reading, conventions: &Conventions) -> bool {
-        let Some(resource) = role.resource() else { return false };
-        let disagrees = |unit| {
-            conventions.read(number, Some(unit), resource).is_ok_and(|other| other.quantity != inferred.quantity)
-        };
-        let mut neighbours = self.columns.iter().filter(|(other, _)| other.resource() == Some(resource));
-        self.columns.get(role).is_some_and(|column| column.has_unknown_unit)
-            || neighbours.any(|(_, column)| column.unit.is_some_and(disagrees))
-    }
-
-    fn parse(&self, line: &'a Line, role: Role, field: Field) -> Parsed {
-        let value = self.value(line, role)?;
-        if self.columns.dialect != Dialect::Krr || value.defect().is_some() {
-            return Some(Typed::of_cell(value, field.resource()));
-        }
-        // `(-65m) 100m -> 35m`, or a lone `unset` that leaves the field alone.
-        let text = value.text();
-        let text = text.rsplit_once(')').map_or(&*text, |(_, rest)| rest);
-        Some(match (text.split_once("->"), role) {
-            (Some((current, _)), Role::Current(_)) => Typed::of_text(current.trim(), field.resource()),
-            (Some((_, recommended)), _) => Typed::of_text(recommended.trim(), field.resource()),
-            (None, _) if matches!(text.trim(), "unset" | "?" | "keep") => Ok(Typed::Keep),
-            (None, _) => Err("is not in KRR's form; write it like 100m -> 35m".into()),
-        })
-    }
-
-    fn recommendation(
-        &self,
-        line: &'a Line,
-        conventions: &Conventions,
-        problems: &mut Vec<String>,
-        notes: &mut Vec<String>,
-    ) -> Recommendation {
-        let mut wanted = Recommendation {
-            coarse_memory: self.columns.dialect == Dialect::Krr,
-            values_path: self.value(line, Role::ValuesPath).map(|value| value.text().into_owned()),
-            ..Recommendation::default()
-        };
-        for field in Field::ALL.into_iter().filter(|field| !field.is_limit() || self.limits.contains(field)) {
-            let read = |role, number, unit: Option<Unit>| -> Result<Reading, String> {
-                let column_unit = self.columns.get(role).and_then(|column| self.unit(column, field.resource()));
-                let reading = conventions.read(number, unit.or(column_unit), field.resource()).and_then(|reading| {
-                    match reading.inferred && self.casts_doubt(role, number, reading, conventions) {
-                        true => Err("has no unit, and the headers leave it in doubt; add it to the cell or its header"
-                            .to_owned()),
-                        false => Ok(reading),
-                    }
-                });
-                // A live value may really be under the floor that a recommendation must clear.
-                match (role, unit) {
-                    (Role::Current(_), Some(unit)) => {
-                        reading.or_else(|refusal| unit.measure_tiny(number).ok_or(refusal))
-                    }
-                    _ => reading,
-                }
-            };
-            let role = Role::Recommended(field);
-            if self.columns.get(role).is_none() {
-                continue;
-            }
-            let advice = || format!("write the {}, or keep to leave it alone, or unset to remove it", field.label());
-            let target = match self.parse(line, role, field) {
-                Some(Ok(Typed::Keep)) => continue,
-                Some(Ok(Typed::Unset)) => Ok(None),
-                Some(Ok(Typed::Amount(number, unit))) => read(role, number, unit).map(Some),
-                Some(Ok(Typed::Zero)) => Err(format!("is zero; {}", advice())),
-                Some(Ok(Typed::Placeholder)) | None => Err(format!("is empty; {}", advice())),
-                Some(Err(complaint)) => Err(complaint),
-            };
-            match target {
-                Ok(reading) => {
-                    wanted.target.set(field, reading.map(|reading| reading.quantity));
-                    if reading.is_some_and(|reading| reading.inferred) {
-                        wanted.inferred_units.push((field, self.address(line, role)));
-                    }
-                }
-                Err(complaint) => {
-                    problems.push(self.problem(line, role, &complaint));
-                    continue;
-                }
-            }
-            let role = Role::Current(field);
-            match self.parse(line, role, field) {
-                None | Some(Ok(Typed::Keep | Typed::Placeholder)) => {}
-                Some(Ok(Typed::Unset | Typed::Zero)) => wanted.current.set(field, None),
-                Some(Ok(Typed::Amount(number, unit))) => match read(role, number, unit) {
-                    Ok(reading) => wanted.current.set(field, Some(reading.quantity)),
-                    Err(complaint) => problems.push(self.problem(line, role, &complaint)),
-                },
-                Some(Err(complaint)) => problems.push(self.problem(line, role, &complaint)),
-            }
-        }
-        for resource in Resource::ALL {
-            let [request, limit] =
-                [resource.request(), resource.limit()].map(|field| wanted.target.get(field).flatten());
-            if let (Some(request), Some(limit)) = (request, limit)
-                && limit < request
-            {
-                let complaint = format!("is a limit below its request of {request}; raise it or lower the request");
-                problems.push(self.problem(line, Role::Recommended(resource.limit()), &complaint));
-            }
-            if wanted.coarse_memory
-                && resource == Resource::Memory
-                && request.max(limit).is_some_and(|most| most.whole() >= 10 * GI)
-            {
-                notes.push(
-                    "KRR's csv rounds memory from 10Gi to whole Gi; its csv-raw and json formats are exact.".into(),
-                );
-            }
-        }
-        wanted
-    }
 }
 
 /// From the top, if there are any under the header.
@@ -314,7 +193,7 @@ fn merges_covering(sheet: &Sheet, header: &Header, column: u32) -> Option<(u32, 
 
 /// Where one environment spans several clusters, each becomes an environment of its own: `production/eu-1`.
 fn tell_clusters_apart(rows: &mut [Row]) {
-    let mut seen: HashMap<String, (String, bool)> = HashMap::new();
+    let mut seen: HashMap<String, (ArcStr, bool)> = HashMap::new();
     for row in rows.iter().filter(|row| !row.cluster.is_empty()) {
         let (first, several) =
             seen.entry(row.environment.to_lowercase()).or_insert_with(|| (row.cluster.clone(), false));
@@ -324,7 +203,7 @@ fn tell_clusters_apart(rows: &mut [Row]) {
         if row.environment.is_empty() {
             row.environment.clone_from(&row.cluster);
         } else if seen.get(&row.environment.to_lowercase()).is_some_and(|(_, several)| *several) {
-            row.environment = format!("{}/{}", row.environment, row.cluster);
+            row.environment = format!("{}/{}", row.environment, row.cluster).into();
         }
     }
 }

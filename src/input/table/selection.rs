@@ -104,7 +104,7 @@ impl<'a> Table<'a> {
             names
                 .into_iter()
                 .find(|(role, _)| row.kind_inherited && self.has_role(column, *role))
-                .map(|(_, name)| name.clone().into())
+                .map(|(_, name)| name.to_string().into())
         };
         line.defect.is_none().then(|| self.value_in(line, column).map(shown).or_else(inherited).unwrap_or_default())
     }

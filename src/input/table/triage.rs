@@ -3,7 +3,7 @@
 use super::Table;
 use crate::input::columns::{Columns, Dialect, IDENTITY, Role};
 use crate::input::grid::{Line, Value};
-use crate::model::{Kind, is_subdomain};
+use crate::model::{Kind, is_label, is_subdomain};
 
 fn says_total(value: &Value) -> bool {
     let text = value.text().to_lowercase();
@@ -16,7 +16,7 @@ impl<'a> Table<'a> {
     /// The data lines, and those that hold something else, such as totals, remarks and repeated headers.
     pub(super) fn triage(&self) -> (Vec<&'a Line>, Vec<&'a Line>) {
         let has_content = |line: &&Line| line.cells.iter().any(|cell| line.value(cell.column).is_some());
-        let end = self.lines.iter().rfind(|line| self.names(line).count() > 2).map_or(0, |line| line.index);
+        let end = self.lines.iter().rfind(|line| self.is_named(line)).map_or(0, |line| line.index);
         self.lines.iter().filter(has_content).partition(|line| self.is_data(line, line.index > end))
     }
 
@@ -31,10 +31,21 @@ impl<'a> Table<'a> {
     }
 
     fn header_in(&self, line: &'a Line) -> Option<Columns> {
-        Kind::parse(&self.text(line, Role::Kind))
-            .is_none()
+        let is_row = match &*self.text(line, Role::Kind) {
+            "" => self.has_amount(line),
+            kind => Kind::parse(kind).is_some(),
+        };
+        (!is_row)
             .then(|| Columns::named_by(line))
-            .filter(|columns| columns.looks_like_header() && columns.get(Role::Kind).is_some())
+            .filter(|columns| columns.count() >= 4 && columns.get(Role::Kind).is_some() || columns.may_be_enough())
+    }
+
+    /// Two names are enough where they are the two that a row needs.
+    fn is_named(&self, line: &'a Line) -> bool {
+        self.names(line).count() > 2
+            || is_label(&self.text(line, Role::Namespace))
+                && is_subdomain(&self.text(line, Role::Workload))
+                && !self.names(line).any(says_total)
     }
 
     /// What its namespace, kind, workload and container cells hold, apart from dashes.
@@ -45,7 +56,7 @@ impl<'a> Table<'a> {
 
     fn is_data(&self, line: &'a Line, is_below_table: bool) -> bool {
         let had_a_status = self.status_column.is_some_and(|column| line.value(column).is_some());
-        if line.defect.is_some() || had_a_status || self.names(line).count() > 2 {
+        if line.defect.is_some() || had_a_status || self.is_named(line) {
             return self.header_in(line).is_none();
         }
         let filled = self.columns.iter().filter(|(_, column)| line.value(column.index).is_some()).count();
