@@ -1,22 +1,19 @@
-"""`validate` beside openpyxl."""
+"""`validate` of each format, and of xlsx beside openpyxl."""
 
+import subprocess
 import sys
 
-import openpyxl
+from formats import WRITERS
 from measure import RIGHTSIZER, SCRATCH, compare, measure
 
 READ: str = "import openpyxl; sum(1 for _ in openpyxl.load_workbook('big.xlsx', read_only=True).active.values)"
 
-with open("fixtures/recommendations.csv") as fixture:
-    header: list[str] = fixture.readline().strip().split(",")
-for rows in (10_000, 100_000):
-    workbook = openpyxl.Workbook(write_only=True)
-    table = workbook.create_sheet()
-    table.append(header)
-    for row in range(rows):
-        identity = ["production", f"team-{row % 300}", "Deployment", f"service-{row}", "app", 1 + row % 5]
-        cpu = [f"{100 + row * step % 900}m" for step in (1, 3, 7, 11)]
-        table.append(identity + cpu + [f"{64 + row * step % 4000}Mi" for step in (1, 3, 7, 11)])
-    workbook.save(SCRATCH / "big.xlsx")
-    ours = measure(f"{RIGHTSIZER} validate big.xlsx", times=3)
-    compare(f"validate {rows} xlsx rows", ours, measure(f'{sys.executable} -c "{READ}"', times=3))
+for rows in (1_000, 100_000):
+    for name in WRITERS:
+        # In a process of its own, since a child's peak memory starts from its parent's.
+        subprocess.run([sys.executable, "benches/formats.py", name, str(rows), SCRATCH / f"big.{name}"], check=True)
+        ours = measure(f"{RIGHTSIZER} validate big.{name}", times=3)
+        size = (SCRATCH / f"big.{name}").stat().st_size / 2**20
+        print(f"validate {rows} rows of {name} ({size:.1f} MB): {ours}", flush=True)
+        if name == "xlsx":
+            compare(f"validate {rows} xlsx rows", ours, measure(f'{sys.executable} -c "{READ}"', times=3))

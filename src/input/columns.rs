@@ -95,6 +95,8 @@ pub struct Columns {
     by_role: BTreeMap<Role, Column>,
     /// The columns that look like recommendations, each with the word that keeps it from being one.
     unclear: Vec<(Field, u32, String)>,
+    /// Those that may name the container or the kind, under a title that we do not know.
+    resembling: Vec<(Role, u32)>,
     /// Those titled only `CPU` or `Memory`.
     bare: Vec<(Field, Column)>,
     /// The fields whose recommendations were found by their arrows.
@@ -158,6 +160,7 @@ impl Columns {
             }
             Meaning::Bare(field, unit) => self.bare.push((field, Column { unit, ..column })),
             Meaning::Unclear(field, word) => self.unclear.push((field, column.index, word)),
+            Meaning::Resembles(role) => self.resembling.push((role, column.index)),
             Meaning::Other => {}
         }
     }
@@ -323,6 +326,11 @@ impl Columns {
             };
             let noun = if missing.len() == 1 { "column" } else { "columns" };
             return Some(format!("lacks the {noun} {}{hint}", words::list(missing)));
+        }
+        // Passing over such a column could land a sidecar's values on the container that the cluster has.
+        if let Some((role, column)) = self.resembling.iter().find(|(role, _)| self.get(*role).is_none()) {
+            let (title, column) = (quoted(*role)?, column_name(*column));
+            return Some(format!("lacks the column {title}, but column {column} may be meant; retitle or remove it"));
         }
         let mut used = self.iter().filter(|(role, _)| *role != Role::Replicas);
         let (first, second) = used.find_map(|(_, column)| Some((column.index, column.rival?)))?;

@@ -60,7 +60,7 @@ const RECOMMENDED: [&str; 13] = [
     "rightsized",
 ];
 
-const CURRENT: [&str; 6] = ["current", "latest", "known", "old", "existing", "live"];
+const CURRENT: [&str; 8] = ["current", "cur", "curr", "latest", "known", "old", "existing", "live"];
 
 /// Words that people run together. Where one starts another, the longer comes first.
 const JOINABLE: [&str; 9] = ["cpu", "memory", "mem", "ram", "requests", "request", "limits", "limit", "current"];
@@ -76,6 +76,8 @@ pub enum Meaning {
     Bare(Field, Option<Unit>),
     /// It looks like a recommendation for the field, but for this word.
     Unclear(Field, String),
+    /// It may name the container or the kind, as `Pod Container` does.
+    Resembles(Role),
     Other,
 }
 
@@ -85,7 +87,16 @@ pub fn meaning(words: &[String]) -> Meaning {
     let other = || place(words).or_else(|| kind_named(words).map(|_| Role::Workload));
     match listed.or_else(|| other().map(|role| (role, usize::MAX))) {
         Some((role, rank)) => Meaning::Known { role, unit: None, rank },
-        None => quantity(words).unwrap_or(Meaning::Other),
+        None => quantity(words).or_else(|| resembled(words).map(Meaning::Resembles)).unwrap_or(Meaning::Other),
+    }
+}
+
+fn resembled(words: &[String]) -> Option<Role> {
+    match words.last()?.as_str() {
+        "name" => resembled(&words[..words.len() - 1]),
+        "kind" => Some(Role::Kind),
+        "sidecar" => Some(Role::Container),
+        last => (last.len() > 7 && strsim::osa_distance(last, "container") < 2).then_some(Role::Container),
     }
 }
 

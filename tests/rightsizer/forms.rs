@@ -50,7 +50,7 @@ fn a_cell_may_hold_a_change_or_a_pair() {
     for (titles, cells, target, current) in [
         ("CPU Request,Mem Request", "500m → 200m,1Gi->512Mi (-50%)", "200m - 512Mi -", json!(["500m", "1Gi"])),
         ("CPU,Memory (GiB)", "none => 200m,16 → 8", "200m - 8Gi -", json!([null, "16Gi"])),
-        ("CPU Request (old → new)", "1 → 0.5", "500m - - -", json!(["1", null])),
+        ("CPU req (cur → rec)", "1 → 0.5", "500m - - -", json!(["1", null])),
         ("CPU Request Before,CPU Request After", "500m,200m", "200m - - -", json!(["500m", null])),
         ("CPU (new / current)", "200m / 500m", "200m - - -", json!(["500m", null])),
         ("Requests (CPU / Memory),New CPU / Memory", "1 / 1Gi,100m / 256Mi", "100m - 256Mi -", json!(["1", "1Gi"])),

@@ -37,6 +37,8 @@ fn a_sheet_may_leave_out_columns() {
         ("Namespace,Workload,CPU New\nshop,web,5m\nTotal,,5m", "", "shop  web  VALID 5m - - -"),
         ("Q1 sizes\nns;Deployment;CPU New\nshop;web;5m", "", "shop Deployment web  VALID 5m - - -"),
         ("Namespace,DaemonSet Name,CPU New\nops,agent,5m", "", "ops DaemonSet agent  VALID 5m - - -"),
+        ("Namespace,Workload,CPU New\nshop,statefulset.apps/db,5m", "", "shop StatefulSet db  VALID 5m - - -"),
+        ("Namespace,Kind,Workload,CPU New\nshop,deploy,sts/db,5m", "", "shop Deployment sts/db  INVALID - - - -"),
         ("Namespace,Kind,Deployment,CPU New\nshop,sts,db,5m", "", "shop StatefulSet db  VALID 5m - - -"),
         ("Namespace,Name,Mem Limit New\nshop,web,1Gi", "--use-limits", "shop  web  VALID - - - 1Gi"),
         ("Namespace,Name,Mem New\n,,GiB\nshop,web,64", "", "shop  web  VALID - - 64Gi -"),
@@ -53,6 +55,8 @@ fn a_sheet_may_leave_out_columns() {
 fn a_column_that_is_left_out_by_mistake_is_named() {
     for (file, flags, why) in [
         ("Namespace,Name,CPU New,Mem Recomendation\nshop,web,5m,8Mi", "", "column D may be meant"),
+        ("Namespace,Name,Contaner Name,CPU New\nshop,web,proxy,5m", "", "column C may be meant"),
+        ("Namespace,Object Kind,Name,CPU New\nshop,Job,web,5m", "", "column B may be meant"),
         ("Namespace,Name,Mem Limit New\nshop,web,1Gi", "", "--use-limits"),
         ("Namespace,Name,Mem New\nshop,web,1Gi", "--use-limits", "Mem Limit Recommendation"),
         ("Namespace,Name,CPU Request\nshop,web,5m", "", "lacks the column"),

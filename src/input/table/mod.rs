@@ -111,6 +111,12 @@ impl<'a> Table<'a> {
             (row.environment, row.namespace) = (above.environment.clone(), above.namespace.clone());
             (row.kind, row.workload, row.kind_inherited) = (above.kind.clone(), above.workload.clone(), true);
         }
+        // `deployment/web`, as kubectl writes it.
+        if let Some((kind, name)) = row.workload.split_once('/')
+            && Kind::parse(kind).is_some_and(|named| row.kind.is_empty() || Kind::parse(&row.kind) == Some(named))
+        {
+            (row.kind, row.workload) = (kind.into(), name.into());
+        }
         let titled = self.columns.get(Role::Workload).filter(|_| self.columns.get(Role::Kind).is_none());
         let kind = Kind::parse(&row.kind).or(titled.and_then(|column| column.kind));
         if let Some(kind) = kind.filter(|kind| row.kind != kind.name()) {
