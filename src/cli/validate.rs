@@ -19,10 +19,12 @@ pub struct Args {
 
 pub async fn run(args: Args, session: &Session) -> Exit {
     let policies = args.policies.policies()?;
-    let Input { source, rows, mut notes } =
+    let Input { source, mut rows, mut notes } =
         args.file.read(session, &Settings { policies, ..Settings::default() }).await?;
     // On the reader's thread, since only there does the allocator reuse the memory of the cells.
     let describing = tokio::task::spawn_blocking(move || {
+        // Names left among the cells would cut that memory into pieces too small to use.
+        rows.iter_mut().for_each(|row| row.workload = row.workload.as_str().into());
         drop(source);
         describe(rows, &policies)
     });

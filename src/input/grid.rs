@@ -1,9 +1,9 @@
 //! A file as sheets of cells, whatever its format. Only cells in use take room.
 
 use std::borrow::Cow;
-use std::collections::HashSet;
 
 use arcstr::ArcStr;
+use foldhash::HashSet;
 
 use super::InputError;
 use super::limits::{MAX_CELLS, MAX_ROWS};

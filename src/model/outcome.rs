@@ -132,7 +132,8 @@ pub struct Outcome {
     pub before: Option<Resources>,
     /// What the container holds now, or would hold after a dry run's change. `None` when we did not see it.
     pub after: Option<Resources>,
-    pub diagnosis: Option<Diagnosis>,
+    /// Boxed, since few rows have one and every row would pay for its room.
+    pub diagnosis: Option<Box<Diagnosis>>,
     /// Requests that the row frees across all replicas if it is applied.
     pub frees: Amount,
     pub method: Option<Method>,
@@ -163,7 +164,7 @@ impl Outcome {
     pub fn failed(status: Status, diagnosis: Diagnosis, detail: impl AsRef<str>) -> Self {
         Self {
             reason: Some(Reason::Failure(diagnosis.reason)),
-            diagnosis: Some(diagnosis),
+            diagnosis: Some(Box::new(diagnosis)),
             ..Self::new(status, detail)
         }
     }

@@ -60,7 +60,7 @@ fn json_row(row: &Row) -> JsonRow<'_> {
         before: outcome.before.map(Resources::to_edits),
         target: &row.recommendation.target,
         after: outcome.after.map(Resources::to_edits),
-        diagnosis: outcome.diagnosis.as_ref(),
+        diagnosis: outcome.diagnosis.as_deref(),
         current: &row.recommendation.current,
         policies: outcome.adjusted.as_ref().map_or(&[], |adjusted| &adjusted.adjustments),
         final_target: outcome.final_target(),
