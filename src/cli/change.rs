@@ -50,7 +50,10 @@ pub async fn run(
     let ((mut work, plan, mut held), stop) = session.prepare(settings.grace_period, preparation).await?;
     use_plan(&plan, &mut work)?;
     let commands = Commands::for_cluster(work.cluster.identity());
-    if !settings.is_dry_run() {
+    if settings.is_dry_run() {
+        // The workbook can then use its memory.
+        drop(plan);
+    } else {
         execute(session, settings, plan, &mut work, &mut held, stop).await;
     }
     if matches!(work.targets, Targets::InRows) {

@@ -59,7 +59,7 @@ pub async fn run(args: Args, session: &Session) -> Exit {
             if namespaces.is_empty() { cluster.identity().to_string() } else { words::list(namespaces) }
         )));
     }
-    let bytes = workbook::build(&Source::of(&entries), None).map_err(|error| refuse(error.to_string()))?;
+    let bytes = workbook::build(&Source::of(&entries), None).map_err(|error| refuse(error.to_string()))?.bytes;
     destination.write(&bytes).map_err(|error| refuse(error.to_string()))?;
     let advised = entries.iter().filter(|entry| entry.recommended.iter().any(|cell| cell != "keep")).count();
     Ok(match session.is_json() {

@@ -198,7 +198,8 @@ impl Session {
         let path = sink.file.path().display();
         let failures = match workbook::build(source, Some(&report)) {
             Err(error) => vec![format!("could not build the workbook: {error}")],
-            Ok(bytes) => {
+            Ok(workbook::Built { bytes, notes }) => {
+                report.notes.extend(notes);
                 let written =
                     sink.file.write(&bytes).map_err(|error| format!("could not write the workbook {path}: {error}"));
                 report.workbook = written.is_ok().then(|| path.to_string());

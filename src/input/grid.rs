@@ -205,6 +205,30 @@ pub fn column_name(column: u32) -> String {
     if column < 26 { letter.into() } else { format!("{}{letter}", column_name(column / 26 - 1)) }
 }
 
+/// `A1:C7` as its corners.
+pub fn range(range: &str) -> Option<Merge> {
+    let (first, last) = range.split_once(':')?;
+    Some(Merge { first: position(first)?, last: position(last)? })
+}
+
+/// `C7` as (6, 2).
+pub fn position(address: &str) -> Option<(u32, u32)> {
+    let (letters, digits) = address.split_at(address.find(|letter: char| letter.is_ascii_digit())?);
+    let column = letters
+        .chars()
+        .try_fold(0_u32, |sum, letter| sum.checked_mul(26)?.checked_add(letter.to_digit(36)?.checked_sub(9)?))?;
+    Some((digits.parse::<u32>().ok()?.checked_sub(1)?, column.checked_sub(1)?))
+}
+
+/// The kind of file that a book came from, which decides how much of it a result workbook keeps.
+#[derive(Debug, Default)]
+pub enum Original {
+    #[default]
+    Values,
+    Xlsx(Box<[u8]>),
+    OtherWorkbook,
+}
+
 /// What a result workbook calls the sheet of a file with semicolons, so that its numbers read the same way again.
 pub const SEMICOLON_SHEET: &str = "Recommendations (semicolons)";
 
@@ -216,6 +240,7 @@ pub struct Book {
     pub semicolons: bool,
     /// Some of its bytes could not be decoded.
     pub is_garbled: bool,
+    pub original: Original,
 }
 
 impl Book {

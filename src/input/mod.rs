@@ -57,7 +57,7 @@ pub struct Options {
     pub conditions: Vec<Condition>,
 }
 
-/// Where the rows came from, which is what a result workbook is rebuilt from.
+/// Where the rows came from, which is what a result workbook is made from.
 #[derive(Debug)]
 pub struct Source {
     pub book: Book,

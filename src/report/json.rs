@@ -70,6 +70,7 @@ fn json_row(row: &Row) -> JsonRow<'_> {
     }
 }
 
+/// Holding them all at once would take a kilobyte a row.
 fn one_by_one<S: serde::Serializer>(rows: &[Row], serializer: S) -> Result<S::Ok, S::Error> {
     serializer.collect_seq(rows.iter().map(json_row))
 }

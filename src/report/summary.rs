@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
-use crate::model::{Amount, Row, Skip, Status, words};
+use crate::model::{Amount, Outcome, Row, Skip, Status, words};
 use crate::settings::Prices;
 
 const HOURS_PER_MONTH: f64 = 730.0;
@@ -35,8 +35,28 @@ impl Tally {
         Some(format!("--mode auto{share}, or else {own}"))
     }
 
-    fn add(&mut self, amount: Amount) {
+    pub fn add(&mut self, amount: Amount) {
         (self.rows, self.amount) = (self.rows + 1, self.amount + amount);
+    }
+
+    pub fn add_skipped(&mut self, outcome: &Outcome) {
+        // Growth that is held back is no saving, and must not hide those that are.
+        self.add(outcome.frees.max(Amount::default()));
+        self.is_undo = outcome.is_blocked_undo;
+        self.in_place += usize::from(outcome.could_resize_in_place);
+    }
+}
+
+impl Outcome {
+    /// Whether what it frees counts towards the totals.
+    pub fn is_saving(&self) -> bool {
+        matches!(self.status, Status::Applied | Status::WouldApply)
+    }
+}
+
+impl Amount {
+    pub fn in_cores_and_gib(self) -> String {
+        format!("{:.3} cores and {:.3} GiB", self.cores(), self.gib())
     }
 }
 
@@ -64,16 +84,12 @@ impl Summary {
             for clause in BTreeSet::from_iter(&outcome.unchecked) {
                 *summary.unchecked.entry(clause.clone()).or_default() += 1;
             }
-            if matches!(outcome.status, Status::Applied | Status::WouldApply) {
+            if outcome.is_saving() {
                 summary.freed = summary.freed + outcome.frees;
                 summary.by_namespace.entry(row.namespace.to_string()).or_default().add(outcome.frees);
             }
             if let Some(skip) = outcome.skip() {
-                // Growth that is held back is no saving, and must not hide those that are.
-                let tally = summary.skips.entry(skip).or_default();
-                tally.add(outcome.frees.max(Amount::default()));
-                tally.is_undo = outcome.is_blocked_undo;
-                tally.in_place += usize::from(outcome.could_resize_in_place);
+                summary.skips.entry(skip).or_default().add_skipped(outcome);
             } else if outcome.method.is_some() && !outcome.shares_rollout {
                 summary.restarts += outcome.restarts.unwrap_or(0);
                 summary.avoidable_restarts += outcome.avoidable_restarts;
@@ -105,7 +121,6 @@ impl Prices {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::Outcome;
 
     #[test]
     fn each_check_that_could_not_look_is_told_once_with_its_rows() {

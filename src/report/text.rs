@@ -97,10 +97,6 @@ fn record(row: &Row) -> Record {
     Record { cells, accent: Some((3, outcome.status.tone())) }
 }
 
-fn amount(amount: Amount) -> String {
-    format!("{:.3} cores and {:.3} GiB", amount.cores(), amount.gib())
-}
-
 impl Report<'_> {
     pub fn write_text(&self, out: &mut impl Write, terminal: &Term) -> io::Result<()> {
         write_records(
@@ -150,7 +146,7 @@ impl Report<'_> {
             let held = if tally.amount == Amount::default() {
                 String::new()
             } else {
-                format!(", holding back {}", amount(tally.amount))
+                format!(", holding back {}", tally.amount.in_cores_and_gib())
             };
             let flag = tally
                 .cure(*skip)

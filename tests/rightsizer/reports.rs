@@ -175,7 +175,8 @@ fn a_report_replaces_only_a_result_workbook_unless_told_to() {
     std::fs::write(ns.folder.path().join("old.xlsx"), first_release).unwrap();
     for flags in ["export.xlsx --yes", "export.xlsx", "old.xlsx"] {
         let ran = plan(flags).exits(0);
-        mentions(part(&ns, flags.trim_end_matches(" --yes"), "xl/sharedStrings.xml"), &[ran.id()]);
+        let summary = open(&ns, flags.trim_end_matches(" --yes")).worksheet_range("Summary").unwrap();
+        assert!(summary.used_cells().any(|(.., cell)| cell == ran.id()));
     }
 }
 

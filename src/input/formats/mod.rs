@@ -21,7 +21,7 @@ use std::collections::HashMap;
 use calamine::{DataRef, ExcelDateTime, ExcelDateTimeType};
 
 use super::InputError;
-use super::grid::{Book, Texts, Value};
+use super::grid::{Book, Original, Texts, Value};
 use super::limits::open_archive;
 
 const ZIP: &[u8] = b"PK\x03\x04";
@@ -30,15 +30,15 @@ const DAYS_TO_1904: f64 = 1462.0;
 
 pub fn read(bytes: &[u8]) -> Result<Book, InputError> {
     if bytes.starts_with(COMPOUND_FILE) {
-        return xls::read(bytes);
+        return xls::read(bytes).map(of_other_workbook);
     }
     if bytes.starts_with(ZIP) {
         let archive = open_archive(bytes)?;
         let has = |part| archive.index_for_name(part).is_some();
         return if has("content.xml") {
-            ods::read(archive)
+            ods::read(archive).map(of_other_workbook)
         } else if has("xl/workbook.bin") {
-            xlsb::read(bytes, archive)
+            xlsb::read(bytes, archive).map(of_other_workbook)
         } else {
             xlsx::read(bytes, archive)
         };
@@ -58,6 +58,10 @@ pub fn read(bytes: &[u8]) -> Result<Book, InputError> {
     // The prose around a table may quote JSON or YAML, so tables are looked for first.
     let book = markdown::read(&text).or_else(|| krr_table::read(&text)).or_else(|| exports::read(&text));
     Ok(Book { is_garbled, ..book.unwrap_or_else(|| delimited::read(&text))? })
+}
+
+fn of_other_workbook(book: Book) -> Book {
+    Book { original: Original::OtherWorkbook, ..book }
 }
 
 /// Converts calamine's cells, storing each shared string once however many cells use it.

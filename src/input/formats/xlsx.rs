@@ -10,7 +10,7 @@ use super::package::relationships;
 use super::xml::{attribute, is_set, walk};
 use super::{Converter, shown_unit};
 use crate::input::InputError;
-use crate::input::grid::{Book, Cell, ColumnLayout, Merge, Pdb, Sheet, Value};
+use crate::input::grid::{Book, Cell, ColumnLayout, Merge, Original, Pdb, Sheet, Value, position, range};
 use crate::input::limits::Archive;
 
 pub fn read(bytes: &[u8], mut archive: Archive<'_>) -> Result<Book, InputError> {
@@ -44,7 +44,7 @@ pub fn read(bytes: &[u8], mut archive: Archive<'_>) -> Result<Book, InputError> 
         layout.hidden_rows.into_iter().for_each(|row| sheet.hide(row));
         book.sheets.push(Sheet { merges: layout.merges, columns: layout.columns, ..sheet });
     }
-    Ok(book)
+    Ok(Book { original: Original::Xlsx(bytes.into()), ..book })
 }
 
 fn sheet_parts(archive: &mut Archive<'_>) -> Result<HashMap<String, String>, InputError> {
@@ -100,7 +100,7 @@ impl Layout {
                     }
                     "mergeCell" => {
                         budget.spend(0, 1)?;
-                        layout.merges.extend(attribute::<String>(element, "ref").as_deref().and_then(merge));
+                        layout.merges.extend(attribute::<String>(element, "ref").as_deref().and_then(range));
                     }
                     "col" if layout.columns.len() < 1000 => layout.columns.extend(column_layout(element)),
                     _ => {}
@@ -128,17 +128,4 @@ fn column_layout(element: &quick_xml::events::BytesStart<'_>) -> Option<ColumnLa
     let index = |name| attribute::<u32>(element, name)?.checked_sub(1);
     let (first, last) = (index("min")?, index("max")?);
     Some(ColumnLayout { first, last, width: attribute(element, "width")?, hidden: is_set(element, "hidden") })
-}
-
-fn merge(range: &str) -> Option<Merge> {
-    let (first, last) = range.split_once(':')?;
-    Some(Merge { first: position(first)?, last: position(last)? })
-}
-
-/// `C7` as (6, 2).
-fn position(address: &str) -> Option<(u32, u32)> {
-    let (letters, digits) = address.split_at(address.find(|letter: char| letter.is_ascii_digit())?);
-    let column =
-        letters.chars().try_fold(0_u32, |sum, letter| sum.checked_mul(26)?.checked_add(letter.to_digit(36)? - 9))?;
-    Some((digits.parse::<u32>().ok()?.checked_sub(1)?, column.checked_sub(1)?))
 }

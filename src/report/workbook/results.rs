@@ -1,63 +1,124 @@
-//! The table's sheet, with the result columns added.
+//! The result columns: where they go on the table's sheet, and what they say.
 
-use rust_xlsxwriter::{Worksheet, XlsxError};
+use std::collections::BTreeSet;
+use std::io::{self, Write};
+use std::ops::Range;
 
-use super::copy::{self, MOST_CELL_UNITS};
-use super::{Styles, fit, is_on_grid, used_columns};
-use crate::input::grid::Sheet;
+use super::Error;
+use super::cells::{Cells, MOST_COLUMNS, MOST_ROWS};
+use super::styles::{self, LINE_POINTS, Palette};
+use crate::input::Source;
+use crate::input::grid::Merge;
 use crate::input::header::result_columns;
 use crate::input::layout::RESULT_HEADERS;
 use crate::model::{Resource, Resources, Row, words};
-use crate::report::Report;
 
-const WIDTHS: [u8; RESULT_HEADERS.len()] = [33, 19, 70, 31, 31, 10, 10, 11, 45];
-const LINE_POINTS: u32 = 15;
+pub const WIDTHS: [u8; RESULT_HEADERS.len()] = [33, 19, 70, 31, 31, 10, 10, 11, 45];
 const ADDED: u32 = RESULT_HEADERS.len() as u32;
 
-pub fn write(
-    out: &mut Worksheet,
-    sheet: &Sheet,
-    header_line: usize,
-    report: Option<&Report>,
-    styles: &Styles,
-) -> Result<(), XlsxError> {
-    let header = &sheet.lines[header_line];
-    let (left, right) =
-        (header.cells.first().map_or(0, |cell| cell.column), header.cells.last().map_or(0, |cell| cell.column));
-    // An earlier run's columns are reused. Otherwise ours go in the first gap, so that they cover nothing.
-    let first = result_columns(header).unwrap_or_else(|| {
-        let used = used_columns(sheet);
-        (right + 1..).find(|start| used.range(*start..start + ADDED).next().is_none()).unwrap_or(right + 1)
-    });
-    let ours = if report.is_some() { first..first + ADDED } else { 0..0 };
-    copy::write(out, sheet, styles, Some(header.index), ours.clone())?;
-    let last_row = report
-        .and_then(|report| report.rows.last())
-        .map_or_else(|| sheet.lines.last().map_or(0, |line| line.index), |row| row.number - 1);
-    out.autofilter(
-        header.index,
-        left as u16,
-        last_row.min((1 << 20) - 1),
-        right.max(ours.end.saturating_sub(1)) as u16,
-    )?;
-    // Freezing a header that is far down would fill the window with what is above it.
-    if header.index < 15 {
-        out.set_freeze_panes(header.index + 1, 0)?;
+pub struct Results<'a> {
+    /// In row order.
+    pub rows: &'a [Row],
+    /// Empty when there are no results to add.
+    pub columns: Range<u32>,
+    /// The columns hold an earlier run's results.
+    pub are_reused: bool,
+    /// The table from its header down, with our columns.
+    pub table: Merge,
+}
+
+/// What one row gains.
+pub enum Addition<'a> {
+    Titles,
+    Result(&'a Row, [String; RESULT_HEADERS.len()]),
+}
+
+impl<'a> Results<'a> {
+    pub fn place(source: &Source, rows: Option<&'a [Row]>) -> Result<Self, Error> {
+        let sheet = &source.book.sheets[source.sheet];
+        let header = &sheet.lines[source.header_line];
+        let (left, right) =
+            (header.cells.first().map_or(0, |cell| cell.column), header.cells.last().map_or(0, |cell| cell.column));
+        // An earlier run's columns are reused. Otherwise ours go in the first gap, so that they cover nothing.
+        let earlier = result_columns(header);
+        let first = earlier.unwrap_or_else(|| {
+            let mut used = BTreeSet::new();
+            used.extend(
+                sheet.lines.iter().flat_map(|line| &line.cells).map(|cell| cell.column).filter(|at| *at > right),
+            );
+            // A banner across the whole sheet would leave no gap at all.
+            let merges = sheet.merges.iter().filter(|merge| merge.last.0 >= header.index && merge.last.1 < right + 100);
+            used.extend(merges.flat_map(|merge| merge.first.1.max(right)..=merge.last.1));
+            (right + 1..).find(|start| used.range(*start..start + ADDED).next().is_none()).unwrap_or(right + 1)
+        });
+        let columns = if rows.is_some() { first..first + ADDED } else { 0..0 };
+        if columns.end > MOST_COLUMNS || header.index >= MOST_ROWS {
+            return Err(Error::Odd("the sheet has no room for the results"));
+        }
+        let last_row = rows
+            .and_then(<[Row]>::last)
+            .map_or_else(|| sheet.lines.last().map_or(0, |line| line.index), |row| row.number - 1);
+        let last = (last_row.min(MOST_ROWS - 1), right.max(columns.end.saturating_sub(1)));
+        let table = Merge { first: (header.index, left), last };
+        Ok(Self { rows: rows.unwrap_or_default(), columns, are_reused: earlier.is_some(), table })
     }
-    if !header.hidden {
-        out.set_row_height(header.index, 2 * LINE_POINTS + 2)?;
+
+    pub fn header(&self) -> u32 {
+        self.table.first.0
     }
-    out.set_landscape().set_print_fit_to_pages(1, 0);
-    let Some(report) = report else { return Ok(()) };
-    for ((column, title), width) in ours.zip(RESULT_HEADERS).zip(WIDTHS) {
-        out.write_string_with_format(header.index, column as u16, title, &styles.header)?
-            .set_column_width(column as u16, width)?;
+
+    pub fn covers(&self, row: u32, column: u32) -> bool {
+        row >= self.header() && self.columns.contains(&column)
     }
-    report
-        .rows
-        .iter()
-        .filter(|row| is_on_grid(row.number - 1, first))
-        .try_for_each(|row| write_row(out, row, first as u16, styles))
+
+    pub fn for_row(&self, index: u32) -> Option<Addition<'a>> {
+        if index == self.header() && !self.columns.is_empty() {
+            return Some(Addition::Titles);
+        }
+        let row = &self.rows[self.rows.binary_search_by_key(&index, |row| row.number - 1).ok()?];
+        let outcome = row.result();
+        let texts = [
+            Some(outcome.status.to_string()),
+            outcome.reason.map(|reason| reason.to_string()),
+            Some(outcome.detail.clone()),
+            outcome.before.map(sizes),
+            outcome.after.map(sizes),
+            outcome.seconds.map(|seconds| seconds.to_string()),
+            outcome.method.map(|method| method.to_string()),
+            outcome.restarts.map(|restarts| restarts.to_string()),
+            Some(row.all_notes().collect::<Vec<_>>().join("\n")),
+        ];
+        Some(Addition::Result(row, texts.map(Option::unwrap_or_default)))
+    }
+}
+
+impl Addition<'_> {
+    /// In points, if one line is not enough.
+    pub fn height(&self) -> Option<u32> {
+        let Self::Result(_, texts) = self else { return Some(2 * LINE_POINTS + 2) };
+        [2, 3, 4, 8]
+            .map(|at| styles::height(&texts[at], WIDTHS[at]))
+            .into_iter()
+            .max()
+            .filter(|most| *most > LINE_POINTS)
+    }
+
+    pub fn write(&self, cells: &mut Cells<impl Write>, first: u32, palette: &Palette) -> io::Result<()> {
+        let Self::Result(row, texts) = self else {
+            return (first..).zip(RESULT_HEADERS).try_for_each(|(at, title)| cells.text(at, palette.header, title));
+        };
+        for (offset, text) in (0..).zip(texts).filter(|(_, text)| !text.is_empty()) {
+            let column = first + offset;
+            match offset {
+                0 => cells.text(column, palette.toned(row.result().status.tone()), text),
+                1 | 6 => cells.text(column, palette.plain, text),
+                5 => cells.value(column, palette.tenths, 'n', text),
+                7 => cells.value(column, palette.plain, 'n', text),
+                _ => cells.text(column, palette.wrapped, text),
+            }?;
+        }
+        Ok(())
+    }
 }
 
 /// `CPU 100m, limit 200m`, and memory on a second line.
@@ -67,38 +128,4 @@ fn sizes(resources: Resources) -> String {
         format!("{label} {}, {limit}", words::or_unset(resources[resource.request()]))
     };
     [(Resource::Cpu, "CPU"), (Resource::Memory, "Memory")].map(line).join("\n")
-}
-
-fn write_row(out: &mut Worksheet, row: &Row, first: u16, styles: &Styles) -> Result<(), XlsxError> {
-    let (outcome, at) = (row.result(), row.number - 1);
-    let texts = [
-        (0, Some(outcome.status.to_string()), styles.toned(outcome.status.tone())),
-        (1, outcome.reason.map(|reason| reason.to_string()), &styles.plain),
-        (2, Some(outcome.detail.clone()), &styles.wrapped),
-        (3, outcome.before.map(sizes), &styles.wrapped),
-        (4, outcome.after.map(sizes), &styles.wrapped),
-        (6, outcome.method.map(|method| method.to_string()), &styles.plain),
-        (8, Some(row.all_notes().collect::<Vec<_>>().join("\n")), &styles.wrapped),
-    ];
-    // Not every spreadsheet fits a row to its wrapped text by itself.
-    let lines = |(offset, text, _): &(u16, Option<String>, _)| {
-        let width = usize::from(WIDTHS[usize::from(*offset)]);
-        text.iter().flat_map(|text| text.lines()).map(|line| (line.len() * 11).div_ceil(width * 10)).sum::<usize>()
-    };
-    if let Some(lines @ 2..) = texts.iter().map(lines).max().filter(|_| !row.hidden) {
-        out.set_row_height(at, lines.min(25) as u32 * LINE_POINTS)?;
-    }
-    for (offset, text, format) in texts {
-        if let Some(text) = text.filter(|text| !text.is_empty()) {
-            out.write_string_with_format(at, first + offset, fit(&text, MOST_CELL_UNITS), format)?;
-        }
-    }
-    for (offset, number, format) in
-        [(5, outcome.seconds, &styles.tenths), (7, outcome.restarts.map(f64::from), &styles.plain)]
-    {
-        if let Some(number) = number {
-            out.write_number_with_format(at, first + offset, number, format)?;
-        }
-    }
-    Ok(())
 }

@@ -1,81 +1,79 @@
-//! Cell formats: ours, and the user's carried over.
+//! Our cell formats.
 
-use rust_xlsxwriter::{Color, Format, FormatAlign, FormatBorder};
+use rust_xlsxwriter::{Format, FormatAlign, FormatBorder, Workbook};
 
+use super::Error;
+use super::package::xml::Element;
+use super::package::{Package, graft};
 use crate::report::Tone;
 
-pub struct Styles {
-    users: Vec<Format>,
-    pub plain: Format,
-    dates: [Format; 3],
-    pub header: Format,
-    pub bold: Format,
-    pub title: Format,
-    pub wrapped: Format,
-    pub tenths: Format,
-    pub thousandths: Format,
-    pub money: Format,
-    tones: [Format; 4],
+pub fn plain() -> Format {
+    Format::new().set_align(FormatAlign::Top).set_align(FormatAlign::Left)
 }
 
-impl Styles {
-    pub fn new(users: &[calamine::Style]) -> Self {
-        let plain = Format::new().set_align(FormatAlign::Top).set_align(FormatAlign::Left);
-        let toned = |(text, fill): (u32, u32)| plain.clone().set_bold().set_font_color(text).set_background_color(fill);
-        Self {
-            users: users.iter().map(carry_over).collect(),
-            dates: ["hh:mm:ss", "yyyy-mm-dd", "yyyy-mm-dd hh:mm"].map(|code| plain.clone().set_num_format(code)),
-            header: toned((0xFFFFFF, 0x1F3864)).set_text_wrap().set_border_bottom(FormatBorder::Thin),
-            bold: plain.clone().set_bold(),
-            title: Format::new().set_bold().set_font_size(14),
-            wrapped: plain.clone().set_text_wrap(),
-            tenths: plain.clone().set_num_format("0.0"),
-            thousandths: plain.clone().set_num_format("#,##0.000"),
-            money: plain.clone().set_num_format("#,##0.00"),
-            tones: [(0x006100, 0xC6EFCE), (0x404040, 0xE7E6E6), (0x7F6000, 0xFFEB9C), (0x9C0006, 0xFFC7CE)].map(toned),
-            plain,
-        }
-    }
+pub fn header() -> Format {
+    coloured(0xFFFFFF, 0x1F3864).set_text_wrap().set_border_bottom(FormatBorder::Thin)
+}
 
-    pub fn of_user(&self, style: u32) -> &Format {
-        self.users.get(style as usize).unwrap_or(&self.plain)
-    }
-
-    /// For a file whose own formats cannot be read.
-    pub fn for_date(&self, days: f64) -> &Format {
-        &self.dates[if days < 1.0 {
-            0
-        } else if days.fract() == 0.0 {
-            1
-        } else {
-            2
-        }]
-    }
-
-    pub fn toned(&self, tone: Tone) -> &Format {
-        &self.tones[tone as usize]
+pub fn toned(tone: Tone) -> Format {
+    match tone {
+        Tone::Good => coloured(0x006100, 0xC6EFCE),
+        Tone::Quiet => coloured(0x404040, 0xE7E6E6),
+        Tone::Caution => coloured(0x7F6000, 0xFFEB9C),
+        Tone::Bad => coloured(0x9C0006, 0xFFC7CE),
     }
 }
 
-/// Weight, colours, wrapping and the number format, which are what carry meaning in a sheet.
-fn carry_over(style: &calamine::Style) -> Format {
-    let colour = |colour: calamine::Color| Color::RGB(colour.to_argb() & 0xFF_FFFF);
-    let mut format = Format::new().set_align(FormatAlign::Top).set_align(FormatAlign::Left);
-    let fill = style.fill.as_ref().filter(|fill| fill.is_visible()).and_then(calamine::Fill::get_color);
-    if let Some(fill) = fill {
-        format = format.set_background_color(colour(fill));
+fn coloured(text: u32, fill: u32) -> Format {
+    plain().set_bold().set_font_color(text).set_background_color(fill)
+}
+
+/// The height in points of wrapped text in a column. Not every spreadsheet fits a row to it by itself.
+pub fn height(text: &str, width: u8) -> u32 {
+    let lines: usize = text.lines().map(|line| (line.len() * 11).div_ceil(usize::from(width) * 10)).sum();
+    lines.clamp(1, 25) as u32 * LINE_POINTS
+}
+
+pub const LINE_POINTS: u32 = 15;
+
+/// The numbers by which one workbook knows the formats of the cells that we stream into it.
+pub struct Palette {
+    pub plain: u32,
+    pub header: u32,
+    pub wrapped: u32,
+    pub tenths: u32,
+    dates: [u32; 3],
+    tones: [u32; 4],
+}
+
+impl Palette {
+    pub fn add_to(styles: &mut Element) -> Result<Self, Error> {
+        let numbers = ["0.0", "hh:mm:ss", "yyyy-mm-dd", "yyyy-mm-dd hh:mm"].map(|code| plain().set_num_format(code));
+        let tones = [Tone::Good, Tone::Quiet, Tone::Caution, Tone::Bad].map(toned);
+        let mut donor = Workbook::new();
+        let samples = donor.add_worksheet();
+        for (column, format) in
+            (0..).zip([plain(), header(), plain().set_text_wrap()].iter().chain(&numbers).chain(&tones))
+        {
+            samples.write_string_with_format(0, column, "sample", format)?;
+        }
+        let mut sheet = graft::sheet(&mut Package::open(&donor.save_to_buffer()?)?, styles)?;
+        let mut cells = sheet.ensure("sheetData", &[]).children.iter().flat_map(|row| &row.children);
+        let [plain, header, wrapped, tenths, time, day, moment, tones @ ..]: [u32; 11] =
+            std::array::from_fn(|_| cells.next().and_then(|cell| cell.number("s")).unwrap_or(0));
+        Ok(Self { plain, header, wrapped, tenths, dates: [time, day, moment], tones })
     }
-    if let Some(font) = &style.font {
-        format = if font.is_bold() { format.set_bold() } else { format };
-        format = if font.is_italic() { format.set_italic() } else { format };
-        format = if font.has_strikethrough() { format.set_font_strikethrough() } else { format };
-        // White text on a fill that could not be read would vanish.
-        if let Some(text) = font.color.filter(|text| fill.is_some() || !text.is_white()) {
-            format = format.set_font_color(colour(text));
+
+    pub fn for_date(&self, days: f64) -> u32 {
+        let [time, day, moment] = self.dates;
+        match days {
+            ..1.0 => time,
+            _ if days.fract() == 0.0 => day,
+            _ => moment,
         }
     }
-    if let Some(number) = style.number_format.as_ref().filter(|number| !number.format_code.is_empty()) {
-        format = format.set_num_format(&number.format_code);
+
+    pub fn toned(&self, tone: Tone) -> u32 {
+        self.tones[tone as usize]
     }
-    if style.alignment.as_ref().is_some_and(|alignment| alignment.wrap_text) { format.set_text_wrap() } else { format }
 }
