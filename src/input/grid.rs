@@ -89,7 +89,7 @@ impl Texts {
         let texts = texts.into_iter();
         let mut cells = Vec::with_capacity(texts.size_hint().0);
         for (column, text) in (0..).zip(texts).filter(|(_, text)| !text.as_ref().is_empty()) {
-            cells.push(Cell { column, style: 0, value: self.value(text.as_ref()) });
+            cells.push(Cell { column, value: self.value(text.as_ref()) });
         }
         cells.shrink_to_fit();
         Line { index, cells, ..Line::default() }
@@ -99,8 +99,6 @@ impl Texts {
 #[derive(Clone, Debug)]
 pub struct Cell {
     pub column: u32,
-    /// An index into [`Book::styles`].
-    pub style: u32,
     pub value: Value,
 }
 
@@ -118,7 +116,7 @@ pub struct Line {
 impl Line {
     pub fn of<'a>(index: u32, texts: impl IntoIterator<Item = &'a str>) -> Self {
         let cells = (0..).zip(texts).filter(|(_, text)| !text.is_empty());
-        let cells = cells.map(|(column, text)| Cell { column, style: 0, value: text.into() }).collect();
+        let cells = cells.map(|(column, text)| Cell { column, value: text.into() }).collect();
         Self { index, cells, ..Self::default() }
     }
 
@@ -235,7 +233,6 @@ pub const SEMICOLON_SHEET: &str = "Recommendations (semicolons)";
 #[derive(Debug, Default)]
 pub struct Book {
     pub sheets: Vec<Sheet>,
-    pub styles: Vec<calamine::Style>,
     /// The file separates fields with semicolons, as locales with a decimal comma do.
     pub semicolons: bool,
     /// Some of its bytes could not be decoded.

@@ -118,7 +118,7 @@ fn stack(sheet: &Sheet, top: &Line, bottom: &Line, alone: &Columns, spans: bool)
         let own = if has_names_on_top || lower.is_empty() { text(top, column) } else { String::new() };
         let single = if spans && role(&lower).is_some() { lower } else { own };
         let chosen = both.filter(|both| role(both).and_then(Role::resource).is_some()).unwrap_or(single);
-        Cell { column, style: 0, value: chosen.as_str().into() }
+        Cell { column, value: chosen.as_str().into() }
     };
     let columns: BTreeSet<u32> = top.cells.iter().chain(&bottom.cells).map(|cell| cell.column).collect();
     Line { cells: columns.into_iter().take(500).map(stacked).collect(), ..Line::default() }

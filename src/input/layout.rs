@@ -69,7 +69,7 @@ impl Entry {
         let mut line = shared.line(index, texts);
         if let Some(replicas) = self.replicas {
             let place = line.cells.partition_point(|cell| cell.column < 5);
-            line.cells.insert(place, Cell { column: 5, style: 0, value: Value::Number(replicas.into()) });
+            line.cells.insert(place, Cell { column: 5, value: Value::Number(replicas.into()) });
         }
         line
     }

@@ -128,11 +128,7 @@ impl Parser {
                 };
                 let end = self.column.saturating_add(cell.repeats).min(1 << 14);
                 if let Some(value) = value {
-                    self.row_cells.extend((self.column..end).map(|column| Cell {
-                        column,
-                        style: 0,
-                        value: value.clone(),
-                    }));
+                    self.row_cells.extend((self.column..end).map(|column| Cell { column, value: value.clone() }));
                 }
                 self.column = end;
             }

@@ -43,7 +43,7 @@ pub fn read(bytes: &[u8]) -> Result<Book, InputError> {
                 let row = layout.rows.get(top as usize + row).ok_or_else(|| InputError::damaged("a row is missing"))?;
                 let (row, column) = (u32::from(*row), left + column as u32);
                 let value = value.shown_in(layout.units.get(&(row, column)).map(String::as_str));
-                sheet.put(row, Cell { column, style: 0, value }, &mut budget)?;
+                sheet.put(row, Cell { column, value }, &mut budget)?;
             }
         }
         layout.hidden_rows.into_iter().for_each(|row| sheet.hide(row));

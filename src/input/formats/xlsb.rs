@@ -59,7 +59,7 @@ pub fn read(bytes: &[u8], mut archive: Archive<'_>) -> Result<Book, InputError> 
             if let Some(value) = converter.value(cell.get_value()) {
                 let (row, column) = cell.get_position();
                 let value = value.shown_in(units.get(&(row, column)).copied());
-                sheet.put(row, Cell { column, style: 0, value }, &mut budget)?;
+                sheet.put(row, Cell { column, value }, &mut budget)?;
             }
         }
         hidden_rows.into_iter().for_each(|row| sheet.hide(row));

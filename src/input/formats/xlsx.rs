@@ -30,16 +30,13 @@ pub fn read(bytes: &[u8], mut archive: Archive<'_>) -> Result<Book, InputError> 
                 if let Some(value) = converter.value(cell.get_value()) {
                     let value = value.shown_in(units.get(style).and_then(Option::as_deref));
                     let (row, column) = cell.get_position();
-                    sheet.put(row, Cell { column, style: u32::try_from(style).unwrap_or(0), value }, &mut budget)?;
+                    sheet.put(row, Cell { column, value }, &mut budget)?;
                 }
-            }
-            if book.styles.is_empty() {
-                book.styles = cells.styles().to_vec();
             }
             layout.join().map_err(|_| InputError::damaged("a sheet could not be scanned"))?
         })?;
         for (row, column) in layout.uncalculated {
-            sheet.put(row, Cell { column, style: 0, value: Value::Uncalculated }, &mut budget)?;
+            sheet.put(row, Cell { column, value: Value::Uncalculated }, &mut budget)?;
         }
         layout.hidden_rows.into_iter().for_each(|row| sheet.hide(row));
         book.sheets.push(Sheet { merges: layout.merges, columns: layout.columns, ..sheet });
