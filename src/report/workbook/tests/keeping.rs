@@ -82,7 +82,7 @@ fn results_that_are_fed_back_are_replaced_and_nothing_grows() {
             [0, 1, 1]
         );
         let targets = |file: &[u8]| {
-            let rows = input::read(file, &Options::default()).unwrap().rows;
+            let rows = read(file).rows;
             Vec::from_iter(rows.iter().map(|row| (row.number, row.hidden, row.recommendation.target)))
         };
         assert_eq!(targets(&original), targets(&second.bytes));

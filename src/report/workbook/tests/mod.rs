@@ -16,8 +16,14 @@ const HEADER: [&str; 6] =
     ["Namespace", "Kind", "Workload Name", "Container", "CPU Request Recommendation", "Mem Request Recommendation"];
 const TABLE: &str = "xl/worksheets/sheet1.xml";
 
+fn read(file: &[u8]) -> input::Input {
+    let mut saved = tempfile::NamedTempFile::new().unwrap();
+    saved.write_all(file).unwrap();
+    input::read_path(saved.path(), &Options::default()).unwrap()
+}
+
 fn run(file: &[u8], prices: Option<Prices>, outcome: impl Fn(&Row) -> Outcome) -> Built {
-    let mut input = input::read(file, &Options::default()).unwrap();
+    let mut input = read(file);
     input.rows.iter_mut().for_each(|row| row.set_outcome(outcome(row)));
     build(&input.source, Some(&Report { prices, ..Report::new("run", &input.rows) })).unwrap()
 }
