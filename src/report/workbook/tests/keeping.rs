@@ -159,11 +159,11 @@ fn a_formula_in_the_result_columns_stays_unless_a_result_needs_its_cell() {
             .write(1, 7, Formula::new("1+1"))?
             .write(1, 15, "after")?
             .write(5, 0, "Total")?
-            .write(5, 6, Formula::new("COUNTA(G2:G3)"))
+            .write(5, 13, Formula::new("SUM(N2:N3)"))
     });
     let Built { bytes, notes } = applied(&file);
     mentions(&notes.concat(), &["H2"]);
-    mentions(&part(&bytes, TABLE), &["COUNTA(G2:G3)"]);
+    mentions(&part(&bytes, TABLE), &["SUM(N2:N3)"]);
     assert!(lines(&bytes, "Sizes")[1].ends_with("APPLIED|Done.|after"));
 }
 
