@@ -30,7 +30,7 @@ pub struct Results<'a> {
 /// What one row gains.
 pub enum Addition<'a> {
     Titles,
-    Result(&'a Row, [String; RESULT_HEADERS.len()]),
+    Result(&'a Row, Box<[String; RESULT_HEADERS.len()]>),
 }
 
 impl<'a> Results<'a> {
@@ -88,7 +88,7 @@ impl<'a> Results<'a> {
             outcome.restarts.map(|restarts| restarts.to_string()),
             Some(row.all_notes().collect::<Vec<_>>().join("\n")),
         ];
-        Some(Addition::Result(row, texts.map(Option::unwrap_or_default)))
+        Some(Addition::Result(row, texts.map(Option::unwrap_or_default).into()))
     }
 }
 
@@ -107,7 +107,7 @@ impl Addition<'_> {
         let Self::Result(row, texts) = self else {
             return (first..).zip(RESULT_HEADERS).try_for_each(|(at, title)| cells.text(at, palette.header, title));
         };
-        for (offset, text) in (0..).zip(texts).filter(|(_, text)| !text.is_empty()) {
+        for (offset, text) in (0..).zip(texts.iter()).filter(|(_, text)| !text.is_empty()) {
             let column = first + offset;
             match offset {
                 0 => cells.text(column, palette.toned(row.result().status.tone()), text),

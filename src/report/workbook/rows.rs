@@ -95,7 +95,7 @@ impl<R: BufRead, W: Write> Copier<'_, R, W> {
                     let cell = Element::of(tag)?;
                     let cell = if has_content { cell.filled(self.reader)? } else { cell };
                     match cell.child("f") {
-                        // Such as a count of the statuses, under the table.
+                        // Such as a total of the restarts, under the table.
                         Some(_) if !has_result => cell.write(self.out)?,
                         Some(formula) if formula.get("ref").is_some() => {
                             return Err(Error::Odd("a formula that several cells share starts in the result columns"));
