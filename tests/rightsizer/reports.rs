@@ -56,7 +56,7 @@ fn the_workbook_keeps_the_users_sheets_and_is_itself_valid_input() {
         mentions(cell(3, 12), &["CPU 20m"]);
         mentions(
             part(&ns, name, "xl/worksheets/sheet2.xml"),
-            &["state=\"frozen\"", "<autoFilter ref=\"B3:Q10\"", "hidden=\"1\"", "<mergeCell "],
+            &["state=\"frozen\"", "<autoFilter ref=\"B3:Q10\"", "hidden=\"true\"", "<mergeCell "],
         );
         let words: Vec<String> =
             workbook.worksheet_range("Summary").unwrap().used_cells().map(|(.., cell)| cell.to_string()).collect();
