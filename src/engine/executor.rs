@@ -15,7 +15,7 @@ use super::{Run, TransactionResult, Unfinished, Verdict, WorkerSlot};
 use crate::cluster::{Address, Api, Cluster, Updated, found};
 use crate::kinds::{Snapshot, Workload};
 use crate::model::{Change, HpaChange};
-use crate::objects::{Hpa, Meta, Named, OUTDATED, Pod, PodSpec, REVISION_LABEL};
+use crate::objects::{Hpa, Meta, Named, OUTDATED, Object, Pod, PodSpec, REVISION_LABEL};
 use crate::plan::admission;
 use crate::plan::facts::{Fact, Facts};
 use crate::record::Entry;
@@ -24,6 +24,7 @@ use crate::record::Entry;
 const EVENTS_TIMEOUT: Duration = Duration::from_millis(500);
 /// The write itself has already been retried for as long as the API may be away.
 const REREAD_TIMEOUT: Duration = Duration::from_secs(5);
+const MOST_CONFLICTS: usize = 5;
 
 /// Runs one transaction to its verdict, or until the run is out of time.
 pub async fn transact(slot: &mut WorkerSlot<'_>, facts: &Facts, entry: Entry, start: Start) -> TransactionResult {
@@ -85,10 +86,7 @@ impl Executor<'_> {
             Action::PatchRevision(revision, sizes) => {
                 let api = workload.kind.pod_owner.unwrap_or(Api::CONTROLLER_REVISIONS);
                 let patch = json!({"spec": {"template": {"spec": revision.spec.patch_for(sizes)}}});
-                return found(
-                    cluster.patch(&address_of(api, &revision.metadata), &by_uid(&revision.metadata, patch)).await,
-                )
-                .map(Reply::Revision);
+                return patch_by_uid(cluster, api, &revision.metadata, patch).await.map(Reply::Revision);
             }
             Action::ResizePods { pods, sizes, revision } => {
                 // One refusal must not keep the other pods from being told.
@@ -152,10 +150,16 @@ fn address_of(api: Api, object: &Meta) -> Address {
     api.within(&object.namespace).named(&object.name)
 }
 
-/// So that the patch cannot reach another object of the same name.
-fn by_uid(object: &Meta, mut patch: Value) -> Value {
+/// Cannot reach another object of the same name. A conflict is a busy controller's doing, and no refusal.
+async fn patch_by_uid<T: Object>(cluster: &Cluster, api: Api, object: &Meta, mut patch: Value) -> Fact<Option<Arc<T>>> {
     patch["metadata"]["uid"] = object.uid.as_str().into();
-    patch
+    let mut conflicts = 0;
+    loop {
+        match cluster.patch(&address_of(api, object), &patch).await {
+            Err(error) if error.is_conflict() && conflicts < MOST_CONFLICTS => conflicts += 1,
+            answer => return found(answer),
+        }
+    }
 }
 
 async fn send_update(cluster: &Cluster, known: &Arc<Workload>, update: &Update) -> Fact<Reply> {
@@ -194,7 +198,7 @@ async fn mark_outdated(cluster: &Cluster, api: Api, object: &Meta) -> Fact<()> {
         Api::PODS => json!({"metadata": {"labels": {REVISION_LABEL: OUTDATED}}}),
         _ => json!({"spec": {"template": {"metadata": {"annotations": {OUTDATED: "true"}}}}}),
     };
-    found(cluster.patch::<Named>(&address_of(api, object), &by_uid(object, patch)).await).map(drop)
+    patch_by_uid::<Named>(cluster, api, object, patch).await.map(drop)
 }
 
 async fn retarget(cluster: &Cluster, namespace: &str, wanted: &HpaChange, entry: &Entry) -> Fact<()> {

@@ -136,6 +136,10 @@ pub(super) fn end_rollback(context: &mut Context, error: Option<Error>) -> Phase
         _ if !context.workload().spec().holds(&context.goal()) => {
             Verdict::Superseded(Supersession::InRollback(fault.cause))
         }
+        // A rollout is no second try for a size at which a pod has already crashed.
+        _ if context.seen.active_pods().any(|pod| health::failure(pod, &[], context.entry.at).is_some()) => {
+            Verdict::RolledBack(fault.cause)
+        }
         _ if context.only_tried_canary
             || is_refusal_in_place(context, &fault) && context.settings.mode == Mode::Auto =>
         {
