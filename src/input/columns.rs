@@ -191,7 +191,14 @@ impl Columns {
             self.get(Role::Recommended(*field)).is_none()
                 && lines.iter().filter_map(|line| line.value(column.index)).any(is_change)
         };
-        for (field, column) in current.chain(self.bare.iter().copied()).filter(holds_changes).collect::<Vec<_>>() {
+        // A bare title means a request, unless the rows say that some of them are about limits.
+        let names_limits = |line: &Line| {
+            line.cells
+                .iter()
+                .any(|cell| ["limit", "limits"].iter().any(|word| cell.value.text().eq_ignore_ascii_case(word)))
+        };
+        let bare = if self.bare.is_empty() || lines.iter().any(names_limits) { &[][..] } else { &self.bare };
+        for (field, column) in current.chain(bare.iter().copied()).filter(holds_changes).collect::<Vec<_>>() {
             self.claim(Role::Recommended(field), Column { rank: 0, ..column });
             self.by_role.entry(Role::Current(field)).or_insert(column);
             self.of_changes.push(field);

@@ -166,7 +166,7 @@ impl Sheet {
     }
 
     /// Cells nearly always arrive in order, which makes this an append.
-    pub fn put(&mut self, row: u32, cell: Cell, budget: &mut Pdb) -> Result<(), InputError> {
+    pub fn put(&mut self, row: u32, cell: Cell, budget: &mut Budget) -> Result<(), InputError> {
         let at = match self.lines.last() {
             Some(last) if last.index == row => self.lines.len() - 1,
             _ => self.lines.partition_point(|line| line.index < row),
@@ -248,12 +248,12 @@ impl Book {
 
 /// Counts rows and cells as they are read, so that an oversized file is refused before it fills memory.
 #[derive(Debug, Default)]
-pub struct Pdb {
+pub struct Budget {
     rows: usize,
     cells: usize,
 }
 
-impl Pdb {
+impl Budget {
     pub fn spend(&mut self, rows: usize, cells: usize) -> Result<(), InputError> {
         self.rows += rows;
         self.cells += cells;

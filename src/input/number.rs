@@ -51,7 +51,9 @@ fn parse(text: &str) -> Option<Number> {
 
 fn with_decimal_mark(text: &str, mark: Mark) -> Option<Decimal> {
     let (whole, fraction) = text.split_once(mark.letter()).map_or((text, None), |(whole, rest)| (whole, Some(rest)));
-    let separates = |letter: char| letter == mark.other().letter() || letter.is_whitespace() || "'’".contains(letter);
+    // A line break or a tab is between two values, where a space may be within one.
+    let is_space = |letter: char| letter.is_whitespace() && !letter.is_control();
+    let separates = |letter: char| letter == mark.other().letter() || is_space(letter) || "'’".contains(letter);
     let groups: Vec<&str> = whole.split(separates).collect();
     if let [first, rest @ ..] = groups.as_slice()
         && !rest.is_empty()

@@ -83,9 +83,12 @@ pub enum Meaning {
 
 pub fn meaning(words: &[String]) -> Meaning {
     let joined = words.concat();
-    let listed = NAMES.iter().find_map(|(role, names)| Some((*role, names.iter().position(|name| *name == joined)?)));
-    let other = || place(words).or_else(|| kind_named(words).map(|_| Role::Workload));
-    match listed.or_else(|| other().map(|role| (role, usize::MAX))) {
+    let rank_of = |title: &str| {
+        NAMES.iter().find_map(|(role, names)| Some((*role, names.iter().position(|name| *name == title)?)))
+    };
+    // A title that names a kind ranks as `Deployment` does, above vaguer ones such as `Name`.
+    let of_kind = || kind_named(words).and_then(|_| rank_of("deployment"));
+    match rank_of(&joined).or_else(|| place(words).map(|role| (role, usize::MAX))).or_else(of_kind) {
         Some((role, rank)) => Meaning::Known { role, unit: None, rank },
         None => quantity(words).or_else(|| resembled(words).map(Meaning::Resembles)).unwrap_or(Meaning::Other),
     }

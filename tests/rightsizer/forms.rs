@@ -46,6 +46,20 @@ fn doubtful_markdown_is_not_guessed_at() {
 }
 
 #[test]
+fn what_could_be_misread_is_refused() {
+    let table = "| Namespace | Deployment | New CPU |\n|-|-|-|\n| shop | a | 5m |\n";
+    validate(format!("{table}| shop | b | 1<br>200m |\n"), "").expect(&["VALID", "INVALID"]);
+    validate(format!("{table}\nDropped <!--\n| shop | b | 5m |\n-->\n"), "").expect(&["VALID"]);
+    validate(format!("{table}\n## Rejected\n| shop | b | 5m |\n"), "").expect(&["VALID", "INVALID"]);
+    validate("## Limits\n| Namespace | Deployment | CPU |\n|-|-|-|\n| shop | a | 1 → 2 |\n", "")
+        .refuses(&["Request or Limit"]);
+    validate("Namespace,Deployment,Setting,CPU\nshop,a,limits,1 → 2\n", "").exits(2);
+    validate("Namespace,Deployment,Memory Request\nshop,a,128Gi → 96\n", "").expect(&["INVALID"]);
+    let ran = validate("Namespace,Application,StatefulSet,New CPU Request\nshop,web,web-db,20m\n", "");
+    assert_eq!(reading(&ran), ["shop StatefulSet web-db  VALID 20m - - -"]);
+}
+
+#[test]
 fn a_cell_may_hold_a_change_or_a_pair() {
     for (titles, cells, target, current) in [
         ("CPU Request,Mem Request", "500m → 200m,1Gi->512Mi (-50%)", "200m - 512Mi -", json!(["500m", "1Gi"])),

@@ -3,7 +3,7 @@
 use super::widths::Widths;
 use crate::input::InputError;
 use crate::input::columns::Columns;
-use crate::input::grid::{Book, Line, Pdb, Texts};
+use crate::input::grid::{Book, Budget, Line, Texts};
 use crate::input::header::SEARCHED_ROWS;
 
 const SEPARATORS: [u8; 4] = [b',', b';', b'\t', b'|'];
@@ -16,7 +16,7 @@ pub fn read(text: &str) -> Result<Book, InputError> {
         (0..).zip(banner.lines()).map(|(index, line)| above_header(index, line, separator)).collect();
     let mut index = lines.len() as u32;
 
-    let (mut reader, mut record, mut budget) = (reader(table, separator), csv::StringRecord::new(), Pdb::default());
+    let (mut reader, mut record, mut budget) = (reader(table, separator), csv::StringRecord::new(), Budget::default());
     let (mut offset, mut widths, mut texts) = (0, None, Texts::default());
     while reader.read_record(&mut record).map_err(InputError::damaged)? {
         let end = reader.position().byte() as usize;

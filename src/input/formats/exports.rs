@@ -5,7 +5,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::input::InputError;
-use crate::input::grid::{Book, Pdb};
+use crate::input::grid::{Book, Budget};
 use crate::input::header::SEARCHED_ROWS;
 use crate::input::layout::Entry;
 use crate::input::limits::MAX_ROWS;
@@ -30,7 +30,7 @@ pub fn read(text: &str) -> Option<Result<Book, InputError>> {
     };
     Some(documents.and_then(|documents| {
         let entries: Vec<Entry> = documents.into_iter().flat_map(|document| document.0).collect();
-        Pdb::default().spend(entries.len(), 0)?;
+        Budget::default().spend(entries.len(), 0)?;
         if entries.is_empty() {
             let formats = "KRR, Kubecost or VerticalPodAutoscaler";
             return Err(InputError::Unknown(format!("it holds no {formats} recommendations")));

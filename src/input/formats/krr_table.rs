@@ -1,7 +1,7 @@
 //! The table that KRR draws in a terminal. Its cells wrap over several lines, and are cut where they cannot.
 
 use crate::input::InputError;
-use crate::input::grid::{Book, Line, Pdb, Texts};
+use crate::input::grid::{Book, Budget, Line, Texts};
 use crate::input::header::SEARCHED_ROWS;
 
 const BARS: [char; 3] = ['┃', '│', '|'];
@@ -58,7 +58,7 @@ struct Table {
     /// For each column, whether it matters that its cells are whole.
     is_read: Vec<bool>,
     texts: Texts,
-    budget: Pdb,
+    budget: Budget,
 }
 
 impl Table {

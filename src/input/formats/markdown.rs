@@ -5,10 +5,10 @@ use std::collections::HashSet;
 
 use crate::input::InputError;
 use crate::input::columns::Columns;
-use crate::input::grid::{Book, Line, Pdb, Sheet, Texts};
+use crate::input::grid::{Book, Budget, Line, Sheet, Texts};
 
 const ENTITIES: [(&str, &str); 7] =
-    [("\\|", "|"), ("<br>", " "), ("<br/>", " "), ("<br />", " "), ("&nbsp;", " "), ("&rarr;", "→"), ("&gt;", ">")];
+    [("\\|", "|"), ("<br>", "\n"), ("<br/>", "\n"), ("<br />", "\n"), ("&nbsp;", " "), ("&rarr;", "→"), ("&gt;", ">")];
 
 /// `None` when the text has no table of workloads. Where it has several, each is a sheet named after its heading.
 pub fn read(text: &str) -> Option<Result<Book, InputError>> {
@@ -26,7 +26,7 @@ pub fn read(text: &str) -> Option<Result<Book, InputError>> {
 }
 
 fn tables(text: &str) -> Result<Vec<Sheet>, InputError> {
-    let (mut sheets, mut budget, mut texts) = (Vec::<Sheet>::new(), Pdb::default(), Texts::default());
+    let (mut sheets, mut budget, mut texts) = (Vec::<Sheet>::new(), Budget::default(), Texts::default());
     // The width of the table that rows now belong to, if it is one of ours.
     let (mut width, mut heading, mut follows_row) = (None, "", false);
     let (mut lines, mut taken) = (visible_lines(text).peekable(), HashSet::new());
@@ -35,6 +35,7 @@ fn tables(text: &str) -> Result<Vec<Sheet>, InputError> {
             let header = texts.line(index, cells(line).map(plain));
             width = Columns::named_by(&header).looks_like_header().then(|| cells(line).count());
             if width.is_some() {
+                refuse_bare_limits(heading, line)?;
                 budget.spend(1, header.cells.len())?;
                 let name = Some(plain(heading)).filter(|name| !name.is_empty() && taken.insert(name.to_lowercase()));
                 let name = name.map_or_else(|| format!("Table {}", sheets.len() + 1), Cow::into_owned);
@@ -47,6 +48,10 @@ fn tables(text: &str) -> Result<Vec<Sheet>, InputError> {
         follows_row = line.starts_with('|') || follows_row && line.contains('|');
         if let Some((width, sheet)) = width.zip(sheets.last_mut()).filter(|_| follows_row && !is_rule(line)) {
             let row = match cells(line).count() {
+                _ if !heading.is_empty() => {
+                    let defect = "is under a later heading than its table; move it into the table, or remove it";
+                    Line { defect: Some(defect.into()), ..Line::of(index, [line]) }
+                }
                 count if count == width || count == 1 => texts.line(index, cells(line).map(plain)),
                 count => {
                     let defect = format!("has {count} cells where the header has {width}; give it one for each column");
@@ -62,13 +67,25 @@ fn tables(text: &str) -> Result<Vec<Sheet>, InputError> {
     Ok(sheets)
 }
 
+/// A column titled only `CPU` or `Memory` is read as a request, which a heading about limits belies.
+fn refuse_bare_limits(heading: &str, header: &str) -> Result<(), InputError> {
+    let is_bare = |title: &str| ["cpu", "memory", "mem"].contains(&plain(title).to_lowercase().as_str());
+    match cells(header).find(|title| is_bare(title) && heading.to_lowercase().contains("limit")) {
+        Some(title) => Err(InputError::Content(format!(
+            "the table under \"{heading}\" has a column titled only {title}; add Request or Limit to that title"
+        ))),
+        None => Ok(()),
+    }
+}
+
 /// Without the marks of quotations, and without the comments in which templates keep their examples.
 fn visible_lines(text: &str) -> impl Iterator<Item = (u32, &str)> {
     let mut in_comment = false;
     (0..).zip(text.lines()).filter_map(move |(index, line)| {
         let line = line.trim_start_matches(['>', ' ', '\t']).trim_end();
         let is_hidden = in_comment || line.starts_with("<!--");
-        in_comment = is_hidden && !line.contains("-->");
+        in_comment =
+            line.rsplit_once("<!--").map_or(in_comment && !line.contains("-->"), |(_, rest)| !rest.contains("-->"));
         (!is_hidden).then_some((index, line))
     })
 }
@@ -116,7 +133,7 @@ mod tests {
             ("**`web`**", "web"),
             ("200Mi &rarr; **128Mi**", "200Mi → 128Mi"),
             ("[`web`](apps/web.yaml)", "web"),
-            ("CPU<br>_request_", "CPU request"),
+            ("CPU<br>_request_", "CPU\nrequest"),
             ("new_cpu_request", "new_cpu_request"),
             ("2*100m", "2*100m"),
             ("2* 100* m", "2* 100* m"),

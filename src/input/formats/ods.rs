@@ -8,7 +8,7 @@ use quick_xml::events::{BytesStart, Event};
 use super::xml::{attribute, walk};
 use super::{iso_date, shown_unit};
 use crate::input::InputError;
-use crate::input::grid::{Book, Cell, Merge, Pdb, Sheet, Texts, Value};
+use crate::input::grid::{Book, Budget, Cell, Merge, Sheet, Texts, Value};
 use crate::input::limits::Archive;
 
 pub fn read(mut archive: Archive<'_>) -> Result<Book, InputError> {
@@ -33,7 +33,7 @@ struct OpenCell {
 #[derive(Default)]
 struct Parser {
     book: Book,
-    budget: Pdb,
+    budget: Budget,
     texts: Texts,
     style: String,
     hidden_styles: HashSet<String>,

@@ -6,7 +6,7 @@ use calamine::{Data, DataRef, Reader, SheetType, SheetVisible, Xls, XlsError, Xl
 
 use super::{Converter, xls_records};
 use crate::input::InputError;
-use crate::input::grid::{Book, Cell, Merge, Pdb, Sheet};
+use crate::input::grid::{Book, Budget, Cell, Merge, Sheet};
 use crate::input::limits::MAX_CELLS;
 
 pub fn read(bytes: &[u8]) -> Result<Book, InputError> {
@@ -29,7 +29,7 @@ pub fn read(bytes: &[u8]) -> Result<Book, InputError> {
         XlsError::CellLimitExceeded { .. } => InputError::TooLarge(format!("{MAX_CELLS} cells")),
         other => InputError::damaged(other),
     })?;
-    let (mut book, mut budget) = (Book::default(), Pdb::default());
+    let (mut book, mut budget) = (Book::default(), Budget::default());
     for (about, layout) in workbook.sheets_metadata().to_vec().iter().zip(layouts) {
         if about.typ != SheetType::WorkSheet {
             continue;

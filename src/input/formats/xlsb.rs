@@ -9,7 +9,7 @@ use super::Converter;
 use super::package::relationships;
 use super::shown_unit::Styles;
 use crate::input::InputError;
-use crate::input::grid::{Book, Cell, Merge, Pdb, Sheet};
+use crate::input::grid::{Book, Budget, Cell, Merge, Sheet};
 use crate::input::limits::Archive;
 
 const WORKBOOK: &str = "xl/workbook.bin";
@@ -33,7 +33,7 @@ pub fn read(bytes: &[u8], mut archive: Archive<'_>) -> Result<Book, InputError> 
         }
     })?;
     let styles = styles(&mut archive)?;
-    let (mut book, mut budget) = (Book::default(), Pdb::default());
+    let (mut book, mut budget) = (Book::default(), Budget::default());
     for (about, related) in workbook.sheets_metadata().to_vec().iter().zip(parts) {
         if about.typ != SheetType::WorkSheet {
             continue;

@@ -10,13 +10,13 @@ use super::package::relationships;
 use super::xml::{attribute, is_set, walk};
 use super::{Converter, shown_unit};
 use crate::input::InputError;
-use crate::input::grid::{Book, Cell, ColumnLayout, Merge, Original, Pdb, Sheet, Value, position, range};
+use crate::input::grid::{Book, Budget, Cell, ColumnLayout, Merge, Original, Sheet, Value, position, range};
 use crate::input::limits::Archive;
 
 pub fn read(bytes: &[u8], mut archive: Archive<'_>) -> Result<Book, InputError> {
     let mut workbook = Xlsx::new(Cursor::new(bytes)).map_err(InputError::damaged)?;
     let parts = sheet_parts(&mut archive)?;
-    let (mut book, mut budget) = (Book::default(), Pdb::default());
+    let (mut book, mut budget) = (Book::default(), Budget::default());
     for about in workbook.sheets_metadata().to_vec().iter().filter(|about| about.typ == SheetType::WorkSheet) {
         let mut sheet = Sheet::named(&about.name, about.visible != SheetVisible::Visible);
         let part = parts.get(&about.name).ok_or_else(|| InputError::damaged("a sheet is missing"))?;
@@ -71,7 +71,7 @@ struct Layout {
 
 impl Layout {
     fn scan(archive: &mut Archive<'_>, part: &str) -> Result<Self, InputError> {
-        let (mut layout, mut budget) = (Self::default(), Pdb::default());
+        let (mut layout, mut budget) = (Self::default(), Budget::default());
         let (mut row_number, mut cells_in_row) = (0_u32, 0_u32);
         // The start tag of the current cell. Its attributes are parsed only for the rare formula with no result.
         let mut cell_tag = String::new();

@@ -94,8 +94,16 @@ impl<'a> Table<'a> {
             );
         }
         let text = value.text();
-        let typed =
-            |text| Typed::of_text(text, resource).and_then(|typed| self.with_unit(typed, line, column, resource));
+        // In `128Gi → 96`, the usual guess of Mi would be a thousand times too small.
+        let has_gi = resource == Resource::Memory && self.unit(column, resource).is_none() && text.contains('G');
+        let typed = |part| match Typed::of_text(part, resource)
+            .and_then(|typed| self.with_unit(typed, line, column, resource))
+        {
+            Ok(Typed::Amount(_, None)) if has_gi => {
+                Err("has an amount with no unit beside one with a unit; add its own".to_owned())
+            }
+            typed => typed,
+        };
         match if is_krr { compound::split_krr(&text) } else { compound::split(&text, column.part) } {
             Ok(Content::One(text)) => (None, typed(text)),
             // After an arrow, a dash or nothing at all may well mean that the value goes.

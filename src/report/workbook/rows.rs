@@ -95,8 +95,8 @@ impl<R: BufRead, W: Write> Copier<'_, R, W> {
                     let cell = Element::of(tag)?;
                     let cell = if has_content { cell.filled(self.reader)? } else { cell };
                     match cell.child("f") {
-                        // Such as a total of the restarts, under the table.
-                        Some(_) if !has_result => cell.write(self.out)?,
+                        // Such as a remark, or a total of the restarts, under the table.
+                        _ if !has_result => cell.write(self.out)?,
                         Some(formula) if formula.get("ref").is_some() => {
                             return Err(Error::Odd("a formula that several cells share starts in the result columns"));
                         }
