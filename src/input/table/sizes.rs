@@ -100,7 +100,7 @@ impl<'a> Table<'a> {
             .and_then(|typed| self.with_unit(typed, line, column, resource))
         {
             Ok(Typed::Amount(_, None)) if has_gi => {
-                Err("has an amount with no unit beside one with a unit; add its own".to_owned())
+                Err("has no unit on one of its amounts; give each its own".to_owned())
             }
             typed => typed,
         };
