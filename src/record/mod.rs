@@ -178,6 +178,12 @@ impl Entry {
         self.staged || self.method == Method::InPlace && !self.moved
     }
 
+    /// What admission made of its last write, if that landed with no answer and is still the workload's latest.
+    pub fn unanswered_rewrite(&self, workload: &Workload) -> Change {
+        let sent = self.expected.as_ref().filter(|sent| sent.generation == workload.metadata.generation);
+        sent.map(|sent| sent.rewrite_in(workload)).unwrap_or_default()
+    }
+
     pub fn is_in_force(&self) -> bool {
         matches!(self.state, State::Applied | State::Unverified)
     }

@@ -252,9 +252,9 @@ impl<'a> Context<'a> {
     /// What admission stored in place of our values came with our write, so it is ours to take back. Without
     /// `answered`, the write is the one that the entry tells of, whose answer was lost or went to an earlier run.
     pub fn check_for_rewrite(&mut self, answered: Option<Expected>) -> Result<(), Error> {
-        let (workload, generation) = (self.workload(), self.workload().metadata.generation);
-        let unanswered = self.entry.expected.as_ref().filter(|sent| sent.generation == generation);
-        let rewrite = answered.as_ref().or(unanswered).map(|sent| sent.rewrite_in(workload)).unwrap_or_default();
+        let workload = self.workload();
+        let rewrite =
+            answered.map_or_else(|| self.entry.unanswered_rewrite(workload), |sent| sent.rewrite_in(workload));
         if rewrite.is_empty() {
             return Ok(());
         }

@@ -188,8 +188,7 @@ impl Draft {
         self.entry.state = State::RollingBack;
         self.entry.failure.get_or_insert_with(|| failure.clone());
         // An earlier attempt may have landed unanswered, with our values rewritten by a policy.
-        let unanswered = self.entry.expected.as_ref().filter(|sent| sent.generation == workload.metadata.generation);
-        let rewrite = unanswered.map(|sent| sent.rewrite_in(workload)).unwrap_or_default();
+        let rewrite = self.entry.unanswered_rewrite(workload);
         if workload.spec().with(&rewrite.reversed()).holds(&self.entry.change) {
             self.entry.change.extend(&rewrite);
         }

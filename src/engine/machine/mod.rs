@@ -60,6 +60,8 @@ enum Phase {
     },
     AnnounceRollback,
     BeginRollback(Method),
+    /// The API has answered, so a target that could not be raised for want of it gets another try.
+    RaiseHpaAgain,
     ReverseInPlace,
     ReturnFields,
     BeginMonitor,
@@ -208,8 +210,12 @@ fn advance(phase: &mut Phase, context: &mut Context, reply: Reply) -> Result<Ste
                 .as_ref()
                 .map(|fault| Failure { blamed: fault.blamed, ..Failure::unblamed(&fault.cause) });
             let action = failure.map(|failure| context.update_action(Edit::BeginRollback(failure, *method)));
-            Step { action, then: Some(Phase::ReverseInPlace) }
+            Step { action, then: Some(Phase::RaiseHpaAgain) }
         }
+        Phase::RaiseHpaAgain => match context.hpa_error.take_if(|error| error.is_transient()) {
+            Some(_) => context.retarget(HpaTarget::rises).then(Phase::ReverseInPlace),
+            None => Step::go(Phase::ReverseInPlace),
+        },
         Phase::ReverseInPlace => in_place::reverse(context)?,
         Phase::ReturnFields if context.was_interrupted && context.rollback.is_none() => {
             return Err(close::stopped_undo());

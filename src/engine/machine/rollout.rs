@@ -163,7 +163,10 @@ impl Monitoring {
         let Some(current) = seen.current_revision() else { return false };
         let is_resized =
             |pod: &Pod| self.config.on_pods.as_ref().is_none_or(|sizes| Resize::of(pod, sizes) == Resize::Applied);
+        // An older ReplicaSet that is not yet scaled down replaces a pod that it loses, at the old size.
+        let may_make_old_pods = seen.revisions.iter().any(|other| !Arc::ptr_eq(other, current) && !other.is_empty());
         !seen.workload.is_mid_rollout()
+            && !may_make_old_pods
             && seen.active_pods().count() >= seen.workload.replicas as usize
             && seen.active_pods().all(|pod| seen.is_revision_of(current, pod) && is_resized(pod))
     }
@@ -189,9 +192,12 @@ impl Monitoring {
         // Going forward, only a pod that was already failing may be removed, and only because the user allowed that.
         let was_failing = !context.was_available;
         let may_delete = |pod: &Pod| restores || was_failing && health::critical_error(pod, clock).is_some();
-        if let Some(step) =
-            delete_stuck_pods(context, &self.config.leaving, may_delete).or_else(|| self.resize_stragglers(context))
-        {
+        // The missing pod may be one that admission refuses at the values being left.
+        let is_short = restores && context.seen.pods.len() < context.workload().replicas as usize;
+        let help = (is_short.then(|| set_zero_partition(context)).flatten())
+            .or_else(|| delete_stuck_pods(context, &self.config.leaving, may_delete))
+            .or_else(|| self.resize_stragglers(context));
+        if let Some(step) = help {
             return step;
         }
         let polls = is_blocked || is_rollback && (self.is_soaking() || self.config.on_pods.is_some());
@@ -260,11 +266,16 @@ pub(super) fn delete_stuck_pods(
         // Nothing else will replace these, so they go one at a time, each once the set is whole.
         stuck.extend(outdated().max_by_key(|pod| (pod.name().len(), pod.name())));
     }
-    if !stuck.is_empty() && workload.lacks_a_partition() && !context.entry.zero_partition {
-        return Some(context.update(Edit::SetZeroPartition));
+    if let Some(step) = set_zero_partition(context).filter(|_| !stuck.is_empty()) {
+        return Some(step);
     }
     let stuck = stuck.into_iter().map(|pod| pod.metadata.clone()).collect();
     context.delete(Api::PODS, stuck).map(Step::ask)
+}
+
+fn set_zero_partition(context: &Context) -> Option<Step> {
+    let is_due = context.workload().lacks_a_partition() && !context.entry.zero_partition;
+    is_due.then(|| context.update(Edit::SetZeroPartition))
 }
 
 /// Names the failure as well as it can be named while the pod still exists, and decides whose it is.
