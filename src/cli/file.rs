@@ -97,7 +97,7 @@ impl FileArgs {
         settings: &Settings,
     ) -> Result<(Input, ReportSink, Cluster), Refusal> {
         let input = self.read(session, settings).await?;
-        let named = select::environments(&input.rows, settings.allows(Skip::Hidden));
+        let named = select::environments(input.rows.iter().filter(|row| !row.hidden || settings.allows(Skip::Hidden)));
         let several = format!("{} names several environments ({})", self.path().display(), words::list(&named));
         if named.len() > 1 && self.environment.is_none() {
             return Err(Refusal(format!("{several}; choose one with --environment, and its cluster with --context")));

@@ -2,7 +2,7 @@ use super::file::FileArgs;
 use super::policies::PolicyFlags;
 use super::{Exit, Refusal, Session};
 use crate::input::Input;
-use crate::input::select::environments;
+use crate::input::select::{environments, visible};
 use crate::model::{Outcome, Row, Status, words};
 use crate::policy::Policies;
 use crate::report::Report;
@@ -33,7 +33,7 @@ pub async fn run(args: Args, session: &Session) -> Exit {
         let note = "Floors and steps went by the sheet's current values, and --limits raise and ratio need live ones; apply --dry-run shows them all.";
         notes.push(note.to_owned());
     }
-    let named = environments(&rows, false);
+    let named = environments(visible(&rows));
     if named.len() > 1 {
         notes.push(format!(
             "The file names several environments ({}), so apply needs --environment and --context.",

@@ -85,8 +85,8 @@ pub struct Column {
 }
 
 impl Column {
-    pub fn assumed(index: u32, unit: Option<Unit>, has_brackets: bool) -> Self {
-        Self { index, unit, has_unknown_unit: has_brackets && unit.is_none(), ..Self::default() }
+    pub fn assumed(index: u32, title: &str, unit: Option<Unit>) -> Self {
+        Self { index, unit, has_unknown_unit: title.contains(['(', '[', '（']) && unit.is_none(), ..Self::default() }
     }
 }
 

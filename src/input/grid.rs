@@ -8,12 +8,15 @@ use foldhash::HashSet;
 use super::InputError;
 use super::limits::{MAX_CELLS, MAX_ROWS};
 
+/// Day zero, as spreadsheets count.
+pub const EPOCH: jiff::civil::Date = jiff::civil::date(1899, 12, 30);
+
 #[derive(Clone, Debug, PartialEq)]
 pub enum Value {
     Text(ArcStr),
     Number(f64),
     Bool(bool),
-    /// Days since the end of 1899, as spreadsheets count them.
+    /// Days since [`EPOCH`].
     Date(f64),
     Error(ArcStr),
     /// A formula that was saved without its result.
@@ -83,6 +86,15 @@ impl Texts {
             self.0.insert(new.clone());
             new
         }))
+    }
+
+    /// The same line, with each text that is already stored in place of its own.
+    pub fn shared(&mut self, line: Line) -> Line {
+        let share = |cell: &Cell| match &cell.value {
+            Value::Text(text) => Cell { column: cell.column, value: self.value(text) },
+            _ => cell.clone(),
+        };
+        Line { cells: line.cells.iter().map(share).collect(), ..line }
     }
 
     pub fn line(&mut self, index: u32, texts: impl IntoIterator<Item = impl AsRef<str>>) -> Line {
@@ -161,8 +173,8 @@ pub struct Sheet {
 }
 
 impl Sheet {
-    pub fn named(name: &str, hidden: bool) -> Self {
-        Self { name: name.to_owned(), hidden, ..Self::default() }
+    pub fn described_by(about: &calamine::Sheet) -> Self {
+        Self { name: about.name.clone(), hidden: about.visible != calamine::SheetVisible::Visible, ..Self::default() }
     }
 
     /// Cells nearly always arrive in order, which makes this an append.

@@ -74,10 +74,8 @@ fn with_line_below(sheet: &Sheet, line: usize, alone: &Columns, fits: fn(&Column
     if names_a_kind || below.cells.iter().any(is_quantity) {
         return None;
     }
-    let (joined, lower) = (
-        Columns::named_by(&stack(sheet, top, below, alone, !fits(alone))).without_favourites(),
-        Columns::named_by(below),
-    );
+    let (joined, lower) =
+        (Columns::named_by(&stack(sheet, top, below, alone, fits)).without_favourites(), Columns::named_by(below));
     let adds_to = |one: &Columns| joined.count() >= one.count() && !joined.reads_like(one);
     let main = if has_names(alone) { line } else { line + 1 };
     (fits(&joined) && adds_to(alone) && adds_to(&lower)).then_some(Header {
@@ -88,9 +86,10 @@ fn with_line_below(sheet: &Sheet, line: usize, alone: &Columns, fits: fn(&Column
     })
 }
 
-/// Two lines as one. Unless the top one is a header `alone`, a group such as `CPU` covers the empty cells to its right.
-fn stack(sheet: &Sheet, top: &Line, bottom: &Line, alone: &Columns, spans: bool) -> Line {
-    let has_names_on_top = has_names(alone);
+/// Two lines as one. Unless the top one `fits` as a header `alone`, a group such as `CPU` covers the empty cells to its
+/// right.
+fn stack(sheet: &Sheet, top: &Line, bottom: &Line, alone: &Columns, fits: fn(&Columns) -> bool) -> Line {
+    let (has_names_on_top, spans) = (has_names(alone), !fits(alone));
     let merges: Vec<_> =
         sheet.merges.iter().filter(|merge| (top.index..=bottom.index).contains(&merge.first.0)).collect();
     let merged = |line: &Line, column: u32| {
@@ -190,7 +189,7 @@ fn by_position(sheet: &Sheet) -> Option<Header> {
                     .find_map(|word| Unit::parse(word, field.resource())),
                 _ => None,
             };
-            (*role, Column::assumed(cell.column, unit, cell.value.text().contains(['(', '[', '（'])))
+            (*role, Column::assumed(cell.column, &cell.value.text(), unit))
         };
         Some(Header {
             line,

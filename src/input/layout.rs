@@ -48,16 +48,12 @@ impl Entry {
     }
 
     pub fn book(entries: &[Self]) -> Book {
-        let comment = entries.iter().any(|entry| !entry.comment.is_empty()).then_some("Comment");
-        let header = Line::of(0, HEADERS.into_iter().chain(comment));
-        let mut shared = Texts::default();
-        let lines = (1..).zip(entries).map(|(index, entry)| entry.line(index, &mut shared));
-        let mut book = Book::of([header].into_iter().chain(lines).collect());
-        book.sheets[0].name = "Recommendations".to_owned();
-        book
+        let mut texts = Texts::default();
+        book_of(entries.iter().map(|entry| texts.shared(entry.line())).collect())
     }
 
-    fn line(&self, index: u32, shared: &mut Texts) -> Line {
+    /// Without its place in the sheet.
+    pub fn line(&self) -> Line {
         let (current, recommended) = (&self.current, &self.recommended);
         let values = [&current[..2], &recommended[..2], &current[2..], &recommended[2..]].into_iter().flatten();
         let texts = self
@@ -66,11 +62,21 @@ impl Entry {
             .map(String::as_str)
             .chain([""])
             .chain(values.chain([&self.comment]).map(String::as_str));
-        let mut line = shared.line(index, texts);
+        let mut line = Line::of(0, texts);
         if let Some(replicas) = self.replicas {
             let place = line.cells.partition_point(|cell| cell.column < 5);
             line.cells.insert(place, Cell { column: 5, value: Value::Number(replicas.into()) });
         }
         line
     }
+}
+
+/// Puts the lines of entries under their header.
+pub fn book_of(mut lines: Vec<Line>) -> Book {
+    let comment = lines.iter().any(|line| line.value(HEADERS.len() as u32).is_some()).then_some("Comment");
+    lines.insert(0, Line::of(0, HEADERS.into_iter().chain(comment)));
+    lines.iter_mut().zip(0..).for_each(|(line, index)| line.index = index);
+    let mut book = Book::of(lines);
+    book.sheets[0].name = "Recommendations".to_owned();
+    book
 }

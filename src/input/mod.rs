@@ -112,7 +112,7 @@ fn read(bytes: Vec<u8>, options: &Options) -> Result<Input, InputError> {
             "row {row} starts a second table with other columns or units than {place}; give it a sheet of its own"
         )));
     }
-    let (mut rows, other_rows) = table.rows(book.semicolons || sheet.name == grid::SEMICOLON_SHEET);
+    let (mut rows, other_rows) = table.rows(&book);
     if rows.is_empty() {
         return Err(InputError::Content(format!("there are no rows under {place}")));
     }

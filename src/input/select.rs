@@ -15,10 +15,14 @@ pub struct Selection {
     pub include_unapproved: bool,
 }
 
-/// The environments that the rows in view name, each in its first spelling.
-pub fn environments(rows: &[Row], include_hidden: bool) -> Vec<&str> {
+pub fn visible(rows: &[Row]) -> impl Iterator<Item = &Row> {
+    rows.iter().filter(|row| !row.hidden)
+}
+
+/// The environments that the rows name, each in its first spelling.
+pub fn environments<'a>(rows: impl IntoIterator<Item = &'a Row>) -> Vec<&'a str> {
     let mut named = BTreeMap::new();
-    for row in rows.iter().filter(|row| !row.environment.is_empty() && (include_hidden || !row.hidden)) {
+    for row in rows.into_iter().filter(|row| !row.environment.is_empty()) {
         named.entry(row.environment.to_lowercase()).or_insert(row.environment.as_str());
     }
     named.into_values().collect()
@@ -26,7 +30,7 @@ pub fn environments(rows: &[Row], include_hidden: bool) -> Vec<&str> {
 
 /// The environment that `--environment` means, in lower case: the one of that name, or else the one with that cluster.
 fn environment_meant(rows: &[Row], typed: &str) -> Result<String, InputError> {
-    let (wanted, named) = (typed.trim().to_lowercase(), environments(rows, true));
+    let (wanted, named) = (typed.trim().to_lowercase(), environments(rows));
     if named.iter().any(|name| name.to_lowercase() == wanted) {
         return Ok(wanted);
     }
@@ -80,7 +84,7 @@ pub fn select(rows: &mut [Row], selection: &Selection) -> Result<(), InputError>
 
 /// Rows that give one container different values are all `INVALID`.
 pub fn refuse_contradictions(rows: &mut [Row]) {
-    let by_environment = environments(rows, false).len() > 1;
+    let by_environment = environments(visible(rows)).len() > 1;
     let key = |index: &usize| {
         let row = &rows[*index];
         (row.workload.as_str(), row.namespace.as_str(), row.container.as_str())

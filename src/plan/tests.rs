@@ -18,6 +18,11 @@ struct Scene {
 
 /// What is decided for a new request of 50m and memory limit of 100Mi.
 fn decided(scene: Scene) -> String {
+    let outcome = outcome_of(scene);
+    outcome.reason.map_or(outcome.status.to_string(), |reason| reason.to_string())
+}
+
+fn outcome_of(scene: Scene) -> Outcome {
     fn listed<T: serde::de::DeserializeOwned>(object: Option<Value>) -> facts::Listed<T> {
         Ok(object.into_iter().map(|object| build(object, json!({}))).collect())
     }
@@ -43,8 +48,7 @@ fn decided(scene: Scene) -> String {
         recommendation: Recommendation { target, ..Default::default() },
         rows: vec![0],
     };
-    let outcome = apply::decide(&[wanted], &facts, &Settings::default(), None).outcomes.remove(0);
-    outcome.reason.map_or(outcome.status.to_string(), |reason| reason.to_string())
+    apply::decide(&[wanted], &facts, &Settings::default(), None).outcomes.remove(0)
 }
 
 fn pod_with(spec: Value) -> Option<Value> {
@@ -163,5 +167,14 @@ fn the_heap_is_the_one_that_the_runtime_will_use() {
         let env: Vec<Value> = env.iter().map(|(name, value)| json!({"name": name, "value": value})).collect();
         let workload = pod_with(json!({"containers": [{"name": "app", "env": env, "command": [command]}]}));
         assert_eq!(decided(Scene { workload, ..Scene::default() }), expected, "{env:?} {command}");
+    }
+}
+
+#[test]
+fn memory_that_is_lowered_with_no_metrics_api_is_told_as_unchecked() {
+    let limited =
+        |limit| pod_with(json!({"containers": [{"name": "app", "resources": {"limits": {"memory": limit}}}]}));
+    for (limit, expected) in [("200Mi", &["usage: there is no metrics API"][..]), ("50Mi", &[])] {
+        assert_eq!(outcome_of(Scene { workload: limited(limit), ..Scene::default() }).unchecked, expected, "{limit}");
     }
 }

@@ -291,6 +291,20 @@ fn only_an_owner_that_would_revert_the_change_holds_it_back() {
         .row_says(5, &["limit of 64Mi caps the request of 80Mi"]);
 }
 
+#[test]
+#[ignore = "needs a cluster"]
+fn an_add_ons_hpa_is_not_retargeted_and_an_eks_add_on_is_told() {
+    let ns = TestNamespace::new();
+    let scaler = hpa("scaled", json!([utilization("cpu", 50)])).label("addonmanager.kubernetes.io/mode", "Reconcile");
+    ns.start([deployment("scaled").replicas(0), scaler]);
+    call("POST", &format!("{}?fieldManager=eks", ns.path("deploy")), &deployment("dns").replicas(0).0);
+    ns.settled("deploy/dns");
+    let table = ["deploy/scaled app 5m keep => SKIPPED hpa", "deploy/dns app 5m keep => WOULD APPLY"];
+    ns.check(&format!("{PLAN} --retarget-hpa"), &table)
+        .row_says(0, &["add-on manager would put its target back"])
+        .row_says(1, &["EKS add-on"]);
+}
+
 fn unchecked<'a>(ran: &'a Finished, check: &str) -> Vec<&'a str> {
     items(&ran.json["summary"]["notes"])
         .iter()
@@ -343,6 +357,10 @@ fn options_in_config_maps_bound_the_memory_where_they_may_be_read() {
         .expect(&["SKIPPED heap", "SKIPPED heap", "WOULD APPLY", "WOULD APPLY", "WOULD APPLY"])
         .row_says(0, &["-Xmx of 100Mi"]);
     assert_eq!(unchecked(&ran, "heap"), [secrets]);
+    ns.start([taking("orphan", "absent")]);
+    let orphan = ns.applying(&["deploy/orphan app keep keep keep 100Mi"], PLAN).env("KUBECONFIG", &*ADMIN).run();
+    let missing = "Not checked on 1 row: heap: options may come from a ConfigMap that does not exist";
+    assert_eq!(unchecked(&orphan, "heap"), [missing]);
     let said = ran.stdout + &ran.stderr;
     assert_eq!(
         ["configmaps/options", "unneeded", "/secrets", "hunter2"].map(|part| said.matches(part).count()),

@@ -44,6 +44,21 @@ fn where_takes_rows_by_any_column() {
 }
 
 #[test]
+fn where_knows_a_date_however_the_workbook_shows_it() {
+    let (folder, mut workbook) = (tempfile::tempdir().unwrap(), rust_xlsxwriter::Workbook::new());
+    let (sheet, format) = (workbook.add_worksheet(), rust_xlsxwriter::Format::new().set_num_format("d mmm yy"));
+    sheet.write_row(0, 0, ["Namespace", "Deployment", "New CPU Request", "Due"]).unwrap();
+    for (row, name) in [(1, "web"), (2, "api")] {
+        let due = rust_xlsxwriter::ExcelDateTime::from_ymd(2027, 1, 4 + row as u8).unwrap();
+        sheet.write_row(row, 0, ["shop", name, "5m"]).unwrap().write_with_format(row, 3, &due, &format).unwrap();
+    }
+    workbook.save(folder.path().join("sheet.xlsx")).unwrap();
+    Tool::new(folder.path(), "validate sheet.xlsx -o json --where Due=2027-01-06")
+        .run()
+        .expect(&["SKIPPED not-selected", "VALID"]);
+}
+
+#[test]
 fn a_bad_policy_or_an_unknown_column_is_refused_with_the_nearest_name() {
     for (arguments, parts) in [
         (&["--where", "Wvae=1"][..], &["did you mean \"Wave\""][..]),

@@ -5,9 +5,9 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::input::InputError;
-use crate::input::grid::{Book, Budget};
+use crate::input::grid::{Book, Budget, Line, Texts};
 use crate::input::header::SEARCHED_ROWS;
-use crate::input::layout::Entry;
+use crate::input::layout::{Entry, book_of};
 use crate::input::limits::MAX_ROWS;
 use crate::model::{Decimal, Field, Quantity, Resource};
 use crate::objects::TargetRef;
@@ -29,13 +29,13 @@ pub fn read(text: &str) -> Option<Result<Book, InputError>> {
         None => return None,
     };
     Some(documents.and_then(|documents| {
-        let entries: Vec<Entry> = documents.into_iter().flat_map(|document| document.0).collect();
-        Budget::default().spend(entries.len(), 0)?;
-        if entries.is_empty() {
+        let lines = joined(documents);
+        Budget::default().spend(lines.len(), 0)?;
+        if lines.is_empty() {
             let formats = "KRR, Kubecost or VerticalPodAutoscaler";
             return Err(InputError::Unknown(format!("it holds no {formats} recommendations")));
         }
-        Ok(Entry::book(&entries))
+        Ok(book_of(lines))
     }))
 }
 
@@ -137,8 +137,16 @@ struct KrrObject {
     allocations: Value,
 }
 
-/// The entries found in one value, converted as soon as it is parsed.
-struct Document(Vec<Entry>);
+/// The entries found in one value. Each becomes a line as soon as it is parsed, since the file is in memory meanwhile.
+struct Document(Vec<Line>);
+
+fn joined(documents: impl IntoIterator<Item = Document>) -> Vec<Line> {
+    let join = |mut all: Vec<Line>, more| {
+        all.extend(more);
+        all
+    };
+    documents.into_iter().map(|document| document.0).reduce(join).unwrap_or_default()
+}
 
 impl<'de> Deserialize<'de> for Document {
     fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
@@ -153,16 +161,17 @@ impl<'de> Deserialize<'de> for Document {
             }
 
             fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<Document, A::Error> {
-                Object::deserialize(MapAccessDeserializer::new(map)).map(|object| Document(object.entries()))
+                Object::deserialize(MapAccessDeserializer::new(map)).map(|object| Document(object.lines()))
             }
 
             fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Document, A::Error> {
-                let mut entries = Vec::new();
+                let (mut lines, mut texts) = (Vec::new(), Texts::default());
                 while let Some(Document(more)) = list.next_element()? {
                     // One past the limit is enough to have the file refused.
-                    entries.extend(more.into_iter().take((MAX_ROWS + 1).saturating_sub(entries.len())));
+                    let room = (MAX_ROWS + 1).saturating_sub(lines.len());
+                    lines.extend(more.into_iter().take(room).map(|line| texts.shared(line)));
                 }
-                Ok(Document(entries))
+                Ok(Document(lines))
             }
         }
         deserializer.deserialize_any(ObjectOrList)
@@ -170,16 +179,15 @@ impl<'de> Deserialize<'de> for Document {
 }
 
 impl Object {
-    fn entries(self) -> Vec<Entry> {
+    fn lines(self) -> Vec<Line> {
         if let Some(object) = self.object {
-            vec![krr(*object, &self.recommended)]
+            vec![krr(*object, &self.recommended).line()]
         } else if !self.recommended_request.is_null() || self.container_name.is_some() {
-            vec![kubecost(self)]
+            vec![kubecost(self).line()]
         } else if self.kind == "VerticalPodAutoscaler" {
-            vpa(&self)
+            vpa(&self).iter().map(Entry::line).collect()
         } else {
-            let nested = self.items.into_iter().chain(self.data.map(|data| *data));
-            nested.flat_map(|document| document.0).collect()
+            joined(self.items.into_iter().chain(self.data.map(|data| *data)))
         }
     }
 }

@@ -21,7 +21,7 @@ use std::collections::HashMap;
 use calamine::{DataRef, ExcelDateTime, ExcelDateTimeType};
 
 use super::InputError;
-use super::grid::{Book, Original, Texts, Value};
+use super::grid::{Book, EPOCH, Original, Texts, Value};
 use super::limits::open_archive;
 
 const ZIP: &[u8] = b"PK\x03\x04";
@@ -93,7 +93,7 @@ impl<'a> Converter<'a> {
 }
 
 fn iso_date(text: &str) -> Value {
-    let epoch = jiff::civil::date(1899, 12, 30).at(0, 0, 0, 0);
+    let epoch = EPOCH.at(0, 0, 0, 0);
     let since = text.parse::<jiff::civil::DateTime>().map(|date| date.duration_since(epoch)).or_else(|_| text.parse());
     Value::Date(since.map_or(0.0, |since| since.as_secs_f64() / 86_400.0))
 }

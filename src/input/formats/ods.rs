@@ -73,7 +73,8 @@ impl Parser {
             }
             "table" => {
                 let hidden = text("style-name").is_some_and(|style| self.hidden_styles.contains(&style));
-                (self.sheet, self.row) = (Sheet::named(&text("name").unwrap_or_default(), hidden), 0);
+                (self.sheet, self.row) =
+                    (Sheet { name: text("name").unwrap_or_default(), hidden, ..Sheet::default() }, 0);
             }
             "table-row" => {
                 (self.column, self.row_repeats) = (0, number("number-rows-repeated"));

@@ -2,7 +2,7 @@
 
 use std::io::{Cursor, Read, Write};
 
-use calamine::{Data, DataRef, Reader, SheetType, SheetVisible, Xls, XlsError, XlsOptions};
+use calamine::{Data, DataRef, Reader, SheetType, Xls, XlsError, XlsOptions};
 
 use super::{Converter, xls_records};
 use crate::input::InputError;
@@ -34,7 +34,7 @@ pub fn read(bytes: &[u8]) -> Result<Book, InputError> {
         if about.typ != SheetType::WorkSheet {
             continue;
         }
-        let mut sheet = Sheet::named(&about.name, about.visible != SheetVisible::Visible);
+        let mut sheet = Sheet::described_by(about);
         let range = workbook.worksheet_range(&about.name).map_err(InputError::damaged)?;
         let (top, left) = range.start().unwrap_or_default();
         let mut converter = Converter::default();

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::io::{BufReader, Cursor, Read};
 
-use calamine::{Reader, SheetType, SheetVisible, Xlsb};
+use calamine::{Reader, SheetType, Xlsb};
 
 use super::Converter;
 use super::package::relationships;
@@ -38,7 +38,7 @@ pub fn read(bytes: &[u8], mut archive: Archive<'_>) -> Result<Book, InputError> 
         if about.typ != SheetType::WorkSheet {
             continue;
         }
-        let mut sheet = Sheet::named(&about.name, about.visible != SheetVisible::Visible);
+        let mut sheet = Sheet::described_by(about);
         let merges = workbook.merge_cells_by_sheet_name(&about.name).map_err(InputError::damaged)?;
         sheet.merges = merges.into_iter().map(Merge::from).collect();
         let (mut row, mut hidden_rows, mut units) = (0, Vec::new(), HashMap::new());

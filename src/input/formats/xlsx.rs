@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::io::Cursor;
 
-use calamine::{Reader, SheetType, SheetVisible, Xlsx};
+use calamine::{Reader, SheetType, Xlsx};
 use quick_xml::events::Event;
 
 use super::package::relationships;
@@ -18,7 +18,7 @@ pub fn read(bytes: &[u8], mut archive: Archive<'_>) -> Result<Book, InputError> 
     let parts = sheet_parts(&mut archive)?;
     let (mut book, mut budget) = (Book::default(), Budget::default());
     for about in workbook.sheets_metadata().to_vec().iter().filter(|about| about.typ == SheetType::WorkSheet) {
-        let mut sheet = Sheet::named(&about.name, about.visible != SheetVisible::Visible);
+        let mut sheet = Sheet::described_by(about);
         let part = parts.get(&about.name).ok_or_else(|| InputError::damaged("a sheet is missing"))?;
         let layout = std::thread::scope(|scope| {
             let layout = scope.spawn(|| Layout::scan(&mut archive, part));

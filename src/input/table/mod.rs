@@ -12,7 +12,7 @@ use arcstr::ArcStr;
 
 use super::approval::ApprovalColumn;
 use super::columns::{Columns, Dialect, Role};
-use super::grid::{Line, Merge, Sheet, Value};
+use super::grid::{Book, Line, Merge, Sheet, Value};
 use super::header::{Header, result_columns};
 use super::units::Conventions;
 use crate::model::{Field, Kind, Outcome, Recommendation, Row, Skip, Status, is_label, is_subdomain, words};
@@ -52,9 +52,9 @@ impl<'a> Table<'a> {
     }
 
     /// The data rows, and the numbers of the rows that hold something else, such as totals.
-    pub fn rows(&self, semicolons: bool) -> (Vec<Row>, Vec<u32>) {
+    pub fn rows(&self, book: &Book) -> (Vec<Row>, Vec<u32>) {
         let (data, other) = self.triage();
-        let conventions = self.conventions(&data, semicolons);
+        let conventions = self.conventions(&data, book);
         let mut rows: Vec<Row> = Vec::with_capacity(data.len());
         for line in data {
             let row = self.row(line, rows.last(), &conventions);
@@ -123,14 +123,13 @@ impl<'a> Table<'a> {
             let of_row_above = above.map(|above| above.kind.clone()).filter(|name| name == kind.name());
             row.kind = of_row_above.unwrap_or_else(|| kind.name().into());
         }
-        let has_kind = kind.is_some() || Kind::is_replica_set(&row.kind);
         if let Some(defect) = &line.defect {
             row.set_outcome(Outcome::new(Status::Invalid, format!("row {} {defect}", row.number)));
-        } else if !has_kind && self.defect(line, Role::Kind).is_none() && could_be_kind(&row.kind) {
+        } else if !has_known_kind(&row) && self.defect(line, Role::Kind).is_none() && could_be_kind(&row.kind) {
             let detail = format!("the kind is {}; only {} can be resized", row.kind, words::list(Kind::ALL));
             row.set_outcome(Outcome::skipped(Skip::UnsupportedKind, detail));
         } else {
-            let mut problems = self.identity_problems(line, &row, environment, has_kind);
+            let mut problems = self.identity_problems(line, &row, environment);
             row.recommendation = self.recommendation(line, conventions, &mut problems, &mut row.notes);
             if !problems.is_empty() {
                 row.recommendation = Recommendation::default();
@@ -162,10 +161,10 @@ impl<'a> Table<'a> {
         format!("cell {}{shown} {complaint}", self.address(line, role))
     }
 
-    fn identity_problems(&self, line: &'a Line, row: &Row, environment: Role, has_kind: bool) -> Vec<String> {
+    fn identity_problems(&self, line: &'a Line, row: &Row, environment: Role) -> Vec<String> {
         let names = [
             (Role::Namespace, "namespace", &row.namespace, is_label(&row.namespace)),
-            (Role::Kind, "kind", &row.kind, has_kind || row.kind.is_empty()),
+            (Role::Kind, "kind", &row.kind, has_known_kind(row) || row.kind.is_empty()),
             (Role::Workload, "workload name", &row.workload, is_subdomain(&row.workload)),
             (Role::Container, "container name", &row.container, is_label(&row.container) || row.container.is_empty()),
         ];
@@ -185,6 +184,11 @@ impl<'a> Table<'a> {
         };
         self.defect(line, environment).into_iter().chain(names.into_iter().filter_map(check)).collect()
     }
+}
+
+/// A kind that we know has by now been given its proper name.
+fn has_known_kind(row: &Row) -> bool {
+    Kind::ALL.iter().any(|kind| row.kind == kind.name()) || Kind::is_replica_set(&row.kind)
 }
 
 /// From the top, if there are any under the header.

@@ -7,7 +7,7 @@ use super::Table;
 use super::approvals::titles;
 use crate::input::columns::Role;
 use crate::input::condition::{Condition, is_match, simplify};
-use crate::input::grid::{Value, column_name};
+use crate::input::grid::{EPOCH, Value, column_name};
 use crate::input::header::Header;
 use crate::model::{Kind, Outcome, Row, Skip, Status, words};
 
@@ -113,8 +113,7 @@ impl<'a> Table<'a> {
 /// A date as `2027-01-05`, however the spreadsheet formats it.
 fn shown(value: &Value) -> Cow<'_, str> {
     let Value::Date(days) = value else { return value.text() };
-    let date =
-        jiff::Span::new().try_days(*days as i64).and_then(|days| jiff::civil::date(1899, 12, 30).checked_add(days));
+    let date = jiff::Span::new().try_days(*days as i64).and_then(|days| EPOCH.checked_add(days));
     date.map_or_else(|_| value.text(), |date| date.to_string().into())
 }
 

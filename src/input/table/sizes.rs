@@ -3,16 +3,16 @@
 use super::Table;
 use crate::input::columns::{Column, Dialect, Role};
 use crate::input::compound::{self, Content, Part};
-use crate::input::grid::{Line, Value, column_name};
+use crate::input::grid::{Book, Line, SEMICOLON_SHEET, Value, column_name};
 use crate::input::number::Number;
 use crate::input::units::{Conventions, Reading, Typed, Unit};
 use crate::model::{Field, GI, Recommendation, Resource};
 
 impl<'a> Table<'a> {
     /// What the rows as a whole show about their bare numbers.
-    pub(super) fn conventions(&self, data: &[&'a Line], semicolons: bool) -> Conventions {
+    pub(super) fn conventions(&self, data: &[&'a Line], book: &Book) -> Conventions {
         let mut conventions = Conventions::default();
-        conventions.semicolons = semicolons;
+        conventions.semicolons = book.semicolons || self.sheet.name == SEMICOLON_SHEET;
         for line in data {
             for field in Field::ALL {
                 for (role, parsed) in self.parse(line, field) {

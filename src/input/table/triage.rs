@@ -17,7 +17,7 @@ impl<'a> Table<'a> {
     pub(super) fn triage(&self) -> (Vec<&'a Line>, Vec<&'a Line>) {
         let has_content = |line: &&Line| line.cells.iter().any(|cell| line.value(cell.column).is_some());
         let end = self.lines.iter().rfind(|line| self.is_named(line)).map_or(0, |line| line.index);
-        self.lines.iter().filter(has_content).partition(|line| self.is_data(line, line.index > end))
+        self.lines.iter().filter(has_content).partition(|line| self.is_data(line, end))
     }
 
     /// The number of a row that starts a second table with other columns or units, which this header would misread.
@@ -54,7 +54,7 @@ impl<'a> Table<'a> {
         filled.filter(|value| !matches!(&*value.text(), "-" | "--" | "–" | "—"))
     }
 
-    fn is_data(&self, line: &'a Line, is_below_table: bool) -> bool {
+    fn is_data(&self, line: &'a Line, last_named_index: u32) -> bool {
         let had_a_status = self.status_column.is_some_and(|column| line.value(column).is_some());
         if line.defect.is_some() || had_a_status || self.is_named(line) {
             return self.header_in(line).is_none();
@@ -73,7 +73,12 @@ impl<'a> Table<'a> {
             _ if line.cells.first().is_some_and(|cell| says_total(&cell.value)) => false,
             0 => false,
             1 => self.names(line).any(|value| is_subdomain(&value.text())) && follows_a_line(),
-            _ if !is_below_table || self.names(line).count() > 1 || self.names(line).any(is_possible) => true,
+            _ if line.index <= last_named_index
+                || self.names(line).count() > 1
+                || self.names(line).any(is_possible) =>
+            {
+                true
+            }
             // A label such as `Savings` sits to the left, so this is a mistyped name.
             _ => self
                 .names(line)

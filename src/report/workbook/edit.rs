@@ -192,7 +192,11 @@ impl Pass<'_> {
             root.children.retain(|child| !child.is("dimension"));
         }
         if let Some(results) = self.results {
-            layout::edit_head(&mut root, results, results.are_reused && self.values.is_none());
+            layout::edit_head(&mut root, results);
+            let keeps_widths = results.are_reused && self.values.is_none();
+            if !keeps_widths {
+                layout::size_result_columns(&mut root, results);
+            }
         }
         root.open(out)?;
         root.children.drain(..).try_for_each(|child| child.write(out))?;

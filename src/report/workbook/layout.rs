@@ -13,7 +13,7 @@ const TAIL: [&str; 4] = ["sheetCalcPr", "sheetProtection", "protectedRanges", "s
 const MOST_FROZEN_ROWS: u32 = 15;
 
 /// `head` holds what comes before the rows.
-pub fn edit_head(head: &mut Element, results: &Results, keeps_widths: bool) {
+pub fn edit_head(head: &mut Element, results: &Results) {
     let dimension = head.ensure("dimension", &HEAD[..1]);
     match area(dimension) {
         Some(Merge { first, last }) => {
@@ -25,7 +25,10 @@ pub fn edit_head(head: &mut Element, results: &Results, keeps_widths: bool) {
     if results.header() < MOST_FROZEN_ROWS {
         freeze(head.ensure("sheetViews", &HEAD[..2]).ensure("sheetView", &[]), results.header() + 1);
     }
-    if !keeps_widths && !results.columns.is_empty() {
+}
+
+pub fn size_result_columns(head: &mut Element, results: &Results) {
+    if !results.columns.is_empty() {
         set_widths(head.ensure("cols", &HEAD), results.columns.start + 1, results.columns.end);
     }
 }

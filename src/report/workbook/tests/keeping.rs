@@ -182,3 +182,11 @@ fn a_sheet_with_prefixes_and_no_addresses_is_edited_too() {
         &[&format!("xmlns=\"{namespace}\""), "state=\"frozen\"", "<autoFilter ref=\"A1:O2\""],
     );
 }
+
+#[test]
+fn a_remark_under_the_table_stays_when_results_are_fed_back() {
+    let first = applied(&workbook(|sheet| sheet.write(5, 0, "Checked on Monday, as agreed"))).bytes;
+    let remark = "<row r=\"8\"><c r=\"H8\" t=\"inlineStr\"><is><t>Ask before the sale</t></is></c></row></sheetData>";
+    let second = applied(&altered(&first, TABLE, |xml| xml.replace("</sheetData>", remark))).bytes;
+    assert_eq!(lines(&second, "Sizes")[3..], ["Checked on Monday, as agreed", "Ask before the sale"]);
+}
