@@ -47,7 +47,7 @@ fn cloud_name(full: &str) -> Option<&str> {
 }
 
 /// Without what the tool that wrote the context put around the cluster's name.
-fn short_name(full: &str) -> &str {
+pub fn short_name(full: &str) -> &str {
     let name = full.rsplit('@').next().unwrap_or(full);
     let eksctl = || name.strip_suffix(".eksctl.io")?.rsplit_once('.').map(|(name, _region)| name);
     let digital_ocean = || {
@@ -63,7 +63,7 @@ fn short_name(full: &str) -> &str {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Stage {
+pub enum Stage {
     Production,
     Staging,
     Test,
@@ -72,7 +72,7 @@ enum Stage {
 
 impl Stage {
     /// `None` also for a name such as `non-prod` or `dev-staging`, which may hold several.
-    fn named_in(full: &str) -> Option<Self> {
+    pub fn named_in(full: &str) -> Option<Self> {
         [short_name(full), full].into_iter().find_map(|name| {
             let name = name.to_lowercase().replace("pre-prod", "preprod");
             let stage = |word| match word {

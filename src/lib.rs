@@ -22,3 +22,4 @@ pub mod settings;
 pub mod stop;
 #[cfg(test)]
 mod testing;
+pub mod waves;

@@ -1,6 +1,7 @@
 //! How a run behaves, after flags and environment have been validated.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::time::Duration;
 
 use clap::ValueEnum;
@@ -8,6 +9,7 @@ use serde::Serialize;
 
 use crate::health::NodeSupply;
 use crate::model::{Skip, display_as_serialized, words};
+use crate::plan::Elsewhere;
 use crate::policy::Policies;
 
 const DEFAULT_NODE_WINDOW: Duration = Duration::from_secs(90);
@@ -43,6 +45,15 @@ pub enum DryRun {
     Server,
 }
 
+/// Where the changes go.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Destination {
+    #[default]
+    Cluster,
+    Patches,
+    Checkout,
+}
+
 display_as_serialized!(Strategy, Mode, DryRun);
 
 /// Per core-hour and per GiB-hour.
@@ -70,8 +81,10 @@ pub struct Settings {
     pub max_failures: usize,
     pub min_change_percent: f64,
     pub retarget_hpa: bool,
-    /// The changes go to Git and not to the cluster.
-    pub emits_patches: bool,
+    pub destination: Destination,
+    /// What failed in earlier waves, and the number of this one if it is not the first.
+    pub elsewhere: Arc<Elsewhere>,
+    pub wave: Option<usize>,
     pub prices: Option<Prices>,
     /// Empty for all.
     pub namespaces: Vec<String>,
@@ -80,6 +93,10 @@ pub struct Settings {
 impl Settings {
     pub fn is_dry_run(&self) -> bool {
         self.dry_run != DryRun::Off
+    }
+
+    pub fn goes_through_git(&self) -> bool {
+        self.destination != Destination::Cluster
     }
 
     pub fn allows(&self, skip: Skip) -> bool {

@@ -3,15 +3,17 @@ use std::path::{Path, PathBuf};
 use clap::ArgAction;
 use clap::builder::BoolishValueParser;
 
-use super::change::{self, Targets, Work};
+use super::change::{self, Plans, Work};
 use super::file::FileArgs;
-use super::flags::{RunFlags, amount};
+use super::flags::{PriceFlags, RunFlags, amount};
+use super::fleet::FleetFlags;
+use super::git::GitFlags;
 use super::policies::PolicyFlags;
 use super::{Exit, Refusal, Session};
 use crate::gitops::Patches;
-use crate::model::{Skip, words};
-use crate::plan::Plan;
-use crate::settings::{DryRun, Mode, Prices, Settings, Strategy};
+use crate::model::{Skip, Status, words};
+use crate::settings::{Destination, DryRun, Mode, Settings, Strategy};
+use crate::stop::Stop;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -19,7 +21,8 @@ Examples:
   k8s-rightsizer apply sizes.xlsx --use-limits --mode auto --workers 8
   k8s-rightsizer apply sizes.xlsx --where Team=payments --headroom 15 --limits ratio
   k8s-rightsizer apply sizes.xlsx --environment production --context prod-eu
-  krr simple -f json -q | k8s-rightsizer apply - --emit-patches ./rightsizing";
+  k8s-rightsizer apply sizes.xlsx --clusters 'staging-*' --clusters 'prod-*'
+  krr simple -f json -q | k8s-rightsizer apply - --git ~/platform";
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = EXAMPLES)]
@@ -44,16 +47,16 @@ pub struct Args {
     #[arg(long)]
     retarget_hpa: bool,
     /// Write Kustomize patches and Helm values, for GitOps-managed rows too, and change nothing
-    #[arg(long, value_name = "DIR")]
+    #[arg(long, value_name = "DIR", conflicts_with = "clusters")]
     emit_patches: Option<PathBuf>,
-    /// Price of a core-hour, to show savings in money
-    #[arg(long, value_name = "PRICE", value_parser = amount)]
-    cpu_price: Option<f64>,
-    /// Price of a GiB-hour
-    #[arg(long, value_name = "PRICE", value_parser = amount)]
-    memory_price: Option<f64>,
+    #[command(flatten)]
+    prices: PriceFlags,
     #[command(flatten)]
     policies: PolicyFlags,
+    #[command(flatten)]
+    git: GitFlags,
+    #[command(flatten)]
+    fleet: FleetFlags,
 }
 
 impl Args {
@@ -64,16 +67,18 @@ impl Args {
             policies: self.policies.policies()?,
             min_change_percent: self.min_change,
             retarget_hpa: self.retarget_hpa,
-            prices: self
-                .cpu_price
-                .or(self.memory_price)
-                .map(|_| Prices { cpu: self.cpu_price.unwrap_or(0.0), memory: self.memory_price.unwrap_or(0.0) }),
+            prices: self.prices.prices(),
+            destination: match (&self.git.git, &self.emit_patches) {
+                (Some(_), _) => Destination::Checkout,
+                (_, Some(_)) => Destination::Patches,
+                _ => Destination::Cluster,
+            },
             ..self.run_flags.settings(&session.global)
         };
         settings.allow.extend(self.resize_on_recreate.then_some(Skip::Recreate));
-        if self.emit_patches.is_some() {
+        if settings.goes_through_git() {
             // A sync is always one rollout of the whole workload.
-            (settings.mode, settings.strategy, settings.emits_patches) = (Mode::Rollout, Strategy::Workload, true);
+            (settings.mode, settings.strategy) = (Mode::Rollout, Strategy::Workload);
             settings.dry_run = if settings.is_dry_run() { settings.dry_run } else { DryRun::Client };
         }
         Ok(settings)
@@ -82,28 +87,30 @@ impl Args {
 
 pub async fn run(args: Args, session: &Session) -> Exit {
     let settings = args.settings(session)?;
+    let is_dry_run = args.run_flags.settings(&session.global).is_dry_run();
+    let checkout = args.git.open(if is_dry_run { Status::WouldWrite } else { Status::Written })?;
     let work = async {
-        let (input, sink, cluster) = args.file.open(session, &args.run_flags.report, &settings).await?;
+        let work = args.file.open(session, &args.run_flags.report, &args.fleet, &settings).await?;
         let verb = if settings.is_dry_run() { "planning" } else { "applying" };
-        tracing::info!(
-            "Run {}: {verb} {} on {}",
-            session.run,
-            words::count(input.rows.len(), "row"),
-            cluster.identity()
-        );
-        let about = vec![("File", args.file.path().display().to_string())];
-        Ok(Work { input, targets: Targets::InRows, sink, cluster, about })
+        let rows = words::count(work.fleet.row_count(), "row");
+        tracing::info!("Run {}: {verb} {rows} on {}", session.run, work.fleet.describe());
+        Ok(work)
     };
-    let use_plan = |plan: &Plan, work: &mut Work| {
-        args.emit_patches.as_ref().map_or(Ok(()), |folder| emit_patches(plan, work, folder))
+    let use_plans = async |plans: &Plans, work: &mut Work, stop: &Stop| match (&checkout, &args.emit_patches) {
+        (Some(checkout), _) => checkout.edit(session, &settings, plans, work, stop).await,
+        (_, Some(folder)) => emit_patches(plans, work, folder),
+        _ => Ok(()),
     };
-    change::run(session, &settings, work, use_plan).await
+    change::run(session, &settings, work, use_plans).await
 }
 
-fn emit_patches(plan: &Plan, Work { input, cluster, .. }: &mut Work, folder: &Path) -> Result<(), Refusal> {
-    let written = Patches::of(plan, &mut input.rows, cluster.identity().context.as_deref()).write(folder);
-    let files =
-        written.map_err(|error| Refusal(format!("cannot write the patches to {}: {error}", folder.display())))?;
-    input.notes.push(format!("Patches: {} in {}", words::count(files, "file"), folder.display()));
+fn emit_patches(plans: &Plans, Work { fleet, notes, .. }: &mut Work, folder: &Path) -> Result<(), Refusal> {
+    let context = fleet.only().and_then(|cluster| cluster.identity().context.clone());
+    for (member, planned) in fleet.members.iter_mut().zip(plans.iter().flatten()) {
+        let written = Patches::of(&planned.plan, &mut member.rows, context.as_deref()).write(folder);
+        let files =
+            written.map_err(|error| Refusal(format!("cannot write the patches to {}: {error}", folder.display())))?;
+        notes.push(format!("Patches: {} in {}", words::count(files, "file"), folder.display()));
+    }
     Ok(())
 }

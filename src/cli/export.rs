@@ -5,8 +5,9 @@ use std::sync::Arc;
 
 use serde_json::json;
 
+use super::fleet::{Fleet, FleetFlags};
 use super::{Exit, Refusal, Session};
-use crate::cluster::Api;
+use crate::cluster::{Api, Cluster};
 use crate::input::Source;
 use crate::input::layout::Entry;
 use crate::kinds::Workload;
@@ -21,6 +22,8 @@ pub struct Args {
     /// The workbook to write; an existing one is replaced only with --yes
     #[arg(value_name = "FILE.xlsx")]
     file: PathBuf,
+    #[command(flatten)]
+    fleet: FleetFlags,
 }
 
 pub async fn run(args: Args, session: &Session) -> Exit {
@@ -32,12 +35,39 @@ pub async fn run(args: Args, session: &Session) -> Exit {
     let replace = if session.global.yes { Replace::Anything } else { Replace::Nothing };
     let destination =
         Destination::prove(args.file.clone(), None, replace).map_err(|error| refuse(error.to_string()))?;
-    let (cluster, namespaces) = (session.connect().await?, &session.global.namespaces);
+    let (mut fleet, namespaces) = (Fleet::of_contexts(session, &args.fleet).await?, &session.global.namespaces);
+    let found = fleet.on_each(async |_, cluster, _| entries_of(cluster, namespaces).await).await?;
+    let workloads: usize = found.iter().flatten().map(Vec::len).sum();
+    let entries: Vec<Entry> = found.into_iter().flatten().flatten().flatten().collect();
+    if entries.is_empty() {
+        return Err(refuse(format!(
+            "there are no workloads in {}",
+            if namespaces.is_empty() { fleet.describe() } else { words::list(namespaces) }
+        )));
+    }
+    let bytes = workbook::build(&Source::of(&entries), None).map_err(|error| refuse(error.to_string()))?.bytes;
+    destination.write(&bytes).map_err(|error| refuse(error.to_string()))?;
+    let advised = entries.iter().filter(|entry| entry.recommended.iter().any(|cell| cell != "keep")).count();
+    let printed = match session.is_json() {
+        true => session.print_json(
+            &json!({"file": path.to_string(), "rows": entries.len(), "workloads": workloads, "fromVpa": advised}),
+        ),
+        false => session.print(|out| {
+            let (containers, workloads) =
+                (words::count(entries.len(), "container"), words::count(workloads, "workload"));
+            writeln!(out, "Wrote {containers} of {workloads} to {path}, {advised} with a VPA recommendation.")
+        }),
+    };
+    Ok(printed.max(fleet.has_trouble().into()))
+}
+
+/// For each workload, one for each of its containers.
+async fn entries_of(cluster: &Cluster, namespaces: &[String]) -> Result<Vec<Vec<Entry>>, Refusal> {
     let vpas = async {
         let is_served = cluster.api_groups().await?.iter().any(|group| group == Api::VPAS.group);
         if is_served { cluster.list_in::<Vpa>(&Api::VPAS.everywhere(), namespaces).await } else { Ok(Vec::new()) }
     };
-    let (workloads, vpas) = tokio::try_join!(collect::everything(&cluster, namespaces), vpas)?;
+    let (workloads, vpas) = tokio::try_join!(collect::everything(cluster, namespaces), vpas)?;
     let mut by_namespace: HashMap<&str, Vec<&Arc<Vpa>>> = HashMap::new();
     vpas.iter().for_each(|vpa| by_namespace.entry(&vpa.metadata.namespace).or_default().push(vpa));
     let environment = cluster.identity().context.as_deref().unwrap_or_default();
@@ -51,27 +81,11 @@ pub async fn run(args: Args, session: &Session) -> Exit {
             .filter(|vpa| vpa.targets(&reference))
             .map(|vpa| vpa.as_ref())
             .collect();
-        entries.extend(workload.spec().all_containers().map(|container| entry(environment, workload, container, &own)));
+        entries.push(
+            workload.spec().all_containers().map(|container| entry(environment, workload, container, &own)).collect(),
+        );
     }
-    if entries.is_empty() {
-        return Err(refuse(format!(
-            "there are no workloads in {}",
-            if namespaces.is_empty() { cluster.identity().to_string() } else { words::list(namespaces) }
-        )));
-    }
-    let bytes = workbook::build(&Source::of(&entries), None).map_err(|error| refuse(error.to_string()))?.bytes;
-    destination.write(&bytes).map_err(|error| refuse(error.to_string()))?;
-    let advised = entries.iter().filter(|entry| entry.recommended.iter().any(|cell| cell != "keep")).count();
-    Ok(match session.is_json() {
-        true => session.print_json(
-            &json!({"file": path.to_string(), "rows": entries.len(), "workloads": workloads.len(), "fromVpa": advised}),
-        ),
-        false => session.print(|out| {
-            let (containers, workloads) =
-                (words::count(entries.len(), "container"), words::count(workloads.len(), "workload"));
-            writeln!(out, "Wrote {containers} of {workloads} to {path}, {advised} with a VPA recommendation.")
-        }),
-    })
+    Ok(entries)
 }
 
 fn entry(environment: &str, workload: &Workload, container: &Container, vpas: &[&Vpa]) -> Entry {

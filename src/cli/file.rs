@@ -6,15 +6,16 @@ use std::time::Duration;
 
 use clap::Args;
 
+use super::change::{Targets, Work};
 use super::flags::{ReportFlags, duration};
-use super::session::ReportSink;
+use super::fleet::{Fleet, FleetFlags};
 use super::{Refusal, Session};
 use crate::cluster::{Cluster, Identity};
-use crate::contexts;
 use crate::input::select::{self, Selection};
 use crate::input::{self, Condition, Input, InputError, Options};
 use crate::model::{Row, Skip, Status, words};
 use crate::settings::Settings;
+use crate::{contexts, waves};
 
 const FILE_POLL: Duration = Duration::from_millis(500);
 
@@ -29,9 +30,6 @@ pub struct FileArgs {
     /// Take only the rows of this environment or cluster
     #[arg(long, value_name = "NAME")]
     environment: Option<String>,
-    /// Say that the rows of this environment or cluster are for a context with another name
-    #[arg(long, value_name = "NAME=CONTEXT", value_delimiter = ',', value_parser = mapping)]
-    context_map: Vec<(String, String)>,
     /// The sheet to read, when several hold recommendations
     #[arg(long, value_name = "NAME")]
     sheet: Option<String>,
@@ -88,20 +86,15 @@ impl FileArgs {
         }
     }
 
-    /// Reads the file, proves the report path, and only then connects. Staging's numbers must never land on
-    /// production, so a file with several environments needs both its rows and its cluster named.
+    /// Reads the file, proves the report path, and only then connects.
     pub async fn open(
         &self,
         session: &Session,
         report: &ReportFlags,
+        clusters: &FleetFlags,
         settings: &Settings,
-    ) -> Result<(Input, ReportSink, Cluster), Refusal> {
-        let input = self.read(session, settings).await?;
-        let named = select::environments(input.rows.iter().filter(|row| !row.hidden || settings.allows(Skip::Hidden)));
-        let several = format!("{} names several environments ({})", self.path().display(), words::list(&named));
-        if named.len() > 1 && self.environment.is_none() {
-            return Err(Refusal(format!("{several}; choose one with --environment, and its cluster with --context")));
-        }
+    ) -> Result<Work, Refusal> {
+        let Input { source, rows, notes } = self.read(session, settings).await?;
         let stem = self
             .path()
             .file_stem()
@@ -109,19 +102,41 @@ impl FileArgs {
             .filter(|stem| *stem != "-")
             .unwrap_or("recommendations");
         let sink = session.report_sink(report, stem.split(".results-").next().unwrap_or(stem), Some(self.path()))?;
-        let cluster = session.connect().await?;
-        self.refuse_other_context(&input.rows, cluster.identity())?;
-        if let Some(current) =
-            cluster.identity().context.as_ref().filter(|_| named.len() > 1 && session.global.context.is_none())
-        {
-            return Err(Refusal(format!(
-                "{several}, so name the cluster too, with --context; the current one is {current}"
-            )));
-        }
-        Ok((input, sink, cluster))
+        let fleet = match clusters.is_given() {
+            true => Fleet::of_rows(session, clusters, rows).await?,
+            false => Fleet::of_one(self.connect_for(&rows, session, clusters, settings).await?, rows),
+        };
+        let about = vec![("File", self.path().display().to_string())];
+        Ok(Work { fleet, targets: Targets::InRows, source, sink, notes, about, diff: None })
     }
 
-    fn refuse_other_context(&self, rows: &[Row], identity: &Identity) -> Result<(), Refusal> {
+    /// Staging's numbers must never land on production, so a file with several environments needs both its rows and its
+    /// cluster named.
+    async fn connect_for(
+        &self,
+        rows: &[Row],
+        session: &Session,
+        clusters: &FleetFlags,
+        settings: &Settings,
+    ) -> Result<Cluster, Refusal> {
+        let named = select::environments(rows.iter().filter(|row| !row.hidden || settings.allows(Skip::Hidden)));
+        let several = format!("{} names several environments ({})", self.path().display(), words::list(&named));
+        if named.len() > 1 && self.environment.is_none() {
+            return Err(Refusal(format!(
+                "{several}; choose one with --environment, and its cluster with --context, or take several with --clusters"
+            )));
+        }
+        let cluster = session.connect().await?;
+        Self::refuse_other_context(rows, &clusters.context_map, cluster.identity())?;
+        match cluster.identity().context.as_ref().filter(|_| named.len() > 1 && session.global.context.is_none()) {
+            Some(current) => Err(Refusal(format!(
+                "{several}, so name the cluster too, with --context; the current one is {current}"
+            ))),
+            None => Ok(cluster),
+        }
+    }
+
+    fn refuse_other_context(rows: &[Row], map: &[(String, String)], identity: &Identity) -> Result<(), Refusal> {
         let all = &identity.contexts;
         let Some(in_use) = all.iter().find(|context| Some(&context.name) == identity.context.as_ref()) else {
             return Ok(());
@@ -129,8 +144,7 @@ impl FileArgs {
         let in_file = Vec::from_iter(rows.iter().flat_map(Row::cluster_names).collect::<BTreeSet<_>>());
         let taken = rows.iter().filter(|row| row.outcome.is_none());
         for names in taken.map(|row| row.cluster_names().collect()).collect::<BTreeSet<Vec<&str>>>() {
-            let mapped =
-                names.iter().find_map(|name| self.context_map.iter().find(|(from, _)| contexts::goes_by(name, from)));
+            let mapped = names.iter().find_map(|name| waves::mapped(name, map));
             let mismatch = match mapped {
                 Some((_, context)) if in_use.is_known_as(context) => None,
                 Some((name, context)) => {
@@ -159,11 +173,6 @@ impl FileArgs {
         }
         Ok(())
     }
-}
-
-fn mapping(text: &str) -> Result<(String, String), &'static str> {
-    let parts = text.split_once('=').map(|(name, context)| (name.trim().to_owned(), context.trim().to_owned()));
-    parts.filter(|(name, context)| !name.is_empty() && !context.is_empty()).ok_or("expected NAME=CONTEXT")
 }
 
 /// For a file of which no workload was found. It was most likely meant for another cluster.

@@ -8,7 +8,7 @@ use clap::{ArgAction, Args, ValueEnum};
 use jiff::{Span, SpanRelativeTo};
 
 use crate::model::{Skip, is_label, is_subdomain};
-use crate::settings::{DryRun, Settings};
+use crate::settings::{DryRun, Prices, Settings};
 
 const LONGEST: Duration = Duration::from_secs(10 * 365 * 86_400);
 
@@ -102,8 +102,25 @@ pub struct ReportFlags {
     #[arg(long, value_name = "PATH")]
     pub report: Option<PathBuf>,
     /// Also store the workbook in these existing ConfigMaps, 1 MB to each, so that it outlives a pod
-    #[arg(long, value_name = "NAME", value_delimiter = ',', value_parser = name)]
+    #[arg(long, value_name = "NAME", value_delimiter = ',', value_parser = name, conflicts_with = "clusters")]
     pub report_configmap: Vec<String>,
+}
+
+#[derive(Debug, Args)]
+pub struct PriceFlags {
+    /// Price of a core-hour, to show savings in money
+    #[arg(long, value_name = "PRICE", value_parser = amount)]
+    cpu_price: Option<f64>,
+    /// Price of a GiB-hour
+    #[arg(long, value_name = "PRICE", value_parser = amount)]
+    memory_price: Option<f64>,
+}
+
+impl PriceFlags {
+    pub fn prices(&self) -> Option<Prices> {
+        let Self { cpu_price: cpu, memory_price: memory } = *self;
+        cpu.or(memory).map(|_| Prices { cpu: cpu.unwrap_or(0.0), memory: memory.unwrap_or(0.0) })
+    }
 }
 
 impl RunFlags {

@@ -6,6 +6,8 @@ mod explain;
 mod export;
 mod file;
 mod flags;
+mod fleet;
+mod git;
 mod history;
 mod policies;
 mod remediate;
@@ -19,7 +21,7 @@ mod verify;
 use std::ffi::OsString;
 use std::process::ExitCode;
 
-use clap::{CommandFactory, Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use self::flags::Global;
 use self::session::Session;
@@ -30,6 +32,7 @@ Examples:
   k8s-rightsizer export sizes.xlsx                     Start a workbook from the cluster
   k8s-rightsizer apply sizes.xlsx --dry-run            See the plan
   k8s-rightsizer apply sizes.xlsx --mode auto          Apply it, without restarts where possible
+  k8s-rightsizer apply sizes.xlsx --git ~/platform     Make the change in Git
   k8s-rightsizer undo deployment/web -n shop           Take the last change back
   k8s-rightsizer explain web-5d9c-x2k8p -n shop        Say why a pod died
 
@@ -56,7 +59,7 @@ enum Command {
     /// Say whether each row is live on every pod, and healthy
     Verify(verify::Args),
     /// List the changes recorded on the cluster's workloads
-    History,
+    History(history::Args),
     /// Restore what a run, or the last change to a workload, replaced
     Undo(undo::Args),
     /// Clean up stuck pods and orphaned claims
@@ -83,8 +86,9 @@ impl From<ClusterError> for Refusal {
 type Exit = Result<u8, Refusal>;
 
 pub fn main() -> ExitCode {
-    let cli = Cli::parse_from(arguments());
-    let session = Session::new(cli.global);
+    let matches = Cli::command().get_matches_from(arguments());
+    let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    let session = Session::new(cli.global, matches);
     // Each watch is a connection, and laptops allow few open files by default.
     let _ = rlimit::increase_nofile_limit(65_536);
     let exit = tokio::runtime::Runtime::new().map_err(|error| Refusal(error.to_string())).and_then(|runtime| {
@@ -117,7 +121,7 @@ async fn dispatch(command: Command, session: &Session) -> Exit {
         Command::Validate(args) => validate::run(args, session).await,
         Command::Export(args) => export::run(args, session).await,
         Command::Verify(args) => verify::run(args, session).await,
-        Command::History => history::run(session).await,
+        Command::History(args) => history::run(args, session).await,
         Command::Undo(args) => undo::run(args, session).await,
         Command::Remediate(args) => remediate::run(args, session).await,
         Command::Explain(args) => explain::run(args, session).await,

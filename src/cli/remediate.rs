@@ -88,7 +88,11 @@ pub async fn run(args: Args, session: &Session) -> Exit {
             let plan = Remediator::new(&cluster, &rehearsal, Default::default()).once(None).await;
             if args.watch || plan.iter().any(|action| action.writes) {
                 let question = if args.watch { "Go ahead, and keep watching?" } else { "Go ahead?" };
-                session.confirm(&cluster, question, |out, terminal| write_text(out, terminal, &plan)).await?;
+                session
+                    .confirm(&cluster.identity().to_string(), question, |out, terminal| {
+                        write_text(out, terminal, &plan)
+                    })
+                    .await?;
             }
             confirmed = Some(
                 plan.into_iter()

@@ -6,13 +6,16 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use clap::parser::ValueSource;
+use clap::{ArgMatches, CommandFactory};
 use console::Term;
 use futures::future::try_join_all;
 use serde_json::json;
 use tracing::Level;
 
 use super::flags::{Global, LogLevel, Output, ReportFlags};
-use super::{Exit, Refusal, terminal};
+use super::fleet::Fleet;
+use super::{Cli, Exit, Refusal, terminal};
 use crate::cluster::{Address, Api, Cluster, Connection, Permission};
 use crate::input::Source;
 use crate::model::words;
@@ -24,6 +27,17 @@ use crate::stop::Stop;
 /// Under a ConfigMap's limit, and a multiple of three, so that the parts' base64 can simply be joined.
 const CONFIG_MAP_BYTES: usize = 999_999;
 const STORE_TIMEOUT: Duration = Duration::from_secs(10);
+const NOT_PASSED_ON: [&str; 9] = [
+    "kubeconfig",
+    "context",
+    "output",
+    "log_level",
+    "yes",
+    "stopped_exit_code",
+    "report",
+    "report_configmap",
+    "wait_for_file",
+];
 
 pub struct Session {
     pub global: Global,
@@ -31,6 +45,7 @@ pub struct Session {
     /// Such as `20270102-1231-k7f2`, in UTC.
     pub run: String,
     started: Instant,
+    matches: ArgMatches,
     stop: OnceCell<Stop>,
 }
 
@@ -41,6 +56,10 @@ pub struct ReportSink {
 }
 
 impl ReportSink {
+    pub fn path(&self) -> &Path {
+        self.file.path()
+    }
+
     fn config_maps(&self, cluster: &Cluster) -> impl Iterator<Item = Address> {
         let within = Api::CONFIG_MAPS.within(&cluster.identity().default_namespace);
         self.config_maps.iter().map(move |name| within.clone().named(name))
@@ -69,7 +88,7 @@ impl ReportSink {
 }
 
 impl Session {
-    pub fn new(global: Global) -> Self {
+    pub fn new(global: Global, matches: ArgMatches) -> Self {
         let level = match global.log_level {
             LogLevel::Debug => Level::DEBUG,
             LogLevel::Info => Level::INFO,
@@ -78,15 +97,48 @@ impl Session {
         };
         let suffix: String = std::iter::repeat_with(|| fastrand::digit(36)).take(4).collect();
         let run = format!("{}-{suffix}", jiff::Timestamp::now().strftime("%Y%m%d-%H%M"));
-        Self { global, progress: Progress::install(level), run, started: Instant::now(), stop: OnceCell::new() }
+        Self {
+            global,
+            progress: Progress::install(level),
+            run,
+            matches,
+            started: Instant::now(),
+            stop: OnceCell::new(),
+        }
+    }
+
+    pub fn connection(&self) -> Connection {
+        Connection::new(self.global.kubeconfig.clone(), self.global.context.clone())
     }
 
     pub async fn connect(&self) -> Result<Cluster, Refusal> {
-        Ok(Cluster::connect(&Connection {
-            kubeconfig: self.global.kubeconfig.clone(),
-            context: self.global.context.clone(),
-        })
-        .await?)
+        Ok(Cluster::connect(&self.connection()).await?)
+    }
+
+    /// This run's arguments that say what to look at and how to judge it, as far as another command takes them.
+    pub fn flags_for(&self, command: &str) -> Vec<String> {
+        let mut cli = Cli::command();
+        cli.build();
+        let (Some((_, given)), Some(other)) = (self.matches.subcommand(), cli.find_subcommand(command)) else {
+            return Vec::new();
+        };
+        let mut flags = Vec::new();
+        for argument in other.get_arguments().filter(|argument| !NOT_PASSED_ON.contains(&argument.get_id().as_str())) {
+            let id = argument.get_id().as_str();
+            let values = given
+                .try_get_raw(id)
+                .ok()
+                .flatten()
+                .filter(|_| given.value_source(id) != Some(ValueSource::DefaultValue));
+            flags.extend(values.into_iter().flatten().map(|value| {
+                match (argument.get_long(), value.to_string_lossy()) {
+                    (Some(name), value) if value == "true" => format!("--{name}"),
+                    (Some(name), value) => format!("--{name}={value}"),
+                    (None, value) => value.into_owned(),
+                }
+            }));
+        }
+        flags
     }
 
     /// The namespace of a named object, as kubectl picks it.
@@ -126,7 +178,7 @@ impl Session {
     /// Shows the plan and asks on the terminal itself, since standard input may be the file and the output a log.
     pub async fn confirm(
         &self,
-        cluster: &Cluster,
+        cluster: &str,
         question: &str,
         plan: impl FnOnce(&mut Vec<u8>, &Term) -> io::Result<()>,
     ) -> Result<(), Refusal> {
@@ -135,7 +187,7 @@ impl Session {
         }
         self.progress.flush();
         let mut text = Vec::new();
-        let cluster = words::printable(&cluster.identity().to_string()).into_owned();
+        let cluster = words::printable(cluster);
         let shown = terminal::screen()
             .and_then(|screen| plan(&mut text, &screen))
             .and_then(|()| write!(text, "\nCluster: {cluster}\n{question} [y/N] "));
@@ -190,10 +242,11 @@ impl Session {
     }
 
     /// Writes the workbook, and prints the results whether or not that worked.
-    pub async fn finish(&self, cluster: &Cluster, mut report: Report<'_>, source: &Source, sink: &ReportSink) -> Exit {
-        let (requests, workloads) = (cluster.requests_sent(), report.summary.workloads.max(1));
+    pub async fn finish(&self, fleet: &Fleet, mut report: Report<'_>, source: &Source, sink: &ReportSink) -> Exit {
+        let (requests, workloads) =
+            (fleet.clusters().map(Cluster::requests_sent).sum::<u64>(), report.summary.workloads.max(1));
         let cost = format!("{requests} ({:.1} per changed workload)", requests as f64 / workloads as f64);
-        report.about.splice(0..0, [("Cluster", cluster.identity().to_string()), ("API requests", cost)]);
+        report.about.splice(0..0, [("Cluster", fleet.describe()), ("API requests", cost)]);
         (report.api_requests, report.seconds) = (Some(requests), self.started.elapsed().as_secs_f64());
         let path = sink.file.path().display();
         let failures = match workbook::build(source, Some(&report)) {
@@ -203,7 +256,10 @@ impl Session {
                 let written =
                     sink.file.write(&bytes).map_err(|error| format!("could not write the workbook {path}: {error}"));
                 report.workbook = written.is_ok().then(|| path.to_string());
-                let stored = sink.store(cluster, &bytes).await;
+                let stored = match fleet.only() {
+                    Some(cluster) => sink.store(cluster, &bytes).await,
+                    None => Ok(()),
+                };
                 if stored.is_ok() && !sink.config_maps.is_empty() {
                     report.notes.push(format!("The workbook is kept in ConfigMaps {}", words::list(&sink.config_maps)));
                 }

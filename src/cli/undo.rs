@@ -1,14 +1,15 @@
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::change::{self, Targets, Work};
 use super::flags::{RunFlags, name};
+use super::fleet::{Fleet, FleetFlags, Member};
 use super::{Exit, Refusal, Session};
 use crate::cluster::{Address, Cluster};
-use crate::input::layout::Entry;
-use crate::input::{Input, Source};
 use crate::kinds::{Kind, Workload};
-use crate::model::{Edits, Field, Outcome, Row, Status, WorkloadRef, words};
-use crate::plan::{ContainerTarget, Found, Goal, Undo, WorkloadTarget, collect};
+use crate::model::{Outcome, Row, Status, WorkloadRef, words};
+use crate::plan::{Found, Goal, Undo, collect};
 use crate::policy::{Limits, Policies};
 use crate::settings::Settings;
 
@@ -28,6 +29,8 @@ pub struct Args {
     run: Option<String>,
     #[command(flatten)]
     run_flags: RunFlags,
+    #[command(flatten)]
+    fleet: FleetFlags,
 }
 
 fn kind_and_name(text: &str) -> Result<(Kind, String), String> {
@@ -39,24 +42,45 @@ fn kind_and_name(text: &str) -> Result<(Kind, String), String> {
 pub async fn run(args: Args, session: &Session) -> Exit {
     let work = async {
         let sink = session.report_sink(&args.run_flags.report, "undo", None)?;
-        let cluster = session.connect().await?;
-        let (targets, mut rows) = select(&args, candidates(&args, session, &cluster).await?);
-        if rows.is_empty() {
+        let mut fleet = Fleet::of_contexts(session, &args.fleet).await?;
+        let is_one = fleet.only().is_some();
+        let found = fleet.on_each(async |_, cluster, rows| {
+            let candidates = candidates(&args, session, cluster).await?;
+            if let Some((kind, name)) = args.workload.as_ref().filter(|_| is_one && candidates.is_empty()) {
+                return Err(Refusal(format!("{kind} {}/{name} does not exist", session.one_namespace(cluster)?)));
+            }
+            Ok(select(&args, candidates, rows))
+        });
+        let found = found.await?;
+        if fleet.row_count() == 0 && !fleet.has_trouble() {
             let what = args.run.as_ref().map_or_else(|| "on that workload".to_owned(), |run| format!("for run {run}"));
-            let cluster = cluster.identity();
+            let clusters = fleet.describe();
             return Err(Refusal(format!(
-                "no change that can be undone is recorded {what} in {cluster}; `history` lists what is"
+                "no change that can be undone is recorded {what} in {clusters}; `history` lists what is"
             )));
         }
-        rows.iter_mut().zip(2..).for_each(|(row, number)| row.number = number);
-        let source = Source::of(&rows.iter().map(entry).collect::<Vec<_>>());
-        let input = Input { source, rows, notes: Vec::new() };
-        Ok(Work { input, targets: Targets::Undos(targets), sink, cluster, about: Vec::new() })
+        let targets = Targets::Recorded(last_wave_first(&mut fleet, found));
+        Ok(Work { source: fleet.as_sheet(), fleet, targets, sink, notes: Vec::new(), about: Vec::new(), diff: None })
     };
     // Limits are restored with the rest.
     let policies = Policies { limits: Limits::Sheet, ..Policies::default() };
     let settings = Settings { policies, ..args.run_flags.settings(&session.global) };
-    change::run(session, &settings, work, |_, _| Ok(())).await
+    change::run(session, &settings, work, async |_, _, _| Ok(())).await
+}
+
+/// By the waves that are given, and within each by those that the run recorded.
+fn last_wave_first(fleet: &mut Fleet, found: Vec<Option<Vec<Found>>>) -> Vec<Vec<Found>> {
+    let recorded_wave = |(target, _): &Found| if let Goal::Undo(undo) = &target.goal { undo.wave() } else { None };
+    let order = |(member, found): &(Member, Vec<Found>)| Reverse((member.wave, found.iter().find_map(recorded_wave)));
+    let mut all = Vec::from_iter(fleet.members.drain(..).zip(found.into_iter().map(Option::unwrap_or_default)));
+    all.sort_by_key(order);
+    let waves = Vec::from_iter(BTreeSet::from_iter(all.iter().map(order)));
+    for one in &mut all {
+        one.0.wave = waves.partition_point(|wave| *wave < order(one));
+    }
+    let found;
+    (fleet.members, found) = all.into_iter().unzip();
+    found
 }
 
 async fn candidates(args: &Args, session: &Session, cluster: &Cluster) -> Result<Vec<Arc<Workload>>, Refusal> {
@@ -64,28 +88,16 @@ async fn candidates(args: &Args, session: &Session, cluster: &Cluster) -> Result
         return Ok(collect::everything(cluster, &session.global.namespaces).await?);
     };
     let target = WorkloadRef { namespace: session.one_namespace(cluster)?, kind: *kind, name: name.clone() };
-    Ok(vec![cluster.get(&Address::of(&target)).await?.ok_or_else(|| Refusal(format!("{target} does not exist")))?])
+    Ok(Vec::from_iter(cluster.get(&Address::of(&target)).await?))
 }
 
-/// A row for each container to restore, whose target is its old values. After them, a failed row for each record that
-/// may be involved but cannot be read.
-fn select(args: &Args, candidates: Vec<Arc<Workload>>) -> (Vec<Found>, Vec<Row>) {
-    let (mut targets, mut rows, mut unreadable) = (Vec::new(), Vec::new(), Vec::new());
+/// After the rows to restore, it adds a failed row for each record that may be involved but cannot be read.
+fn select(args: &Args, candidates: Vec<Arc<Workload>>, rows: &mut Vec<Row>) -> Vec<Found> {
+    let (mut targets, mut unreadable) = (Vec::new(), Vec::new());
     for workload in candidates {
         let reference = workload.reference();
         match workload.record.as_ref().map(|record| Undo::select(&workload, record, args.run.as_deref())) {
-            Ok(Some(undo)) => {
-                let mut containers = Vec::new();
-                for changed in &undo.change.containers {
-                    let mut row = Row::naming(&reference, &changed.name);
-                    (row.recommendation.current, row.recommendation.target) = (changed.after, changed.before);
-                    let (container, recommendation) = (changed.name.clone(), row.recommendation.clone());
-                    containers.push(ContainerTarget { rows: vec![rows.len()], container, recommendation });
-                    rows.push(row);
-                }
-                let target = WorkloadTarget { workload: reference, containers, goal: Goal::Undo(undo.into()) };
-                targets.push((target, workload.clone()));
-            }
+            Ok(Some(undo)) => targets.push((undo.into_target(reference, rows), workload.clone())),
             Err(error) if args.run.as_ref().is_none_or(|run| error.mentions(run)) => {
                 let mut row = Row::naming(&reference, "");
                 row.set_outcome(Outcome::new(Status::Failed, format!("{reference} cannot be restored: {error}")));
@@ -95,19 +107,5 @@ fn select(args: &Args, candidates: Vec<Arc<Workload>>) -> (Vec<Found>, Vec<Row>)
         }
     }
     rows.extend(unreadable);
-    (targets, rows)
-}
-
-fn entry(row: &Row) -> Entry {
-    let spell = |edits: &Edits, absent: &str| {
-        Field::ALL.map(|field| {
-            edits.get(field).map_or_else(|| absent.to_owned(), |value| Entry::spell(value, field.resource()))
-        })
-    };
-    Entry {
-        identity: [&row.environment, &row.namespace, &row.kind, &row.workload, &row.container].map(ToString::to_string),
-        current: spell(&row.recommendation.current, ""),
-        recommended: spell(&row.recommendation.target, "keep"),
-        ..Entry::default()
-    }
+    targets
 }

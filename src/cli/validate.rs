@@ -36,7 +36,7 @@ pub async fn run(args: Args, session: &Session) -> Exit {
     let named = environments(visible(&rows));
     if named.len() > 1 {
         notes.push(format!(
-            "The file names several environments ({}), so apply needs --environment and --context.",
+            "The file names several environments ({}), so apply needs --environment and --context, or --clusters.",
             words::list(named)
         ));
     }

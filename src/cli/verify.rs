@@ -1,12 +1,14 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use super::change::Work;
 use super::file::{FileArgs, refuse_wrong_cluster};
 use super::flags::ReportFlags;
+use super::fleet::FleetFlags;
 use super::policies::PolicyFlags;
-use super::{Exit, Session};
-use crate::cluster::Api;
-use crate::model::{Note, NoteKind};
+use super::{Exit, Refusal, Session};
+use crate::cluster::{Api, Cluster};
+use crate::model::{Note, NoteKind, Row};
 use crate::objects::Event;
 use crate::plan::verify::{is_suspect, verify};
 use crate::plan::{collect, holds, resolve};
@@ -22,19 +24,38 @@ pub struct Args {
     report: ReportFlags,
     #[command(flatten)]
     policies: PolicyFlags,
+    #[command(flatten)]
+    fleet: FleetFlags,
 }
 
 pub async fn run(args: Args, session: &Session) -> Exit {
     let settings = Settings { policies: args.policies.policies()?, ..Settings::default() };
-    let (mut input, sink, cluster) = args.file.open(session, &args.report, &settings).await?;
-    let targets = resolve(&cluster, &mut input.rows).await;
-    if targets.is_empty() {
-        refuse_wrong_cluster(&input.rows, &cluster)?;
+    let Work { mut fleet, source, sink, mut notes, mut about, .. } =
+        args.file.open(session, &args.report, &args.fleet, &settings).await?;
+    let holds = fleet.on_each(async |_, cluster, rows| verify_rows(session, &settings, cluster, rows).await).await?;
+    for (member, holds) in fleet.members.iter().zip(holds) {
+        notes.extend(holds.into_iter().flatten().map(|hold| member.note(hold)));
     }
-    let (features, search) = (Arc::default(), holds::Search::new(&session.global.namespaces, &input.rows));
+    about.push(("Policies", settings.policies.describe()));
+    let (clusters, rows) = (fleet.summaries(), fleet.take_rows());
+    session.finish(&fleet, Report { about, notes, clusters, ..Report::new(&session.run, &rows) }, &source, &sink).await
+}
+
+/// Returns a note for each workload that is left held.
+async fn verify_rows(
+    session: &Session,
+    settings: &Settings,
+    cluster: &Cluster,
+    rows: &mut [Row],
+) -> Result<Vec<String>, Refusal> {
+    let targets = resolve(cluster, rows).await;
+    if targets.is_empty() {
+        refuse_wrong_cluster(rows, cluster)?;
+    }
+    let (features, search) = (Arc::default(), holds::Search::new(&session.global.namespaces, rows));
     let (facts, mut held) = tokio::join!(
-        collect::facts(&cluster, &targets, &features, &settings.policies, async { Ok(Vec::new()) }),
-        search.run(&cluster)
+        collect::facts(cluster, &targets, &features, &settings.policies, async { Ok(Vec::new()) }),
+        search.run(cluster)
     );
     let suspect: BTreeSet<String> =
         facts.iter().filter(|facts| is_suspect(facts)).map(|facts| facts.workload.metadata.namespace.clone()).collect();
@@ -57,17 +78,8 @@ pub async fn run(args: Args, session: &Session) -> Exit {
             outcome.notes.extend(commands.describe_hold(workload).map(|hold| Note::new(NoteKind::Fact, hold)));
             outcome
         };
-        target.set_outcomes(&mut input.rows, target.containers.iter().map(outcome));
+        target.set_outcomes(rows, target.containers.iter().map(outcome));
     }
     held.add(targets.iter().map(|(_, workload)| workload));
-    input.notes.extend(held.0.values().filter_map(|workload| commands.describe_hold(workload)));
-    let about = vec![("File", args.file.path().display().to_string()), ("Policies", settings.policies.describe())];
-    session
-        .finish(
-            &cluster,
-            Report { about, notes: input.notes, ..Report::new(&session.run, &input.rows) },
-            &input.source,
-            &sink,
-        )
-        .await
+    Ok(held.0.values().filter_map(|workload| commands.describe_hold(workload)).collect())
 }

@@ -6,19 +6,18 @@ use hyper_util::client::legacy::connect::proxy::{SocksV5, Tunnel};
 use hyper_util::client::legacy::connect::{Connection, HttpConnector};
 use hyper_util::rt::TokioExecutor;
 use kube::client::ConfigExt;
-use kube::client::middleware::AuthLayer;
 use kube::{Client, Config};
 use tower::{BoxError, Service, ServiceBuilder, ServiceExt};
 use tower_http::decompression::DecompressionLayer;
 
 use super::ClusterError;
+use super::credentials::Token;
 use super::forwarded::Forwarded;
 use super::proxy::{Proxy, is_plain};
 use super::tls::{self, Tls};
 
 /// Blocks while any exec plugin runs.
-pub(super) fn build(mut config: Config, proxy: Option<Proxy>) -> Result<Client, ClusterError> {
-    let token = config.auth_layer().map_err(|error| ClusterError::from_transport("sign in", &error))?;
+pub(super) fn build(mut config: Config, token: Token, proxy: Option<Proxy>) -> Result<Client, ClusterError> {
     // kube would run the plugin again to look for a certificate, and a cloud's plugin takes a second each time.
     config.auth_info.exec.take_if(|_| token.is_some());
     let tls = Tls::new(&config)?;
@@ -54,7 +53,7 @@ fn blame(proxy: &Proxy, error: impl Into<BoxError>) -> BoxError {
     format!("{proxy} failed: {}", ClusterError::unanswered("connect", &*error.into()).message).into()
 }
 
-fn assemble<C>(config: Config, token: Option<AuthLayer>, tls: &Tls, connector: C) -> Result<Client, ClusterError>
+fn assemble<C>(config: Config, token: Token, tls: &Tls, connector: C) -> Result<Client, ClusterError>
 where
     C: Service<Uri> + Clone + Send + Sync + 'static,
     C::Response: Connection + Read + Write + Send + Unpin + 'static,
@@ -66,7 +65,7 @@ where
     let service = ServiceBuilder::new()
         .layer(config.base_uri_layer())
         .layer(DecompressionLayer::new().gzip(!config.disable_compression))
-        .option_layer(token)
+        .option_layer(token.as_deref())
         .layer(headers)
         .map_err(BoxError::from)
         .service(hyper_util::client::legacy::Client::builder(TokioExecutor::new()).build(https));

@@ -2,20 +2,26 @@
 //! error, which can pick the wrong cluster.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use kube::client::AuthError;
 use kube::config::Kubeconfig;
 use kube::{Client, Config};
+use tokio::time::Instant;
 
 use super::ClusterError;
+use super::credentials::Credentials;
 use super::kubeconfig::{describe, resolve};
 use crate::contexts::Context;
 use crate::model::words;
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Default)]
 pub struct Connection {
-    pub kubeconfig: Option<PathBuf>,
-    pub context: Option<String>,
+    kubeconfig: Option<PathBuf>,
+    context: Option<String>,
+    /// So that a fleet's kubeconfig is parsed once, and not once for each of its clusters.
+    loaded: Option<Arc<Kubeconfig>>,
+    credentials: Arc<Credentials>,
 }
 
 /// Which cluster a run talks to.
@@ -38,9 +44,29 @@ impl std::fmt::Display for Identity {
 }
 
 impl Connection {
-    pub(super) async fn open(&self) -> Result<(Client, Identity), ClusterError> {
-        let kubeconfig = self.read_kubeconfig()?;
-        let contexts = kubeconfig.iter().flat_map(|config| &config.contexts).map(context_names).collect();
+    pub fn new(kubeconfig: Option<PathBuf>, context: Option<String>) -> Self {
+        Self { kubeconfig, context, ..Self::default() }
+    }
+
+    /// With the kubeconfig as it is now.
+    pub fn load(&self) -> Result<Self, ClusterError> {
+        Ok(Self { loaded: self.read_kubeconfig()?.map(Arc::new), ..self.clone() })
+    }
+
+    /// Those of the kubeconfig that has been loaded.
+    pub fn contexts(&self) -> Vec<Context> {
+        self.loaded.iter().flat_map(|config| &config.contexts).map(context_names).collect()
+    }
+
+    /// Another context, which shares any credential that is the same.
+    pub fn to(&self, context: &str) -> Self {
+        Self { context: Some(context.to_owned()), ..self.clone() }
+    }
+
+    /// After a failure, the kubeconfig is read again, and so is any credential that is as old as that failure.
+    pub(super) async fn open(&self, failed_since: Option<Instant>) -> Result<(Client, Identity), ClusterError> {
+        let current = if self.loaded.is_some() && failed_since.is_none() { self.clone() } else { self.load()? };
+        let (contexts, kubeconfig) = (current.contexts(), current.loaded);
         let ((mut config, proxy), context) = match kubeconfig {
             Some(kubeconfig) => {
                 let context =
@@ -66,7 +92,8 @@ impl Connection {
             self.kubeconfig.as_ref().map(|path| std::path::absolute(path).unwrap_or_else(|_| path.clone()));
         let identity =
             Identity { kubeconfig, context, contexts, server, default_namespace: config.default_namespace.clone() };
-        let built = tokio::task::spawn_blocking(|| super::client::build(config, proxy)).await;
+        let token = self.credentials.token(&config, failed_since).await?;
+        let built = tokio::task::spawn_blocking(|| super::client::build(config, token, proxy)).await;
         let client = built.map_err(|error| ClusterError::unanswered("sign in", &error))?;
         Ok((client?, identity))
     }

@@ -4,6 +4,7 @@ mod access;
 mod api;
 mod client;
 mod connect;
+mod credentials;
 mod decode;
 mod error;
 mod forwarded;

@@ -1,8 +1,10 @@
 //! Gets, paged lists and discovery.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use super::transport::Call;
 use super::{Address, Cluster, ClusterError, Page, found};
@@ -85,6 +87,33 @@ impl Cluster {
 
     pub async fn api_groups(&self) -> Result<Vec<String>, ClusterError> {
         self.discover("/apis").await
+    }
+
+    /// Such as `apps/v1`, with each group's preferred version first.
+    pub async fn api_versions(&self) -> Result<Vec<String>, ClusterError> {
+        let listing: Value = self.send(&Call::get("get /apis".to_owned(), "/apis".to_owned())).await?;
+        let groups = listing["groups"].as_array().into_iter().flatten();
+        let versions = groups.flat_map(|group| group["versions"].as_array().into_iter().flatten());
+        Ok(versions.filter_map(|version| Some(version["groupVersion"].as_str()?.to_owned())).collect())
+    }
+
+    /// All of a custom resource, with only what its author wrote.
+    pub async fn list_custom(&self, api_version: &str, plural: &str) -> Result<Vec<Value>, ClusterError> {
+        #[derive(Deserialize, Serialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Authored {
+            api_version: String,
+            kind: String,
+            metadata: BTreeMap<String, Value>,
+            #[serde(default)]
+            spec: Value,
+        }
+        let call = Call::get(format!("list {plural}"), format!("/apis/{api_version}/{plural}?resourceVersion=0"));
+        let authored = |mut object: Authored| {
+            object.metadata.retain(|key, _| key == "name" || key == "namespace");
+            serde_json::json!(object)
+        };
+        Ok(self.send::<Page<Authored>>(&call).await?.items.into_iter().flatten().map(authored).collect())
     }
 
     /// Includes subresources, such as `pods/resize`.

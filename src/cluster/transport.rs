@@ -1,7 +1,7 @@
 //! Sends one request until it is answered or the retry timeout runs out.
 
 use std::sync::atomic::{AtomicI64, AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::time::Duration;
 
 use backon::{BackoffBuilder, ExponentialBuilder};
@@ -34,6 +34,7 @@ pub struct Cluster {
 pub(super) struct Shared {
     connection: Connection,
     identity: Identity,
+    version: OnceLock<String>,
     /// With the time that it was built.
     client: RwLock<(kube::Client, Instant)>,
     slots: Semaphore,
@@ -68,11 +69,12 @@ pub(super) fn backoff() -> impl Iterator<Item = Duration> {
 
 impl Cluster {
     pub async fn connect(connection: &Connection) -> Result<Self, ClusterError> {
-        let (client, identity) = connection.open().await?;
+        let (client, identity) = connection.open(None).await?;
         let shared = Shared {
             // Pinned, so that switching context in another terminal cannot redirect a run.
-            connection: Connection { context: identity.context.clone(), ..connection.clone() },
+            connection: identity.context.as_ref().map_or_else(|| connection.clone(), |context| connection.to(context)),
             identity,
+            version: OnceLock::new(),
             client: RwLock::new((client, Instant::now())),
             slots: Semaphore::new(REQUESTS_IN_FLIGHT),
             requests: AtomicU64::new(0),
@@ -82,7 +84,8 @@ impl Cluster {
         };
         let cluster = Self { shared: Arc::new(shared), retry_timeout: DEFAULT_TIMEOUT };
         let hello = Call::get(format!("reach the cluster {}", cluster.identity()), "/version".to_owned());
-        cluster.with_retry_timeout(FIRST_CONTACT_TIMEOUT).send::<serde::de::IgnoredAny>(&hello).await?;
+        let about: serde_json::Value = cluster.with_retry_timeout(FIRST_CONTACT_TIMEOUT).send(&hello).await?;
+        cluster.shared.version.get_or_init(|| about["gitVersion"].as_str().unwrap_or_default().to_owned());
         Ok(cluster)
     }
 
@@ -96,6 +99,11 @@ impl Cluster {
 
     pub fn identity(&self) -> &Identity {
         &self.shared.identity
+    }
+
+    /// Such as `v1.34.3`.
+    pub fn version(&self) -> &str {
+        self.shared.version.get().map_or("", String::as_str)
     }
 
     pub fn requests_sent(&self) -> u64 {
@@ -212,7 +220,7 @@ impl Cluster {
         if client.1 > failed_since {
             return;
         }
-        match self.shared.connection.open().await {
+        match self.shared.connection.open(Some(failed_since)).await {
             Ok((renewed, identity)) if identity.server == self.identity().server => *client = (renewed, Instant::now()),
             Ok(_) => tracing::warn!("the kubeconfig now names another server; staying with {}", self.identity()),
             Err(error) => tracing::debug!("{error}"),

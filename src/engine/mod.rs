@@ -91,7 +91,7 @@ impl<'a> Run<'a> {
     }
 
     /// Why nothing new may start.
-    fn halt(&self) -> Option<Halt> {
+    pub fn halt(&self) -> Option<Halt> {
         self.breaker.borrow().tripped().or(self.stop.draining.is_cancelled().then_some(Halt::Interrupted))
     }
 

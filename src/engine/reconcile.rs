@@ -46,6 +46,11 @@ pub enum Resolution {
 }
 
 impl ContainerResult {
+    pub fn transactions(&self) -> impl Iterator<Item = &Rc<TransactionResult>> {
+        let own = if let Resolution::Transacted { result, .. } = &self.resolution { Some(result) } else { None };
+        self.resumed.iter().map(|(_, ended)| ended).chain(own)
+    }
+
     pub fn skip(&self) -> Option<Skip> {
         if let Resolution::Decided(outcome) = &self.resolution { outcome.skip() } else { None }
     }
@@ -274,7 +279,7 @@ impl Reconciliation {
 }
 
 fn new_entry(run: &Run<'_>, facts: &Facts, step: &Step) -> Entry {
-    let mut entry = step.entry(run.id, run.cluster.now(), &facts.workload);
+    let mut entry = Entry { wave: run.settings.wave, ..step.entry(run.id, run.cluster.now(), &facts.workload) };
     let is_moved = |hpa: &Hpa| step.change.hpas.iter().any(|wanted| wanted.name == hpa.metadata.name);
     for hpa in facts.namespace.hpas.iter().flatten().filter(|hpa| is_moved(hpa)) {
         entry.hpa_owners.entry(hpa.metadata.name.clone()).or_default().note(&hpa.metadata, &Hpa::metrics_field());

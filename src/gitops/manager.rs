@@ -1,5 +1,6 @@
 //! The marks by which a workload shows who deploys it.
 
+use super::source::ObjectId;
 use crate::objects::Meta;
 
 /// A tool that deploys an object from a source of its own.
@@ -38,6 +39,27 @@ impl Manager {
             .filter(|_| detects_drift)
             .or(flux("kustomize.toolkit.fluxcd.io/name", "Kustomization").filter(|_| is_applied))
             .or_else(|| is_kept_by_config_sync(meta).then_some(Self::ConfigSync))
+    }
+
+    /// The object that renders it, whether or not that would undo a change.
+    pub(super) fn deployer_of(meta: &Meta) -> Option<ObjectId> {
+        let flux = |group: &str, kind| {
+            let label = |key: &str| meta.label(&format!("{group}.toolkit.fluxcd.io/{key}"));
+            Some(ObjectId::new(kind, label("namespace").unwrap_or_default(), label("name")?))
+        };
+        flux("helm", "HelmRelease").or_else(|| flux("kustomize", "Kustomization")).or_else(|| {
+            let Some(Self::ArgoCd(Some(name))) = Self::of(meta) else { return None };
+            // One outside Argo CD's own namespace goes by `NAMESPACE_NAME`.
+            let (namespace, name) = name.split_once(['_', '/']).unwrap_or(("", &name));
+            Some(ObjectId::new("Application", namespace, name))
+        })
+    }
+
+    /// Argo CD renders charts itself, so its workloads have Helm's labels but not its annotation.
+    pub(super) fn is_from_chart(meta: &Meta) -> bool {
+        Self::helm_release(meta).is_some()
+            || meta.label("helm.sh/chart").is_some()
+            || ["app.kubernetes.io/managed-by", "heritage"].iter().any(|key| meta.label(key) == Some("Helm"))
     }
 
     /// GKE's and AKS's add-on manager resets these from files that users cannot edit. `EnsureExists` only creates.

@@ -8,10 +8,13 @@ use serde_json::{Value, json};
 
 use super::Manager;
 use super::origin::Origin;
+use super::place::{Assignment, patch_document};
+use super::request::container_path;
+use super::yaml::{self, Key, KeyPath, joined};
 use crate::cluster::Api;
 use crate::kinds::Workload;
 use crate::model::{Change, ContainerChange, Edits, HpaTarget, Outcome, Row, Skip, Status, words};
-use crate::objects::{Container, Meta};
+use crate::objects::Meta;
 use crate::plan::{Plan, Planned};
 
 const MARK: &str = "# Written by k8s-rightsizer.\n";
@@ -28,7 +31,7 @@ pub struct Patches {
 
 #[derive(Default)]
 struct Values {
-    by_path: BTreeMap<Vec<String>, (u32, Edits)>,
+    by_path: BTreeMap<KeyPath, (u32, Edits)>,
     /// What has to be placed by hand.
     unplaced: Vec<String>,
 }
@@ -55,7 +58,7 @@ impl Patches {
         let Meta { namespace, name, .. } = &workload.metadata;
         let key = (workload.kind.to_string(), namespace.clone(), name.clone());
         let file = file_name(&key);
-        self.insert(key, workload.kind.api, workload.nest(pod_patch(workload, change), ""));
+        self.insert(key, workload.kind.api, workload_patch(workload, change));
         let mut values = release(workload).map(|release| self.helm.entry((namespace.clone(), release)).or_default());
         for (wanted, changed) in
             planned.target.containers.iter().filter_map(|wanted| Some((wanted, change.container(&wanted.container)?)))
@@ -113,7 +116,6 @@ impl Patches {
     pub fn write(mut self, folder: &Path) -> io::Result<usize> {
         let earlier_component = std::fs::read_to_string(folder.join(COMPONENT)).unwrap_or_default();
         let origin = self.origin.clone().join(Origin::read(&earlier_component)).map_err(io::Error::other)?;
-        let yaml = |value: &Value| serde_saphyr::to_string(value).map_err(io::Error::other);
         let earlier =
             |path: &Path| serde_saphyr::from_str::<Value>(std::fs::read_to_string(path).ok()?.strip_prefix(MARK)?).ok();
         for patch in
@@ -126,15 +128,15 @@ impl Patches {
                 keep_earlier(self.kustomize.entry((kind, namespace, name)).or_insert_with(|| json!({})), patch);
             }
         }
-        let mut files = vec![(PathBuf::from(COMPONENT), origin.comments() + &yaml(&self.component())?)];
+        let mut files = vec![(PathBuf::from(COMPONENT), origin.comments() + &yaml::to_text(&self.component()))];
         for (key, patch) in &self.kustomize {
-            files.push((file_name(key).into(), yaml(patch)?));
+            files.push((file_name(key).into(), yaml::to_text(patch)));
         }
         for ((namespace, release), values) in &self.helm {
             let unplaced = values.unplaced.iter().map(|line| format!("# Set by hand: {}\n", words::printable(line)));
             let (name, mut tree) = (PathBuf::from(format!("values/{namespace}_{release}.yaml")), values.tree());
             keep_earlier(&mut tree, earlier(&folder.join(&name)).unwrap_or_default());
-            files.push((name, unplaced.collect::<String>() + &yaml(&tree)?));
+            files.push((name, unplaced.collect::<String>() + &yaml::to_text(&tree)));
         }
         let is_ours = |path: &Path| std::fs::read(path).is_ok_and(|text| text.starts_with(MARK.as_bytes()));
         if let Some((foreign, _)) =
@@ -201,31 +203,23 @@ fn file_name((kind, namespace, name): &(String, String, String)) -> String {
     format!("{namespace}_{}_{}.yaml", kind.to_lowercase(), name)
 }
 
-/// Kustomize moves patched containers to the front, so those before them are named too.
-fn pod_patch(workload: &Workload, change: &Change) -> Value {
-    let mut patch = json!({});
-    for (key, containers) in
-        [("initContainers", &workload.spec().init_containers), ("containers", &workload.spec().containers)]
-    {
-        let entry = |container: &Container| match change.container(&container.name) {
-            Some(changed) => json!({"name": container.name, "resources": changed.after.to_patch()}),
-            None => json!({"name": container.name}),
-        };
-        if let Some(last) = containers.iter().rposition(|container| change.container(&container.name).is_some()) {
-            patch[key] = containers[..=last].iter().map(entry).collect();
-        }
+fn workload_patch(workload: &Workload, change: &Change) -> Value {
+    let mut outline = Value::Null;
+    for container in workload.spec().all_containers() {
+        yaml::put(&mut outline, &joined(&container_path(workload, &container.name), &["resources"]), Some(&json!({})));
     }
-    patch
+    let changed = workload.spec().all_containers().filter_map(|container| change.container(&container.name));
+    let assignments = changed.map(|changed| Assignment {
+        path: joined(&container_path(workload, &changed.name), &["resources"]),
+        value: Some(changed.after.to_patch()),
+    });
+    patch_document(&outline, &workload.metadata.name, &Vec::from_iter(assignments))
 }
 
-/// Argo CD renders charts itself, so its workloads have Helm's labels but not its annotation.
 fn release(workload: &Workload) -> Option<String> {
     let meta = &workload.metadata;
-    let is_from_chart = meta.label("app.kubernetes.io/managed-by") == Some("Helm")
-        || meta.label("helm.sh/chart").is_some()
-        || meta.label("heritage") == Some("Helm");
     let rendered = match Manager::of(meta) {
-        Some(Manager::ArgoCd(application)) if is_from_chart => {
+        Some(Manager::ArgoCd(application)) if Manager::is_from_chart(meta) => {
             meta.label("app.kubernetes.io/instance").map(str::to_owned).or(application)
         }
         _ => None,
@@ -237,11 +231,8 @@ fn release(workload: &Workload) -> Option<String> {
 impl Values {
     fn place(&mut self, row: &Row, edits: Edits) -> Result<(), String> {
         let text = row.recommendation.values_path.as_deref().ok_or("the row has no Values Path")?;
-        let text = text.trim_start_matches(".Values").trim_start_matches('.').replace("\\.", "\0");
-        let path: Vec<String> = text.split('.').map(|key| key.trim().replace('\0', ".")).collect();
-        if path.iter().any(|key| key.is_empty() || key.contains('[')) || path.len() > 32 {
-            return Err("its Values Path is not a chain of keys, and Helm replaces a list whole".into());
-        }
+        let path = yaml::parse_path(text).filter(|path| path.iter().all(|key| matches!(key, Key::Field(_))));
+        let path = path.ok_or("its Values Path is not a chain of keys, and Helm replaces a list whole")?;
         let clash = self.by_path.iter().find(|(known, (_, theirs))| {
             if **known == path { *theirs != edits } else { known.starts_with(&path) || path.starts_with(known) }
         });
@@ -255,7 +246,7 @@ impl Values {
     fn tree(&self) -> Value {
         let mut tree = json!({});
         for (path, (_, edits)) in &self.by_path {
-            *path.iter().fold(&mut tree, |node, key| &mut node[key]) = edits.to_patch();
+            yaml::put(&mut tree, path, Some(&edits.to_patch()));
         }
         tree
     }

@@ -1,7 +1,7 @@
 //! Our own fourteen-column layout, for sheets that we make: exports, and the reports of `undo`.
 
 use super::grid::{Book, Cell, Line, Texts, Value};
-use crate::model::{Quantity, Resource};
+use crate::model::{Edits, Field, Quantity, Resource, Row};
 
 pub const HEADERS: [&str; 14] = [
     "Environment",
@@ -36,6 +36,21 @@ pub struct Entry {
 }
 
 impl Entry {
+    pub fn of(row: &Row) -> Self {
+        let spell = |edits: &Edits, absent: &str| {
+            Field::ALL.map(|field| {
+                edits.get(field).map_or_else(|| absent.to_owned(), |value| Self::spell(value, field.resource()))
+            })
+        };
+        Self {
+            identity: [&row.environment, &row.namespace, &row.kind, &row.workload, &row.container]
+                .map(ToString::to_string),
+            current: spell(&row.recommendation.current, ""),
+            recommended: spell(&row.recommendation.target, "keep"),
+            ..Self::default()
+        }
+    }
+
     /// Always with a unit, so that reading it back rests on no convention.
     pub fn spell(value: Option<Quantity>, resource: Resource) -> String {
         let Some(quantity) = value else { return "unset".to_owned() };

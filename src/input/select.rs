@@ -78,13 +78,13 @@ pub fn select(rows: &mut [Row], selection: &Selection) -> Result<(), InputError>
             row.notes.extend(row.not_approved.as_ref().map(|why| format!("Allowed (not-approved): {why}.")));
         }
     }
-    refuse_contradictions(rows);
+    let has_several = environments(visible(rows)).len() > 1;
+    refuse_contradictions(rows, |row| if has_several { row.environment.to_lowercase() } else { String::new() });
     Ok(())
 }
 
-/// Rows that give one container different values are all `INVALID`.
-pub fn refuse_contradictions(rows: &mut [Row]) {
-    let by_environment = environments(visible(rows)).len() > 1;
+/// Rows that give one container different values are all `INVALID`. `place_of` tells the rows of different clusters apart.
+pub fn refuse_contradictions(rows: &mut [Row], place_of: impl Fn(&Row) -> String) {
     let key = |index: &usize| {
         let row = &rows[*index];
         (row.workload.as_str(), row.namespace.as_str(), row.container.as_str())
@@ -95,8 +95,7 @@ pub fn refuse_contradictions(rows: &mut [Row]) {
     for namesakes in open.chunk_by(|one, other| key(one) == key(other)).filter(|namesakes| namesakes.len() > 1) {
         let mut same_container: BTreeMap<_, Vec<usize>> = BTreeMap::new();
         for (index, row) in namesakes.iter().map(|index| (*index, &rows[*index])) {
-            let environment = by_environment.then(|| row.environment.to_lowercase());
-            same_container.entry((environment, row.target().map(|target| target.kind))).or_default().push(index);
+            same_container.entry((place_of(row), row.target().map(|target| target.kind))).or_default().push(index);
         }
         groups.extend(same_container.into_values().filter(|group| {
             group.iter().any(|index| rows[*index].recommendation.target != rows[group[0]].recommendation.target)

@@ -11,6 +11,9 @@ pub enum Status {
     Applied,
     #[serde(rename = "WOULD APPLY")]
     WouldApply,
+    Written,
+    #[serde(rename = "WOULD WRITE")]
+    WouldWrite,
     Valid,
     Live,
     Unchanged,
@@ -32,9 +35,11 @@ pub enum Status {
 }
 
 impl Status {
-    pub const ALL: [Self; 15] = [
+    pub const ALL: [Self; 17] = [
         Self::Applied,
         Self::WouldApply,
+        Self::Written,
+        Self::WouldWrite,
         Self::Valid,
         Self::Live,
         Self::Unchanged,
@@ -150,6 +155,8 @@ pub struct Outcome {
     pub seconds: Option<f64>,
     /// The earlier run whose change this finished, and under which it stays recorded.
     pub resumed_run: Option<String>,
+    /// Those of a checkout that are edited for it.
+    pub files: Box<[String]>,
 }
 
 impl Outcome {
@@ -185,7 +192,7 @@ impl Outcome {
         use Status::*;
         match self.status {
             Skipped if self.is_blocked_undo => 1,
-            Applied | WouldApply | Valid | Live | Unchanged | Skipped => 0,
+            Applied | WouldApply | Written | WouldWrite | Valid | Live | Unchanged | Skipped => 0,
             // A skip as the reason means that the user allowed a change that cannot be watched.
             Unverified if matches!(self.reason, Some(Reason::Skip(_))) => 0,
             RollbackIncomplete => 3,

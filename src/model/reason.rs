@@ -20,6 +20,7 @@ pub enum Skip {
     Operator,
     Gitops,
     FailedBefore,
+    FailedElsewhere,
     AboveLimit,
     Stale,
     SmallChange,
@@ -43,6 +44,8 @@ pub enum Skip {
     Downtime,
     Admission,
     NoValuesPath,
+    NotInGit,
+    AmbiguousSource,
 }
 
 impl Skip {
@@ -60,6 +63,8 @@ impl Skip {
                 | AboveLimit
                 | NeedsRestart
                 | NoValuesPath
+                | NotInGit
+                | AmbiguousSource
         )
     }
 
@@ -68,7 +73,8 @@ impl Skip {
         let flag = match self {
             Self::Recreate => "--resize-on-recreate",
             Self::Hpa => "--retarget-hpa",
-            Self::Gitops => "--emit-patches DIR",
+            Self::Gitops => "--git DIR",
+            Self::AmbiguousSource => "--git-source PATH",
             Self::AboveLimit => "--use-limits",
             Self::NeedsRestart => "--mode auto",
             // Somebody decided this, so going around them is not ours to suggest.

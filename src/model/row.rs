@@ -41,6 +41,8 @@ pub struct Row {
     pub environment: ArcStr,
     /// Empty unless the file has a column for it beside the one for the environment.
     pub cluster: ArcStr,
+    /// Set only under `--clusters`.
+    pub context: ArcStr,
     pub namespace: ArcStr,
     /// This and the container are empty where the file leaves them to the cluster.
     pub kind: ArcStr,

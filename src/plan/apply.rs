@@ -150,7 +150,8 @@ fn would_go_in_place(case: &Case, blocking: &[&Finding], refusal: Option<&str>) 
         use Skip::*;
         !finding.is_unknown && matches!(finding.skip, Some(OnDelete | Pdb | Recreate | Quota | Downtime | Admission))
     };
-    if case.settings.mode != Mode::Rollout || case.settings.emits_patches || !blocking.iter().all(is_about_rolling) {
+    if case.settings.mode != Mode::Rollout || case.settings.goes_through_git() || !blocking.iter().all(is_about_rolling)
+    {
         return false;
     }
     let auto = Settings { mode: Mode::Auto, ..case.settings.clone() };

@@ -48,6 +48,12 @@ impl<'a> Search<'a> {
 }
 
 impl Held {
+    /// Goes by this later version of a workload.
+    pub fn replace(&mut self, workload: &Arc<Workload>) {
+        self.0.remove(&workload.reference());
+        self.add([workload]);
+    }
+
     /// Takes those of the workloads that are held, with the label or without it.
     pub fn add<'a>(&mut self, workloads: impl IntoIterator<Item = &'a Arc<Workload>>) {
         let held = workloads.into_iter().filter(|workload| workload.holder().is_some());

@@ -8,11 +8,13 @@ pub mod checks;
 pub mod collect;
 mod decision;
 mod effect;
+mod elsewhere;
 pub mod facts;
 pub mod holds;
 pub mod in_place;
 mod options;
 mod resolve;
+pub mod savings;
 mod simulate;
 mod target;
 #[cfg(test)]
@@ -27,6 +29,7 @@ use futures::future::join_all;
 pub use self::apply::missing_container;
 pub use self::decision::{Decision, Resumption, Step, Undoes, decide};
 pub use self::effect::Effect;
+pub use self::elsewhere::Elsewhere;
 use self::facts::{Facts, Features};
 pub use self::resolve::resolve;
 pub use self::target::{ContainerTarget, Goal, Reversibility, WorkloadTarget};
@@ -107,9 +110,13 @@ impl Plan {
             if asked.into_iter().sum::<usize>() == 0 {
                 return self;
             }
-            let targets = self.workloads.into_iter().map(|planned| (planned.target, planned.facts));
-            self.workloads = simulate::all(targets, settings);
+            self.decide_again(settings);
         }
+    }
+
+    pub fn decide_again(&mut self, settings: &Settings) {
+        let targets = std::mem::take(&mut self.workloads).into_iter().map(|planned| (planned.target, planned.facts));
+        self.workloads = simulate::all(targets, settings);
     }
 
     pub fn set_outcomes(&self, rows: &mut [Row]) {

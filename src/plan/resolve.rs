@@ -34,7 +34,7 @@ pub async fn resolve(cluster: &Cluster, rows: &mut [Row]) -> Vec<Found> {
         }
     }
     // Two spellings of one workload only show as such now.
-    refuse_contradictions(rows);
+    refuse_contradictions(rows, |_| String::new());
 
     let open = rows.iter().filter(|row| row.outcome.is_none()).map(sought);
     let missing: BTreeSet<WorkloadRef> = open.filter(|target| matches!(found.get(target), Some(Ok(None)))).collect();

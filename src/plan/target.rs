@@ -60,7 +60,7 @@ impl WorkloadTarget {
         self.with_containers(kept.map(|(container, _)| container.clone()).collect())
     }
 
-    pub(super) fn with_containers(&self, containers: Vec<ContainerTarget>) -> Self {
+    pub fn with_containers(&self, containers: Vec<ContainerTarget>) -> Self {
         Self { workload: self.workload.clone(), containers, goal: self.goal.clone() }
     }
 

@@ -4,9 +4,11 @@ use std::collections::BTreeSet;
 
 use super::checks::certain_refusal;
 use super::facts::Facts;
-use super::{ContainerTarget, Decision, Effect, Resumption, Step, Undoes, in_place};
+use super::{ContainerTarget, Decision, Effect, Goal, Resumption, Step, Undoes, WorkloadTarget, in_place};
 use crate::kinds::Workload;
-use crate::model::{Change, ContainerChange, HpaChange, HpaTarget, Method, Note, NoteKind, Outcome, Skip, Status};
+use crate::model::{
+    Change, ContainerChange, HpaChange, HpaTarget, Method, Note, NoteKind, Outcome, Row, Skip, Status, WorkloadRef,
+};
 use crate::record::{Entry, Owners, Record, State};
 use crate::settings::Settings;
 
@@ -32,6 +34,23 @@ impl Undo {
         let (entries, mut change) = (Vec::from_iter(of_run.cloned()), Change::default());
         entries.iter().for_each(|entry| change.extend(&entry.change));
         (!entries.is_empty()).then(|| Self { run: run.to_owned(), entries, change })
+    }
+
+    /// Adds a row for each container to restore, whose target is its old values.
+    pub fn into_target(self, workload: WorkloadRef, rows: &mut Vec<Row>) -> WorkloadTarget {
+        let mut containers = Vec::new();
+        for changed in &self.change.containers {
+            let mut row = Row::naming(&workload, &changed.name);
+            (row.recommendation.current, row.recommendation.target) = (changed.after, changed.before);
+            let (container, recommendation) = (changed.name.clone(), row.recommendation.clone());
+            containers.push(ContainerTarget { rows: vec![rows.len()], container, recommendation });
+            rows.push(row);
+        }
+        WorkloadTarget { workload, containers, goal: Goal::Undo(self.into()) }
+    }
+
+    pub fn wave(&self) -> Option<usize> {
+        self.entries.iter().find_map(|entry| entry.wave)
     }
 
     pub(super) fn is_about(&self, workload: &Workload) -> bool {

@@ -116,6 +116,9 @@ pub struct Entry {
     pub method: Method,
     #[serde(flatten)]
     pub change: Change,
+    /// The number of its wave, unless that was the first.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub wave: Option<usize>,
     /// For an undo, the run that it reverses.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub undoes: Option<String>,
@@ -153,6 +156,7 @@ impl Entry {
             generation: workload.metadata.generation,
             replicas: workload.replicas,
             images: workload.spec().images(),
+            wave: None,
             moved: false,
             staged: false,
             zero_partition: false,
@@ -182,6 +186,10 @@ impl Entry {
     pub fn unanswered_rewrite(&self, workload: &Workload) -> Change {
         let sent = self.expected.as_ref().filter(|sent| sent.generation == workload.metadata.generation);
         sent.map(|sent| sent.rewrite_in(workload)).unwrap_or_default()
+    }
+
+    pub fn blamed_failure(&self) -> Option<&Failure> {
+        self.failure.as_ref().filter(|failure| failure.blamed)
     }
 
     pub fn is_in_force(&self) -> bool {

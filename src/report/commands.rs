@@ -10,8 +10,9 @@ use crate::model::WorkloadRef;
 
 #[derive(Clone, Debug, Default)]
 pub struct Commands {
-    /// With a space before each.
-    connection_flags: String,
+    /// With a space before each flag.
+    kubeconfig_flag: String,
+    cluster_flags: String,
 }
 
 fn quoted(word: &str) -> Cow<'_, str> {
@@ -23,13 +24,32 @@ impl Commands {
         let kubeconfig =
             identity.kubeconfig.as_ref().map(|path| format!(" --kubeconfig {}", quoted(&path.to_string_lossy())));
         let context = identity.context.as_ref().map(|name| format!(" --context {}", quoted(name)));
-        Self { connection_flags: kubeconfig.into_iter().chain(context).collect() }
+        Self { kubeconfig_flag: kubeconfig.unwrap_or_default(), cluster_flags: context.unwrap_or_default() }
+    }
+
+    /// `waves` are lists of contexts, and `identity` that of any one.
+    pub fn for_waves<'a>(identity: &Identity, waves: impl Iterator<Item = Vec<&'a str>>) -> Self {
+        let cluster_flags = waves.map(|wave| format!(" --clusters {}", quoted(&wave.join(",")))).collect();
+        Self { cluster_flags, ..Self::for_cluster(identity) }
+    }
+
+    /// For a command whose own flags name the clusters.
+    pub fn without_waves(self) -> Self {
+        Self { cluster_flags: String::new(), ..self }
+    }
+
+    pub fn of_ours(&self, command: &str, arguments: &[String]) -> String {
+        let arguments: String = arguments.iter().map(|argument| format!(" {}", quoted(argument))).collect();
+        format!("k8s-rightsizer {command}{arguments}{}{}", self.kubeconfig_flag, self.cluster_flags)
     }
 
     /// `program` is such as `kubectl rollout resume`.
     pub fn on(&self, program: &str, workload: &WorkloadRef) -> String {
         let kind = workload.kind.name().to_lowercase();
-        format!("{program} {kind}/{} -n {}{}", workload.name, workload.namespace, self.connection_flags)
+        format!(
+            "{program} {kind}/{} -n {}{}{}",
+            workload.name, workload.namespace, self.kubeconfig_flag, self.cluster_flags
+        )
     }
 
     pub fn patch(&self, workload: &WorkloadRef, patch: &Value) -> String {
@@ -37,9 +57,9 @@ impl Commands {
     }
 
     /// With no namespaces, it covers them all.
-    pub fn undo_run(&self, run: &str, namespaces: &[String]) -> String {
+    pub fn on_run(&self, command: &str, run: &str, namespaces: &[String]) -> String {
         let scope = if namespaces.is_empty() { String::new() } else { format!(" -n {}", namespaces.join(",")) };
-        format!("k8s-rightsizer undo --run {}{scope}{}", quoted(run), self.connection_flags)
+        self.of_ours(&format!("{command} --run {}{scope}", quoted(run)), &[])
     }
 
     /// Who left a hold on the workload, and how to release it.

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 
-use super::Report;
+use super::{ClusterSummary, Report};
 use crate::model::{Amount, Diagnosis, Edits, Method, Reason, Resources, Row, Status};
 use crate::policy::Adjustment;
 
@@ -14,6 +14,8 @@ use crate::policy::Adjustment;
 struct JsonRow<'a> {
     row: u32,
     environment: Option<&'a str>,
+    #[serde(skip_serializing_if = "str::is_empty")]
+    context: &'a str,
     namespace: &'a str,
     kind: &'a str,
     workload: &'a str,
@@ -38,9 +40,15 @@ struct JsonRow<'a> {
     restarts: Option<u32>,
     #[serde(skip_serializing_if = "Option::is_none")]
     seconds: Option<f64>,
+    #[serde(skip_serializing_if = "<[_]>::is_empty")]
+    files: &'a [String],
 }
 
-fn round(number: f64, places: i32) -> f64 {
+pub(super) fn amount_json(amount: Amount) -> Value {
+    json!({"cores": round(amount.cores(), 3), "gib": round(amount.gib(), 4)})
+}
+
+pub(super) fn round(number: f64, places: i32) -> f64 {
     (number * 10_f64.powi(places)).round() / 10_f64.powi(places)
 }
 
@@ -49,6 +57,8 @@ fn json_row(row: &Row) -> JsonRow<'_> {
     JsonRow {
         row: row.number,
         environment: Some(row.environment.as_str()).filter(|name| !name.is_empty()),
+        context: &row.context,
+        files: &outcome.files,
         namespace: &row.namespace,
         kind: &row.kind,
         workload: &row.workload,
@@ -93,19 +103,18 @@ impl Report<'_> {
 
     fn summary_json(&self) -> Value {
         let summary = &self.summary;
-        let amount = |amount: Amount| json!({"cores": round(amount.cores(), 3), "gib": round(amount.gib(), 4)});
         let skips = summary.skips.iter().map(|(skip, tally)| {
             (
                 skip.to_string(),
-                json!({"rows": tally.rows, "heldBack": amount(tally.amount), "releasedBy": tally.release_flag(*skip)}),
+                json!({"rows": tally.rows, "heldBack": amount_json(tally.amount), "releasedBy": tally.release_flag(*skip)}),
             )
         });
         let mut json = json!({
             "rows": self.rows.len(),
             "statuses": summary.statuses,
             "workloads": summary.workloads,
-            "freed": amount(summary.freed),
-            "freedByNamespace": summary.by_namespace.iter().map(|(name, tally)| (name.clone(), amount(tally.amount))).collect::<Map<_, _>>(),
+            "freed": amount_json(summary.freed),
+            "freedByNamespace": summary.by_namespace.iter().map(|(name, tally)| (name.clone(), amount_json(tally.amount))).collect::<Map<_, _>>(),
             "skips": skips.collect::<Map<_, _>>(),
             "restarts": summary.restarts,
             "restartsThatAutoWouldSave": summary.avoidable_restarts,
@@ -115,6 +124,13 @@ impl Report<'_> {
             "seconds": round(self.seconds, 2),
             "exitCode": self.exit_code(),
         });
+        let of_cluster = |ClusterSummary { context, wave, trouble, summary }: &ClusterSummary| json!({"context": context, "wave": wave, "error": trouble, "statuses": summary.statuses, "freed": amount_json(summary.freed)});
+        if !self.clusters.is_empty() {
+            json["clusters"] = self.clusters.iter().map(of_cluster).collect();
+        }
+        if let Some(diff) = &self.diff {
+            json["diff"] = diff.as_str().into();
+        }
         if let Some(prices) = self.prices {
             json["savings"] = json!({"perHour": round(prices.per_hour(summary.freed), 6), "perMonth": round(prices.per_month(summary.freed), 2)});
         }

@@ -1,8 +1,10 @@
 //! Outcomes into a workbook, text, JSON, progress and Events.
 
 mod commands;
+pub mod git;
 mod json;
 mod progress;
+mod savings;
 mod stages;
 mod summary;
 pub mod text;
@@ -11,9 +13,10 @@ pub mod workbook;
 
 pub use self::commands::Commands;
 pub use self::progress::{Line, Progress};
+pub use self::savings::SavingsReport;
 pub use self::stages::RunProgress;
-pub use self::summary::Summary;
-pub use self::verdict::{cluster_event, outcome};
+pub use self::summary::{ClusterSummary, Summary};
+pub use self::verdict::{cluster_event, describe_halt, outcome};
 use crate::model::{Outcome, Row, Status, words};
 use crate::settings::Prices;
 
@@ -25,6 +28,10 @@ pub struct Report<'a> {
     /// The cluster, the file and the settings, as labelled lines.
     pub about: Vec<(&'static str, String)>,
     pub notes: Vec<String>,
+    /// Empty without `--clusters`.
+    pub clusters: Vec<ClusterSummary>,
+    /// What a dry run would change in a checkout.
+    pub diff: Option<String>,
     pub prices: Option<Prices>,
     pub workbook: Option<String>,
     pub lost_workbook: bool,
@@ -53,6 +60,8 @@ impl<'a> Report<'a> {
             summary: Summary::of(rows),
             about: Vec::new(),
             notes: Vec::new(),
+            clusters: Vec::new(),
+            diff: None,
             prices: None,
             workbook: None,
             lost_workbook: false,
@@ -76,7 +85,8 @@ impl<'a> Report<'a> {
     }
 
     pub fn exit_code(&self) -> u8 {
-        self.rows.iter().map(|row| row.result().exit_code()).fold(self.lost_workbook.into(), u8::max)
+        let has_trouble = self.lost_workbook || self.clusters.iter().any(|cluster| cluster.trouble.is_some());
+        self.rows.iter().map(|row| row.result().exit_code()).fold(has_trouble.into(), u8::max)
     }
 }
 
@@ -93,7 +103,7 @@ impl Status {
     pub fn tone(self) -> Tone {
         use Status::*;
         match self {
-            Applied | WouldApply | Valid | Live => Tone::Good,
+            Applied | WouldApply | Written | WouldWrite | Valid | Live => Tone::Good,
             Unchanged | NotStarted => Tone::Quiet,
             Skipped | Unverified | Superseded | NotLive => Tone::Caution,
             Invalid | Failed | RolledBack | RollbackIncomplete | Unhealthy => Tone::Bad,

@@ -64,7 +64,6 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>, N: for<'a> FormatFields<'a> + 'stat
 pub struct Progress {
     /// `None` off a terminal.
     screen: Option<MultiProgress>,
-    bar: OnceCell<ProgressBar>,
     log: Log,
 }
 
@@ -91,27 +90,53 @@ impl Progress {
             .with_writer(move || writer.clone());
         let ours = Targets::new().with_target(env!("CARGO_CRATE_NAME"), level);
         let _ = tracing::subscriber::set_global_default(tracing_subscriber::registry().with(layer).with(ours));
-        Self { screen, bar: OnceCell::new(), log }
+        Self { screen, log }
     }
 
-    /// Clears the bar and waits, briefly, until every line is out.
+    /// Waits, briefly, until every line is out.
     pub fn flush(&self) {
-        self.bar.get().inspect(|bar| bar.finish_and_clear());
         let (done, written) = mpsc::channel();
         if self.log.0.send(Message::Flush(done)).is_ok() {
             let _ = written.recv_timeout(Duration::from_secs(2));
         }
     }
 
+    /// `context` is empty for the one cluster of a run without `--clusters`.
+    pub fn of_cluster<'a>(&'a self, context: &'a str) -> ClusterProgress<'a> {
+        ClusterProgress { screen: self.screen.as_ref(), context, bar: OnceCell::new() }
+    }
+}
+
+/// One cluster's bar. Among several, it also carries the latest news, and workloads get no lines of their own.
+pub struct ClusterProgress<'a> {
+    screen: Option<&'a MultiProgress>,
+    context: &'a str,
+    bar: OnceCell<ProgressBar>,
+}
+
+impl ClusterProgress<'_> {
     pub fn expect(&self, workloads: usize) {
-        if let Some(screen) = self.screen.as_ref().filter(|_| workloads > 0) {
-            let add = || styled(screen.add(ProgressBar::new(0)), "{bar:30.cyan/blue} {pos}/{len} workloads  {elapsed}");
+        if let Some(screen) = self.screen.filter(|_| workloads > 0) {
+            let template = "{prefix}{bar:30.cyan/blue} {pos}/{len} workloads  {elapsed}  {wide_msg}";
+            let add = || {
+                styled(screen.add(ProgressBar::new(0)), template).with_prefix(printable(&self.prefix()).into_owned())
+            };
             self.bar.get_or_init(add).inc_length(workloads as u64);
         }
     }
 
+    fn prefix(&self) -> String {
+        if self.context.is_empty() { String::new() } else { format!("{}: ", self.context) }
+    }
+
     pub fn line(&self, target: &WorkloadRef) -> Line<'_> {
         Line { progress: self, target: target.to_string(), spinner: OnceCell::new(), said: RefCell::default() }
+    }
+}
+
+impl Drop for ClusterProgress<'_> {
+    fn drop(&mut self) {
+        self.bar.get().inspect(|bar| bar.finish_and_clear());
     }
 }
 
@@ -123,7 +148,7 @@ fn styled(bar: ProgressBar, template: &str) -> ProgressBar {
 
 /// One workload in flight.
 pub struct Line<'a> {
-    progress: &'a Progress,
+    progress: &'a ClusterProgress<'a>,
     target: String,
     spinner: OnceCell<ProgressBar>,
     said: RefCell<String>,
@@ -133,23 +158,25 @@ impl Line<'_> {
     /// A new stage, which a log keeps.
     pub fn say(&self, text: &str) {
         if self.show(text) && self.progress.screen.is_none() {
-            tracing::info!("{}: {text}", self.target);
+            tracing::info!("{}{}: {text}", self.progress.prefix(), self.target);
         }
     }
 
     /// Progress within a stage.
     pub fn update(&self, text: &str) {
         if self.show(text) {
-            tracing::debug!("{}: {text}", self.target);
+            tracing::debug!("{}{}: {text}", self.progress.prefix(), self.target);
         }
     }
 
     fn show(&self, text: &str) -> bool {
         let is_news = self.said.replace(text.to_owned()) != text;
         if let Some(screen) = self.progress.screen.as_ref().filter(|_| is_news) {
-            let spinner =
-                self.spinner.get_or_init(|| styled(screen.add(ProgressBar::new_spinner()), "{spinner} {wide_msg}"));
-            spinner.set_message(printable(&format!("{}: {text}", self.target)).into_owned());
+            let spinner = || styled(screen.add(ProgressBar::new_spinner()), "{spinner} {wide_msg}");
+            let shared = self.progress.bar.get().filter(|_| !self.progress.context.is_empty());
+            shared
+                .unwrap_or_else(|| self.spinner.get_or_init(spinner))
+                .set_message(printable(&format!("{}: {text}", self.target)).into_owned());
         }
         is_news
     }
@@ -160,7 +187,13 @@ impl Line<'_> {
             outcome.status != Status::NotStarted && (self.progress.screen.is_none() || outcome.exit_code() > 0)
         };
         for (container, outcome) in outcomes.iter().filter(|(_, outcome)| is_worth_a_line(outcome)) {
-            let line = format!("{}, container {container}: {}. {}", self.target, outcome.status, outcome.detail);
+            let line = format!(
+                "{}{}, container {container}: {}. {}",
+                self.progress.prefix(),
+                self.target,
+                outcome.status,
+                outcome.detail
+            );
             match outcome.exit_code() {
                 0 => tracing::info!("{line}"),
                 1 => tracing::warn!("{line}"),

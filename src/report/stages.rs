@@ -3,21 +3,21 @@
 use std::cell::RefCell;
 use std::collections::HashMap;
 
-use super::progress::Line;
+use super::Commands;
+use super::progress::{ClusterProgress, Line};
 use super::verdict::{outcome, unfinished_work};
-use super::{Commands, Progress};
 use crate::cluster::FIELD_MANAGER;
 use crate::engine::{Event, Stage, TransientBlock};
 use crate::model::{Method, WorkloadRef, words};
 
 pub struct RunProgress<'a> {
-    progress: &'a Progress,
+    progress: &'a ClusterProgress<'a>,
     commands: &'a Commands,
     lines: RefCell<HashMap<WorkloadRef, Line<'a>>>,
 }
 
 impl<'a> RunProgress<'a> {
-    pub fn new(progress: &'a Progress, commands: &'a Commands) -> Self {
+    pub fn new(progress: &'a ClusterProgress<'a>, commands: &'a Commands) -> Self {
         Self { progress, commands, lines: RefCell::default() }
     }
 

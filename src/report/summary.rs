@@ -50,7 +50,7 @@ impl Tally {
 impl Outcome {
     /// Whether what it frees counts towards the totals.
     pub fn is_saving(&self) -> bool {
-        matches!(self.status, Status::Applied | Status::WouldApply)
+        matches!(self.status, Status::Applied | Status::WouldApply | Status::Written | Status::WouldWrite)
     }
 }
 
@@ -76,6 +76,23 @@ pub struct Summary {
     pub unchecked: BTreeMap<String, usize>,
 }
 
+pub struct ClusterSummary {
+    pub context: String,
+    /// From one.
+    pub wave: usize,
+    /// Why the run could not work on it.
+    pub trouble: Option<String>,
+    pub summary: Summary,
+}
+
+impl ClusterSummary {
+    pub fn results(&self) -> String {
+        let counts = Some(self.summary.counts()).filter(|counts| !counts.is_empty());
+        let parts = Vec::from_iter(counts.into_iter().chain(self.trouble.clone()));
+        if parts.is_empty() { "nothing to do".to_owned() } else { parts.join("; ") }
+    }
+}
+
 impl Summary {
     pub fn of(rows: &[Row]) -> Self {
         let (mut summary, mut workloads) = (Self::default(), HashSet::new());
@@ -93,7 +110,7 @@ impl Summary {
             } else if outcome.method.is_some() && !outcome.shares_rollout {
                 summary.restarts += outcome.restarts.unwrap_or(0);
                 summary.avoidable_restarts += outcome.avoidable_restarts;
-                workloads.insert((&row.namespace, &row.kind, &row.workload));
+                workloads.insert((&row.context, &row.namespace, &row.kind, &row.workload));
             }
         }
         Self { workloads: workloads.len(), ..summary }
@@ -104,7 +121,14 @@ impl Summary {
     }
 
     pub fn is_forecast(&self) -> bool {
-        self.statuses.contains_key(&Status::WouldApply)
+        [Status::WouldApply, Status::Written, Status::WouldWrite]
+            .iter()
+            .any(|status| self.statuses.contains_key(status))
+    }
+
+    /// `2 APPLIED, 1 SKIPPED`
+    pub fn counts(&self) -> String {
+        self.statuses.iter().map(|(status, count)| format!("{count} {status}")).collect::<Vec<_>>().join(", ")
     }
 }
 

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use comfy_table::{Cell, Color, ColumnConstraint, ContentArrangement, Table, Width, presets};
 use console::Term;
 
-use super::{Report, Tone};
+use super::{ClusterSummary, Report, Tone};
 use crate::model::words::{self, printable};
 use crate::model::{Amount, Row, Skip};
 
@@ -89,7 +89,7 @@ fn record(row: &Row) -> Record {
     let reason = outcome.reason.map(|reason| format!("({reason})")).unwrap_or_default();
     let cells = vec![
         row.number.to_string(),
-        stacked([row.kind.to_string(), format!("{}/{}", row.namespace, row.workload)]),
+        stacked([row.context.to_string(), row.kind.to_string(), format!("{}/{}", row.namespace, row.workload)]),
         row.container.to_string(),
         stacked([outcome.status.to_string(), reason]),
         stacked([outcome.detail.clone()].into_iter().chain(row.all_notes().map(|note| format!("Note: {note}")))),
@@ -99,6 +99,13 @@ fn record(row: &Row) -> Record {
 
 impl Report<'_> {
     pub fn write_text(&self, out: &mut impl Write, terminal: &Term) -> io::Result<()> {
+        if let Some(diff) = self.diff.as_ref().filter(|diff| !diff.is_empty()) {
+            // In a pipe it stays as it is, for `git apply`.
+            let shown = |line: &str| {
+                if terminal.is_term() { printable(line.trim_end_matches('\r')).into_owned() } else { line.to_owned() }
+            };
+            diff.split('\n').try_for_each(|line| writeln!(out, "{}", shown(line)))?;
+        }
         write_records(
             out,
             terminal,
@@ -109,36 +116,51 @@ impl Report<'_> {
         self.summary_lines().iter().try_for_each(|line| writeln!(out, "{}", printable(line)))
     }
 
+    pub(super) fn savings_line(&self) -> Option<String> {
+        let summary = &self.summary;
+        if summary.by_namespace.is_empty() {
+            return None;
+        }
+        let restart = if summary.is_forecast() { "would restart" } else { "restarted" };
+        let money = self
+            .prices
+            .map(|prices| format!(", saving {:.2} a month", prices.per_month(summary.freed)))
+            .unwrap_or_default();
+        let shift = |size: f64, unit: &str| {
+            let direction = match (summary.is_forecast(), size < 0.0) {
+                (false, false) => "fell",
+                (false, true) => "rose",
+                (true, false) => "would fall",
+                (true, true) => "would rise",
+            };
+            match (size == 0.0, summary.is_forecast()) {
+                (true, false) => "stayed the same".to_owned(),
+                (true, true) => "would stay the same".to_owned(),
+                _ => format!("{direction} by {:.3} {unit}", size.abs()),
+            }
+        };
+        let (cpu, memory) = (shift(summary.freed.cores(), "cores"), shift(summary.freed.gib(), "GiB"));
+        Some(format!(
+            "CPU requests {cpu} and memory requests {memory}{money}; {}{} {restart}",
+            if self.rows.iter().any(|row| row.result().resumed_run.is_some()) { "at least " } else { "" },
+            words::count(summary.restarts, "pod")
+        ))
+    }
+
     fn summary_lines(&self) -> Vec<String> {
         let summary = &self.summary;
-        let counts = summary.statuses.iter().map(|(status, count)| format!("{count} {status}")).collect::<Vec<_>>();
-        let mut lines = vec![format!("{}: {}", words::count(self.rows.len(), "row"), counts.join(", "))];
-        if !summary.by_namespace.is_empty() {
-            let restart = if summary.is_forecast() { "would restart" } else { "restarted" };
-            let money = self
-                .prices
-                .map(|prices| format!(", saving {:.2} a month", prices.per_month(summary.freed)))
-                .unwrap_or_default();
-            let shift = |size: f64, unit: &str| {
-                let direction = match (summary.is_forecast(), size < 0.0) {
-                    (false, false) => "fell",
-                    (false, true) => "rose",
-                    (true, false) => "would fall",
-                    (true, true) => "would rise",
-                };
-                match (size == 0.0, summary.is_forecast()) {
-                    (true, false) => "stayed the same".to_owned(),
-                    (true, true) => "would stay the same".to_owned(),
-                    _ => format!("{direction} by {:.3} {unit}", size.abs()),
-                }
-            };
-            let (cpu, memory) = (shift(summary.freed.cores(), "cores"), shift(summary.freed.gib(), "GiB"));
-            lines.push(format!(
-                "CPU requests {cpu} and memory requests {memory}{money}; {}{} {restart}",
-                if self.rows.iter().any(|row| row.result().resumed_run.is_some()) { "at least " } else { "" },
-                words::count(summary.restarts, "pod")
-            ));
-        }
+        let of_cluster = |cluster: &ClusterSummary| {
+            let freed = Some(cluster.summary.freed).filter(|freed| *freed != Amount::default());
+            let freed = freed.map(|freed| format!("; frees {}", freed.in_cores_and_gib())).unwrap_or_default();
+            format!("Wave {}, {}: {}{freed}", cluster.wave, cluster.context, cluster.results())
+        };
+        let mut lines = Vec::from_iter(self.clusters.iter().map(of_cluster));
+        lines.push(
+            format!("{}: {}", words::count(self.rows.len(), "row"), summary.counts())
+                .trim_end_matches([':', ' '])
+                .to_owned(),
+        );
+        lines.extend(self.savings_line());
         if summary.avoidable_restarts > 0 {
             lines.push(format!("--mode auto would save {} of those restarts", summary.avoidable_restarts));
         }

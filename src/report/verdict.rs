@@ -46,7 +46,7 @@ pub(super) fn unfinished_work(entry: &Entry) -> &'static str {
     if entry.state == State::RollingBack { "rollback" } else { "change" }
 }
 
-fn describe_halt(halt: Halt) -> String {
+pub fn describe_halt(halt: Halt) -> String {
     match halt {
         Halt::Interrupted => "the run was interrupted".to_owned(),
         Halt::IncompleteRollback => "the run stopped because a rollback is incomplete".to_owned(),

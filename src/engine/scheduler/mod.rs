@@ -16,7 +16,7 @@ use super::reconcile::reconcile;
 use super::{ContainerResult, Event, Resolution, Run, Stage, TransientBlock};
 use crate::model::{Amount, Method, Skip, Status};
 use crate::objects::Pod;
-use crate::plan::{Plan, Planned, WorkloadTarget};
+use crate::plan::{Planned, WorkloadTarget};
 use crate::settings::Settings;
 
 /// Scaling, node drains and our own rollouts make these true for a moment, so they get one more look at the end.
@@ -67,9 +67,9 @@ fn expected_seconds(planned: &Planned) -> i64 {
 }
 
 /// What happened to the containers that were given a turn. Where one had two turns, the later result comes later.
-pub async fn execute(run: &Run<'_>, plan: Plan) -> Vec<(WorkloadTarget, Vec<ContainerResult>)> {
+pub async fn execute(run: &Run<'_>, plan: Vec<Planned>) -> Vec<(WorkloadTarget, Vec<ContainerResult>)> {
     let (mut first, waiting): (Vec<_>, Vec<_>) =
-        plan.workloads.into_iter().partition(|planned| starts_now(planned, run.settings));
+        plan.into_iter().partition(|planned| starts_now(planned, run.settings));
     first.sort_by_cached_key(priority);
     let mut again: Vec<WorkloadTarget> = waiting
         .into_iter()

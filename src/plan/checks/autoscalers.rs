@@ -90,9 +90,9 @@ impl Shift<'_> {
             return Err("the cluster's add-on manager would put its target back".to_owned());
         }
         if let Some(manager) =
-            Manager::of(meta).filter(|_| !case.settings.allows(Skip::Gitops) && !case.settings.emits_patches)
+            Manager::of(meta).filter(|_| !case.settings.allows(Skip::Gitops) && !case.settings.goes_through_git())
         {
-            return Err(format!("{manager} manages it, so use --emit-patches with --retarget-hpa"));
+            return Err(format!("{manager} manages it, so use --git or --emit-patches with --retarget-hpa"));
         }
         let (before, after) = self.before.zip(self.after).ok_or("set its target by hand")?;
         let trigger = i128::from(self.target.percent) * before / 100;

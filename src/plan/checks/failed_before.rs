@@ -4,8 +4,7 @@ use super::advice::each_container;
 use super::{Case, Findings};
 use crate::model::{Cause, Change, ContainerChange, Field, Quantity, Resource, Skip};
 use crate::objects::PodSpec;
-use crate::record::Owners;
-use crate::record::{Entry, Failure, State};
+use crate::record::{Entry, Failure, Owners, Record, State};
 
 /// One value that a failure is put down to.
 struct Suspect<'a> {
@@ -77,7 +76,22 @@ fn suspects<'a>(change: &'a Change, failure: &Failure) -> Vec<Suspect<'a>> {
 }
 
 pub fn failed_before(case: &Case) -> Findings {
-    let (entries, after) = (&case.record.0, case.workload.spec().with(&case.change));
+    each_container(case, Skip::FailedBefore, |changed| {
+        failure_on_record(case, case.record, changed).or_else(|| raised_by_hand(case, changed))
+    })
+}
+
+pub fn failed_elsewhere(case: &Case) -> Findings {
+    each_container(case, Skip::FailedElsewhere, |changed| {
+        let mut records = case.settings.elsewhere.records_of(case.workload);
+        records
+            .find_map(|(context, record)| Some(format!("on {context}, {}", failure_on_record(case, record, changed)?)))
+    })
+}
+
+fn failure_on_record(case: &Case, Record(entries): &Record, changed: &ContainerChange) -> Option<String> {
+    entries.iter().find_map(Entry::blamed_failure)?;
+    let after = case.workload.spec().with(&case.change);
     // Values that were allowed and then held up clear themselves, and all that are better.
     let clears = |later: &Entry, suspects: &[Suspect]| {
         let covers = |suspect: &Suspect| {
@@ -89,23 +103,20 @@ pub fn failed_before(case: &Case) -> Findings {
             && later.undoes.is_none()
             && suspects.iter().all(covers)
     };
-    each_container(case, Skip::FailedBefore, |changed| {
-        let failed = entries.iter().enumerate().rev().find_map(|(place, entry)| {
-            let failure = entry.failure.as_ref().filter(|failure| failure.blamed)?;
-            let suspects = suspects(&entry.change, failure);
-            let repeats = suspects.iter().any(|one| one.container == changed.name && changed.touches(one.field))
-                && suspects.iter().all(|one| one.is_no_better(one.value_in(&after), one.tried));
-            if !repeats || entries[place + 1..].iter().any(|later| clears(later, &suspects)) {
-                return None;
-            }
-            let values = match suspects.iter().all(|one| one.value_in(&after) == one.tried) {
-                true => "these values",
-                false => "safer values than these",
-            };
-            let fate = if entry.state == State::RolledBack { "rolled them back, because" } else { "later" };
-            Some(format!("run {} tried {values} and {fate} {}", entry.run, failure.message))
-        });
-        failed.or_else(|| raised_by_hand(case, changed))
+    entries.iter().enumerate().rev().find_map(|(place, entry)| {
+        let failure = entry.blamed_failure()?;
+        let suspects = suspects(&entry.change, failure);
+        let repeats = suspects.iter().any(|one| one.container == changed.name && changed.touches(one.field))
+            && suspects.iter().all(|one| one.is_no_better(one.value_in(&after), one.tried));
+        if !repeats || entries[place + 1..].iter().any(|later| clears(later, &suspects)) {
+            return None;
+        }
+        let values = match suspects.iter().all(|one| one.value_in(&after) == one.tried) {
+            true => "these values",
+            false => "safer values than these",
+        };
+        let fate = if entry.state == State::RolledBack { "rolled them back, because" } else { "later" };
+        Some(format!("run {} tried {values} and {fate} {}", entry.run, failure.message))
     })
 }
 

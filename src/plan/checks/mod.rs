@@ -22,18 +22,19 @@ use crate::kinds::Workload;
 use crate::model::{Change, ContainerChange, Method, NoteKind, Skip};
 use crate::objects::{Pod, PodSpec, newest_pod};
 use crate::record::Record;
-use crate::settings::{Mode, Settings};
+use crate::settings::{Destination, Mode, Settings};
 
 type Findings = Fact<Vec<Finding>>;
 type Check = fn(&Case) -> Findings;
 
 /// Each check with the skip that `--allow` must name to go ahead when its facts cannot be read.
-const CHECKS: [(Skip, Check); 26] = [
+const CHECKS: [(Skip, Check); 27] = [
     (Skip::OptedOut, ownership::opted_out),
     (Skip::Critical, ownership::critical),
     (Skip::Operator, ownership::operator),
     (Skip::Gitops, ownership::gitops),
     (Skip::FailedBefore, failed_before::failed_before),
+    (Skip::FailedElsewhere, failed_before::failed_elsewhere),
     (Skip::AboveLimit, advice::above_limit),
     (Skip::Stale, advice::stale),
     (Skip::SmallChange, advice::small_change),
@@ -60,6 +61,9 @@ const CHECKS: [(Skip, Check); 26] = [
 /// The built-in `admin` role cannot read what these need. What they foresee also shows in the rollout, which is then
 /// taken back, so a row goes ahead without them.
 const BEYOND_A_NAMESPACE_ROLE: [Skip; 3] = [Skip::Nodes, Skip::Vpa, Skip::Usage];
+
+/// These say only that we could not watch a patch of our own to its verdict now, which is nothing to a commit.
+const ABOUT_WATCHING: [Skip; 4] = [Skip::Paused, Skip::Unverifiable, Skip::OnDelete, Skip::RolloutInProgress];
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Finding {
@@ -205,7 +209,11 @@ pub fn run(case: &Case) -> Vec<Finding> {
         }
         Err(error) => vec![Finding { is_unknown: true, ..Finding::skip(*skip, error.to_string()) }],
     };
-    CHECKS.iter().flat_map(run_one).collect()
+    let is_moot = |finding: &Finding| {
+        case.settings.destination == Destination::Checkout
+            && finding.skip.is_some_and(|skip| ABOUT_WATCHING.contains(&skip))
+    };
+    CHECKS.iter().flat_map(run_one).filter(|finding| !is_moot(finding)).collect()
 }
 
 /// What would keep a step's pods from being created or scheduled at all, which is all that holds back an undo.

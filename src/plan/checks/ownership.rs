@@ -71,7 +71,12 @@ pub fn operator(case: &Case) -> Findings {
 pub fn gitops(case: &Case) -> Findings {
     let meta = &case.workload.metadata;
     let reverts = |manager| {
-        Finding::skip(Skip::Gitops, format!("{manager} would revert the change; commit it with --emit-patches instead"))
+        Finding::skip(
+            Skip::Gitops,
+            format!(
+                "{manager} would revert the change; make it in Git with --git DIR, or write patches with --emit-patches"
+            ),
+        )
     };
     let restores = |release| {
         Finding::fact(format!(
@@ -81,5 +86,5 @@ pub fn gitops(case: &Case) -> Findings {
     one(Manager::of(meta)
         .map(reverts)
         .or_else(|| Manager::helm_release(meta).map(restores))
-        .filter(|_| !case.settings.emits_patches))
+        .filter(|_| !case.settings.goes_through_git()))
 }

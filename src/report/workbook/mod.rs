@@ -16,6 +16,8 @@ mod tests;
 pub use self::destination::{Destination, Replace};
 use self::edit::Editor;
 use self::results::Results;
+pub(super) use self::styles::header as header_format;
+pub(super) use self::summary::TITLE;
 use super::Report;
 use crate::input::Source;
 use crate::input::grid::Original;

@@ -1,8 +1,10 @@
 mod api;
+mod checkout;
 mod manifest;
 mod namespace;
 mod policy;
 pub mod proxy;
+mod second_cluster;
 mod tool;
 
 use std::process::Command;
@@ -13,9 +15,11 @@ pub use serde_json::{Value, json};
 pub use self::api::{
     ADMIN, IMAGE, account, call, create, helm, install_access, install_type, kubectl, sign_in, try_call,
 };
+pub use self::checkout::Checkout;
 pub use self::manifest::*;
 pub use self::namespace::{TestNamespace, cpu_of, is_ready, is_settled, name_of};
 pub use self::policy::Policy;
+pub use self::second_cluster::{SecondCluster, kubeconfig_of};
 pub use self::tool::{Finished, Running, Tool};
 
 pub const ROOT: &str = env!("CARGO_MANIFEST_DIR");

@@ -25,7 +25,7 @@ fn advice(skip: Skip) -> Option<&'static str> {
         Critical => "Change it with someone watching",
         Operator => "Set the values in its operator's settings",
         Gitops => "Change it in Git",
-        FailedBefore | Admission => "Recommend other values",
+        FailedBefore | FailedElsewhere | Admission => "Recommend other values",
         Stale => "Refresh the recommendation",
         Paused => "Resume its rollout",
         PodErrors => "Fix its failing pods",
@@ -39,6 +39,8 @@ fn advice(skip: Skip) -> Option<&'static str> {
         Usage => "Recommend more memory",
         Qos => "Lower the limits with the requests",
         NoValuesPath => "Give the row a Values Path",
+        NotInGit => "Use the checkout that deploys it",
+        AmbiguousSource => "Give it an overlay or values of its own",
         _ => return None,
     })
 }

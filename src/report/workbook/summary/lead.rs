@@ -51,6 +51,7 @@ fn needs_a_person(outcome: &Outcome) -> bool {
 impl Lead<'_> {
     pub fn write(&self, pen: &mut Pen) -> Result<(), XlsxError> {
         self.headline(pen)?;
+        self.by_cluster(pen)?;
         self.problems(pen)?;
         self.wins(pen)?;
         self.held_back(pen)?;
@@ -74,7 +75,10 @@ impl Lead<'_> {
         let mut all = Totals::default();
         self.report.rows.iter().for_each(|row| all.add(row.result()));
         let remarks = [
-            self.report.summary.is_forecast().then_some("This is a plan: nothing was changed."),
+            match self.report.summary.statuses.contains_key(&Status::Written) {
+                true => Some("This is in Git, and holds once it is merged and synced."),
+                false => self.report.summary.is_forecast().then_some("This is a plan: nothing was changed."),
+            },
             (all.saved.amount.max(Amount::default()) != all.saved.amount).then_some("A minus sign means growth."),
             self.report.prices.is_none().then_some("For money, run with --cpu-price and --memory-price."),
         ];
@@ -86,6 +90,21 @@ impl Lead<'_> {
         pen.bold_line("Held back")?.count(all.held.rows)?.amount(all.held.amount)?.wide(2, "")?;
         let look = if all.problems > 0 { styles::toned(Tone::Bad) } else { ruled().set_bold() };
         pen.start(look).text("Needs a person")?.count(all.problems)?.wide(5, "").map(drop)
+    }
+
+    fn by_cluster(&self, pen: &mut Pen) -> Result<(), XlsxError> {
+        if !self.report.clusters.is_empty() {
+            pen.heading(&format!("{}, by cluster", self.saved()), &self.figures("Wave"), &[])?.wide(2, "Rows")?;
+        }
+        for cluster in &self.report.clusters {
+            let look = if cluster.trouble.is_some() { styles::toned(Tone::Bad) } else { ruled() };
+            pen.start(look)
+                .text(&cluster.context)?
+                .count(cluster.wave)?
+                .amount(cluster.summary.freed)?
+                .wide(2, &cluster.results())?;
+        }
+        Ok(())
     }
 
     fn problems(&self, pen: &mut Pen) -> Result<(), XlsxError> {
@@ -178,7 +197,9 @@ impl Lead<'_> {
     /// Starts a row's line with what it names, whose it is, and its number.
     fn name(&self, pen: &mut Pen, row: &Row) -> Result<(), XlsxError> {
         let team = self.teams.as_ref().and_then(|teams| teams.of(row)).map(|team| format!(" ({team})"));
-        let name = format!("{}/{}, {}{}", row.namespace, row.workload, row.container, team.unwrap_or_default());
+        let context = if row.context.is_empty() { String::new() } else { format!("{}: ", row.context) };
+        let name =
+            format!("{context}{}/{}, {}{}", row.namespace, row.workload, row.container, team.unwrap_or_default());
         pen.line(&name)?.count(row.number as usize).map(drop)
     }
 }

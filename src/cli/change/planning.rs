@@ -1,0 +1,132 @@
+//! Plans every cluster at once, and then what only shows across clusters.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use super::{Plans, Targets, Work};
+use crate::cli::file::refuse_wrong_cluster;
+use crate::cli::fleet::Member;
+use crate::cli::{Refusal, Session};
+use crate::cluster::Permission;
+use crate::engine::{self, permissions};
+use crate::model::{Outcome, Skip, Status};
+use crate::plan::holds::{self, Held};
+use crate::plan::{ContainerTarget, Elsewhere, Plan, Planned, resolve};
+use crate::settings::{DryRun, Settings};
+
+pub struct ClusterPlan {
+    pub plan: Plan,
+    pub held: Held,
+}
+
+pub async fn plan(session: &Session, settings: &Settings, work: &mut Work) -> Result<Plans, Refusal> {
+    let Work { fleet, targets, sink, .. } = work;
+    let recorded =
+        if let Targets::Recorded(found) = targets { Some(RefCell::new(std::mem::take(found))) } else { None };
+    let plans = fleet.on_each(async |place, cluster, rows| {
+        let search = holds::Search::new(&settings.namespaces, rows);
+        let found = async {
+            match &recorded {
+                None => resolve(cluster, rows).await,
+                Some(found) => std::mem::take(&mut found.borrow_mut()[place]),
+            }
+        };
+        let (plan, mut held) = tokio::join!(Plan::make(cluster, found, settings), search.run(cluster));
+        let mut plan = plan?;
+        if plan.workloads.is_empty() {
+            refuse_wrong_cluster(rows, cluster)?;
+        }
+        held.add(plan.workloads.iter().map(|planned| &planned.facts.workload));
+        cluster.require(sink.permissions(cluster).into_iter().chain(needed_permissions(&plan, settings))).await?;
+        // A real run asks again just before each patch, so here it is only for the sake of a person who reads the plan.
+        if settings.dry_run == DryRun::Server || !settings.is_dry_run() && session.will_ask() {
+            plan = plan.ask_admission(cluster, settings).await;
+        }
+        Ok(ClusterPlan { plan, held })
+    });
+    let mut plans = plans.await?;
+    if plans.len() > 1 {
+        drop_repeats(&mut fleet.members, &mut plans, settings);
+        learn_from_records(&fleet.members, &mut plans, settings);
+    }
+    for (member, planned) in fleet.members.iter_mut().zip(&plans) {
+        planned.iter().for_each(|one| one.plan.set_outcomes(&mut member.rows));
+    }
+    Ok(plans)
+}
+
+fn needed_permissions(plan: &Plan, settings: &Settings) -> Vec<Permission> {
+    let of_workload = |planned: &Planned| {
+        let workload = &planned.target.workload;
+        match settings.dry_run {
+            DryRun::Off if engine::may_change(planned, settings) => permissions::to_change(planned, settings),
+            DryRun::Server if planned.steps().next().is_some() => {
+                vec![("patch", workload.kind.api.within(&workload.namespace))]
+            }
+            _ => Vec::new(),
+        }
+    };
+    plan.workloads.iter().flat_map(of_workload).collect()
+}
+
+/// Two contexts may reach one cluster by different addresses, but a workload has the same UID through both.
+fn drop_repeats(members: &mut [Member], plans: &mut Plans, settings: &Settings) {
+    let mut by_container: HashMap<(&str, &str), Vec<(usize, &ContainerTarget)>> = HashMap::new();
+    for (place, planned) in plans
+        .iter()
+        .enumerate()
+        .flat_map(|(place, one)| one.iter().flat_map(|one| &one.plan.workloads).map(move |planned| (place, planned)))
+    {
+        for wanted in &planned.target.containers {
+            by_container
+                .entry((&planned.facts.workload.metadata.uid, &wanted.container))
+                .or_default()
+                .push((place, wanted));
+        }
+    }
+    let mut affected = vec![false; members.len()];
+    for repeats in by_container.values().filter(|repeats| repeats.len() > 1) {
+        let agree =
+            repeats.iter().all(|(_, wanted)| wanted.recommendation.target == repeats[0].1.recommendation.target);
+        for (turn, (place, wanted)) in repeats.iter().enumerate().skip(usize::from(agree)) {
+            let (other_place, other) = repeats[usize::from(turn == 0)];
+            let (context, number) = (&members[other_place].context, members[other_place].rows[other.rows[0]].number);
+            let same = format!(
+                "context {} reaches the same cluster as {context}, where row {number}",
+                members[*place].context
+            );
+            let outcome = match agree {
+                true => Outcome::skipped(Skip::NotSelected, format!("{same} covers this container")),
+                false => {
+                    Outcome::new(Status::Invalid, format!("{same} gives this container other values; keep one of them"))
+                }
+            };
+            wanted.rows.iter().for_each(|index| members[*place].rows[*index].set_outcome(outcome.clone()));
+            affected[*place] = true;
+        }
+    }
+    for ((member, planned), _) in members.iter().zip(plans).zip(affected).filter(|(_, is_affected)| *is_affected) {
+        let Some(ClusterPlan { plan, .. }) = planned else { continue };
+        for Planned { target, .. } in &mut plan.workloads {
+            target.containers.retain(|wanted| member.rows[wanted.rows[0]].outcome.is_none());
+        }
+        plan.workloads.retain(|planned| !planned.target.containers.is_empty());
+        plan.decide_again(settings);
+    }
+}
+
+/// What failed in an earlier wave of an earlier run is on record there.
+fn learn_from_records(members: &[Member], plans: &mut Plans, settings: &Settings) {
+    let (mut known, mut settings) = (Elsewhere::default(), settings.clone());
+    for (place, (member, planned)) in members.iter().zip(plans).enumerate() {
+        if place > 0 && members[place - 1].wave != member.wave {
+            settings.elsewhere = Arc::new(known.clone());
+        }
+        let Some(ClusterPlan { plan, .. }) = planned else { continue };
+        if !settings.elsewhere.is_empty() {
+            plan.decide_again(&settings);
+        }
+        plan.workloads.iter().for_each(|planned| known.note(&member.context, &planned.facts.workload));
+    }
+}

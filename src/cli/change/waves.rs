@@ -1,0 +1,108 @@
+//! Carries out the plans, one wave after another.
+
+use std::cell::RefCell;
+use std::sync::Arc;
+
+use futures::{StreamExt, stream};
+
+use super::{ClusterPlan, Plans, Targets, Work};
+use crate::cli::Session;
+use crate::cli::fleet::Member;
+use crate::engine::{self, Halt, Reporter, Run};
+use crate::model::{Outcome, Status};
+use crate::plan::Elsewhere;
+use crate::report::{self, RunProgress};
+use crate::settings::Settings;
+use crate::stop::Stop;
+
+/// Returns a note for each workload that is left held.
+pub async fn carry_out(
+    session: &Session,
+    settings: &Settings,
+    plans: Plans,
+    work: &mut Work,
+    stop: &Stop,
+) -> Vec<String> {
+    let (at_once, is_apply) = (work.fleet.at_once, matches!(work.targets, Targets::InRows));
+    let (learnt, holds) = (RefCell::new(Elsewhere::default()), RefCell::new(Vec::new()));
+    let (mut plans, mut blocker) = (plans.into_iter(), None::<String>);
+    let mut waves = work.fleet.members.chunk_by_mut(|one, other| one.wave == other.wave).peekable();
+    while let Some(wave) = waves.next() {
+        let (number, elsewhere) = (wave[0].wave + 1, Arc::new(learnt.borrow().clone()));
+        let settings = Settings { elsewhere, wave: (is_apply && number > 1).then_some(number), ..settings.clone() };
+        let take_turn = async |(member, planned): (&mut Member, Option<ClusterPlan>)| {
+            let Some(mut planned) = planned else {
+                return Some(format!("the run could not work on {}", member.context));
+            };
+            planned
+                .plan
+                .workloads
+                .iter()
+                .for_each(|one| learnt.borrow_mut().note(&member.context, &one.facts.workload));
+            let mut halt = None;
+            match &blocker {
+                _ if settings.is_dry_run() => {}
+                Some(why) => hold_back(member, why),
+                None => halt = execute(session, &settings, member, &mut planned, stop, &learnt).await,
+            }
+            let commands = member.commands();
+            let described = planned.held.0.values().filter_map(|workload| commands.describe_hold(workload));
+            holds.borrow_mut().extend(described.map(|text| member.note(text)));
+            why_unverified(member, halt)
+        };
+        let turns = stream::iter(wave.iter_mut().zip(&mut plans)).map(take_turn).buffer_unordered(at_once);
+        let first = turns.collect::<Vec<_>>().await.into_iter().flatten().min();
+        // Taking changes back is never held up.
+        if let Some(why) = first.filter(|_| is_apply && blocker.is_none() && waves.peek().is_some()) {
+            let verb = if settings.is_dry_run() { "would not start" } else { "did not start" };
+            work.notes.push(format!("The waves after wave {number} {verb}, because {why}"));
+            blocker = Some(format!("wave {number} did not release the next, because {why}"));
+        }
+    }
+    holds.into_inner()
+}
+
+async fn execute(
+    session: &Session,
+    settings: &Settings,
+    member: &mut Member,
+    ClusterPlan { plan, held }: &mut ClusterPlan,
+    stop: &Stop,
+    learnt: &RefCell<Elsewhere>,
+) -> Option<Halt> {
+    let (cluster, commands) = (member.cluster.as_ref().ok()?, member.commands());
+    let bar = session.progress.of_cluster(&member.context);
+    let progress = RunProgress::new(&bar, &commands);
+    let reporter = Reporter { on_event: &|event| progress.show(event), cluster_event: report::cluster_event };
+    let run = Run::new(&session.run, cluster, settings, reporter, stop.clone(), plan.features.clone());
+    for (target, results) in engine::execute(&run, std::mem::take(&mut plan.workloads)).await {
+        target.set_outcomes(&mut member.rows, results.iter().map(|result| report::outcome(result, &commands)));
+        for ended in results.iter().flat_map(engine::ContainerResult::transactions) {
+            learnt.borrow_mut().note(&member.context, &ended.workload);
+        }
+        for (_, ended) in results.iter().flat_map(|result| &result.resumed) {
+            held.replace(&ended.workload);
+        }
+    }
+    run.halt()
+}
+
+fn hold_back(member: &mut Member, why: &str) {
+    for row in member.rows.iter_mut().filter(|row| row.result().status == Status::WouldApply) {
+        let Outcome { before, .. } = *row.result();
+        row.set_outcome(Outcome { before, after: before, ..Outcome::new(Status::NotStarted, why) });
+    }
+}
+
+/// A rollback is a verdict, which later waves learn from. These are the lack of one.
+fn why_unverified(member: &Member, halt: Option<Halt>) -> Option<String> {
+    let is_unverified = |outcome: &Outcome| {
+        use Status::*;
+        matches!(outcome.status, Unverified | Failed | NotStarted | RollbackIncomplete) && outcome.exit_code() > 0
+    };
+    let row = || member.rows.iter().find(|row| is_unverified(row.result()));
+    match halt {
+        Some(halt) => Some(format!("on {} {}", member.context, report::describe_halt(halt))),
+        None => row().map(|row| format!("row {} on {} is {}", row.number, member.context, row.result().status)),
+    }
+}

@@ -1,0 +1,166 @@
+//! `apply --git`: the plans as edits to a checkout.
+
+use std::path::{Path, PathBuf};
+
+use clap::Args;
+use futures::future::try_join_all;
+
+use super::change::{Plans, Work};
+use super::fleet::Member;
+use super::{Refusal, Session};
+use crate::cluster::Cluster;
+use crate::gitops::{self, Checkout, Request, Site, WantedContainer};
+use crate::model::{Outcome, Status, words};
+use crate::plan::{ContainerTarget, Planned};
+use crate::report::{Report, git};
+use crate::settings::Settings;
+use crate::stop::Stop;
+
+#[derive(Debug, Args)]
+#[command(next_help_heading = "Git")]
+pub struct GitFlags {
+    /// Edit the checkout in DIR, and change nothing on the cluster
+    #[arg(long, value_name = "DIR", conflicts_with = "emit_patches")]
+    pub git: Option<PathBuf>,
+    /// The overlay, manifest or values file to take where several render a workload; may be repeated
+    #[arg(long, value_name = "PATH", requires = "git", value_delimiter = ',')]
+    git_source: Vec<PathBuf>,
+    /// The context of the cluster on which Argo CD runs, if it is another
+    #[arg(long, value_name = "NAME", requires = "git")]
+    argocd_context: Option<String>,
+}
+
+pub struct Target {
+    checkout: Checkout,
+    chosen: Vec<PathBuf>,
+    argocd_context: Option<String>,
+    /// `WRITTEN`, or for a dry run `WOULD WRITE`.
+    status: Status,
+}
+
+impl GitFlags {
+    pub fn open(&self, status: Status) -> Result<Option<Target>, Refusal> {
+        let Some(folder) = &self.git else { return Ok(None) };
+        let checkout = Checkout::open(folder)
+            .map_err(|error| Refusal(format!("cannot use the checkout {}: {error}", folder.display())))?;
+        let from_top = |path: &PathBuf| {
+            let meanings = [checkout.top().join(path), folder.join(path), path.clone()];
+            let found = meanings
+                .iter()
+                .find_map(|whole| Some(whole.canonicalize().ok()?.strip_prefix(checkout.top()).ok()?.to_owned()));
+            found.ok_or_else(|| Refusal(format!("--git-source {} is not in the checkout", path.display())))
+        };
+        let chosen = self.git_source.iter().map(from_top).collect::<Result<_, _>>()?;
+        Ok(Some(Target { chosen, checkout, argocd_context: self.argocd_context.clone(), status }))
+    }
+}
+
+/// Git may lack a value that is live already, and would then take it back at the next sync.
+fn wanted(planned: &Planned) -> impl Iterator<Item = (&ContainerTarget, &Outcome)> {
+    let all = planned.target.containers.iter().zip(planned.outcomes());
+    all.filter(|(_, outcome)| matches!(outcome.status, Status::WouldApply | Status::Unchanged))
+}
+
+fn request<'a>(site: &'a Site, member: &Member, planned: &Planned) -> Option<Request<'a>> {
+    let container = |(asked, outcome): (&ContainerTarget, &Outcome)| WantedContainer {
+        name: asked.container.clone(),
+        target: outcome.adjusted.as_ref().map_or(asked.recommendation.target, |adjusted| adjusted.target),
+        values_path: asked
+            .rows
+            .iter()
+            .find_map(|index| Some(member.rows[*index].recommendation.values_path.as_ref()?.to_string())),
+    };
+    let first = &member.rows[*wanted(planned).next()?.0.rows.first()?];
+    Some(Request {
+        site,
+        workload: planned.facts.workload.clone(),
+        names: first.cluster_names().map(str::to_owned).collect(),
+        containers: wanted(planned).map(container).collect(),
+        hpas: planned.steps().flat_map(|step| step.change.hpas.clone()).collect(),
+    })
+}
+
+impl Target {
+    pub async fn edit(
+        &self,
+        session: &Session,
+        settings: &Settings,
+        plans: &Plans,
+        work: &mut Work,
+        stop: &Stop,
+    ) -> Result<(), Refusal> {
+        let interrupted = || Refusal("interrupted; nothing was changed".into());
+        let sites = stop.draining.run_until_cancelled(self.sites(session, work)).await.ok_or_else(interrupted)??;
+        let (mut requests, mut origins) = (Vec::new(), Vec::new());
+        let planned_members = plans.iter().enumerate().filter_map(|(place, one)| Some((place, one.as_ref()?)));
+        for ((place, one), site) in planned_members.zip(&sites) {
+            for planned in &one.plan.workloads {
+                let request = request(site, &work.fleet.members[place], planned);
+                origins.extend(request.as_ref().map(|_| (place, planned)));
+                requests.extend(request);
+            }
+        }
+        tracing::info!("Finding and proving the edits for {}", words::count(requests.len(), "workload"));
+        let proposal = gitops::propose(&self.checkout, &sites, &requests, &self.chosen, stop.draining.clone());
+        let proposal = proposal.map_err(|error| Refusal(format!("cannot make a folder to render in: {error}")))?;
+        if stop.draining.is_cancelled() {
+            return Err(interrupted());
+        }
+        for ((place, planned), results) in origins.into_iter().zip(proposal.results) {
+            let (containers, outcomes): (Vec<_>, Vec<_>) =
+                wanted(planned).map(|(asked, outcome)| (asked.clone(), outcome)).unzip();
+            let outcomes = git::outcomes(&outcomes, results, self.status);
+            planned.target.with_containers(containers).set_outcomes(&mut work.fleet.members[place].rows, outcomes);
+        }
+        let (files, top) = (words::count(proposal.draft.len(), "file"), self.checkout.top().display());
+        if self.status == Status::WouldWrite {
+            work.diff = Some(self.checkout.diff(&proposal.draft));
+            work.notes.push(format!("It would edit {files} in {top}"));
+        } else if !proposal.draft.is_empty() {
+            self.checkout
+                .write(&proposal.draft)
+                .map_err(|error| Refusal(format!("cannot edit the checkout: {error}")))?;
+            work.notes.push(format!("Edited {files} in {top}; nothing is committed"));
+            self.describe(session, settings, work);
+        }
+        Ok(())
+    }
+
+    async fn sites(&self, session: &Session, work: &Work) -> Result<Vec<Site>, Refusal> {
+        let hub = match &self.argocd_context {
+            Some(context) => Some(Cluster::connect(&session.connection().to(context)).await?),
+            None => None,
+        };
+        Ok(try_join_all(work.fleet.clusters().map(|cluster| Site::read(cluster, hub.as_ref().unwrap_or(cluster))))
+            .await?)
+    }
+
+    fn describe(&self, session: &Session, settings: &Settings, work: &mut Work) {
+        let connection =
+            if work.fleet.only().is_some() { work.fleet.commands() } else { work.fleet.commands().without_waves() };
+        let verify = connection.of_ours("verify", &session.flags_for("verify"));
+        let (rows, path) = (work.fleet.rows_by_wave(), self.description_path(work.sink.path()));
+        let report = Report { prices: settings.prices, ..Report::new(&session.run, &rows) };
+        let written =
+            std::fs::File::create_new(&path).and_then(|mut file| report.write_pull_request(&mut file, &verify));
+        drop(rows);
+        work.notes.push(match written {
+            Ok(()) => format!("Pull request description: {}", path.display()),
+            Err(error) => format!("The pull request description could not be written to {}: {error}", path.display()),
+        });
+        work.notes.push(format!("After the sync: {verify}"));
+    }
+
+    /// Beside the workbook, unless `git add` would then take it.
+    fn description_path(&self, workbook: &Path) -> PathBuf {
+        let name = |attempt: usize| {
+            workbook.with_extension(if attempt > 1 { format!("{attempt}.md") } else { "md".to_owned() })
+        };
+        let folder = workbook.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+        let is_inside = folder.canonicalize().is_ok_and(|folder| folder.starts_with(self.checkout.top()));
+        let outside =
+            Some(self.checkout.top().join(".git")).filter(|git| git.is_dir()).unwrap_or_else(std::env::temp_dir);
+        let moved = |path: PathBuf| if is_inside { outside.join(path.file_name().unwrap_or_default()) } else { path };
+        (1..).map(name).map(moved).find(|path| !path.exists()).unwrap_or_default()
+    }
+}

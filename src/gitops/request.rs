@@ -1,0 +1,82 @@
+//! What is asked of a checkout, and what comes of it.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use super::Site;
+use super::source::ObjectId;
+use super::yaml::{self, Key, KeyPath, fields, joined};
+use crate::kinds::Workload;
+use crate::model::{ContainerChange, Edits, Field, HpaChange, Quantity, Resources, Skip};
+
+/// The values that one workload of one cluster should have.
+pub struct Request<'a> {
+    pub site: &'a Site,
+    pub workload: Arc<Workload>,
+    /// What the sheet calls its cluster and environment.
+    pub names: Vec<String>,
+    pub containers: Vec<WantedContainer>,
+    pub hpas: Vec<HpaChange>,
+}
+
+pub struct WantedContainer {
+    pub name: String,
+    pub target: Edits,
+    pub values_path: Option<String>,
+}
+
+/// The checkout renders a container's values, or would with the draft.
+#[derive(Clone, Debug)]
+pub struct Placed {
+    pub source: String,
+    /// From what the checkout rendered before. `None` if it had the values already.
+    pub change: Option<ContainerChange>,
+    pub files: Vec<PathBuf>,
+    /// The branch or tag that its deployer follows, unless that is the default one.
+    pub revision: Option<String>,
+    /// A layer of its values that the proof went without.
+    pub unread: Option<String>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Miss {
+    pub skip: Skip,
+    pub clause: String,
+}
+
+impl Miss {
+    pub(super) fn not_in_git(clause: impl Into<String>) -> Self {
+        Self { skip: Skip::NotInGit, clause: clause.into() }
+    }
+
+    pub(super) fn ambiguous(clause: String) -> Self {
+        Self { skip: Skip::AmbiguousSource, clause }
+    }
+}
+
+impl Request<'_> {
+    pub(super) fn id(&self) -> ObjectId {
+        ObjectId::new(self.workload.kind.name(), &self.workload.metadata.namespace, &self.workload.metadata.name)
+    }
+
+    pub(super) fn container_path(&self, name: &str) -> KeyPath {
+        container_path(&self.workload, name)
+    }
+}
+
+pub(super) fn container_path(workload: &Workload, name: &str) -> KeyPath {
+    let is_init = workload.spec().init_containers.iter().any(|container| container.name == name);
+    let list =
+        joined(&fields(workload.kind.template_path), &["spec", if is_init { "initContainers" } else { "containers" }]);
+    [list, vec![Key::Item("name", name.to_owned())]].concat()
+}
+
+/// `None` if the object has no such container. A manifest may give a quantity as a number.
+pub(super) fn rendered_sizes(object: &Value, container: &[Key]) -> Option<Resources> {
+    let resources = &yaml::get(object, container)?["resources"];
+    let value =
+        |field: Field| Quantity::parse(&yaml::scalar_text(&resources[field.section()][field.resource().name()])?);
+    Some(Resources::default().with(&Field::ALL.into_iter().map(|field| (field, value(field))).collect()))
+}
