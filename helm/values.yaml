@@ -5,7 +5,7 @@ image:
 imagePullSecrets: []
 
 apply:
-  enabled: true # false installs remediation alone.
+  enabled: true # false installs only guard or remediation.
 
 # Give exactly one source.
 recommendations:
@@ -58,6 +58,22 @@ job:
   ttlSecondsAfterFinished: null
   stopHook: true # Lets a running Job revert before an upgrade or uninstall takes its permissions.
 
+# For apply and guard. Give a header, such as a token, as PROMETHEUS_HEADER in extraEnv, from a Secret.
+prometheus:
+  url: ""
+  selector: ""
+  lookback: null
+  maxThrottling: null
+  gates: []
+
+guard:
+  enabled: false
+  schedule: "*/5 * * * *"
+  since: 7d
+  maxFailures: 5
+  dryRun: false # settings.dryRun makes it a dry run too.
+  extraArgs: []
+
 remediation:
   enabled: false
   mode: cronjob # Or watch, for a Deployment.
@@ -78,7 +94,7 @@ rbac:
 
 serviceAccount:
   create: true
-  name: "" # With create, remediation gets an account of its own beside this one.
+  name: "" # With create, guard and remediation get accounts of their own beside this one.
   annotations: {}
 
 resources:

@@ -15,6 +15,7 @@ pub mod model;
 pub mod objects;
 pub mod plan;
 pub mod policy;
+pub mod prometheus;
 pub mod record;
 pub mod remediate;
 pub mod report;

@@ -7,10 +7,12 @@ use std::time::Duration;
 use clap::ValueEnum;
 use serde::Serialize;
 
+use crate::cluster::Cluster;
 use crate::health::NodeSupply;
 use crate::model::{Skip, display_as_serialized, words};
 use crate::plan::Elsewhere;
 use crate::policy::Policies;
+use crate::prometheus::{self, Prometheus};
 
 const DEFAULT_NODE_WINDOW: Duration = Duration::from_secs(90);
 
@@ -85,6 +87,7 @@ pub struct Settings {
     /// What failed in earlier waves, and the number of this one if it is not the first.
     pub elsewhere: Arc<Elsewhere>,
     pub wave: Option<usize>,
+    pub prometheus: Option<Arc<prometheus::Config>>,
     pub prices: Option<Prices>,
     /// Empty for all.
     pub namespaces: Vec<String>,
@@ -93,6 +96,10 @@ pub struct Settings {
 impl Settings {
     pub fn is_dry_run(&self) -> bool {
         self.dry_run != DryRun::Off
+    }
+
+    pub fn prometheus_for(&self, cluster: &Cluster) -> Option<Prometheus> {
+        Some(self.prometheus.as_ref()?.for_cluster(cluster.identity().context.as_deref().unwrap_or_default()))
     }
 
     pub fn goes_through_git(&self) -> bool {

@@ -103,6 +103,9 @@ pub fn facts(workload: Arc<Workload>, pods: Vec<Arc<Pod>>) -> Facts {
         node_usage: Arc::new(Ok(Default::default())),
         exclusive_claims: Ok(Vec::new()),
         config_maps: Arc::default(),
+        jobs: Ok(Vec::new()),
+        history: None,
+        reading: None,
         previews: Vec::new(),
         now: at(0),
     }

@@ -28,6 +28,24 @@
 {{ include "rightsizer.applyAccount" . }}{{ if .Values.serviceAccount.create }}-remediate{{ end }}
 {{- end }}
 
+{{- define "rightsizer.guardAccount" -}}
+{{ include "rightsizer.applyAccount" . }}{{ if .Values.serviceAccount.create }}-guard{{ end }}
+{{- end }}
+
+{{- define "rightsizer.prometheusArgs" -}}
+{{- $prometheus := .Values.prometheus }}
+{{- if $prometheus.url }}
+{{- range $flag, $value := dict "prometheus" $prometheus.url "prometheus-selector" $prometheus.selector "lookback" $prometheus.lookback "max-throttling" $prometheus.maxThrottling }}
+{{- if $value }}
+- {{ printf "--%s=%v" $flag $value | quote }}
+{{- end }}
+{{- end }}
+{{- range $prometheus.gates }}
+- {{ printf "--gate=%s" . | quote }}
+{{- end }}
+{{- end }}
+{{- end }}
+
 {{- define "rightsizer.selector" -}}
 app.kubernetes.io/name: k8s-rightsizer
 app.kubernetes.io/instance: {{ .Release.Name | quote }}

@@ -1,7 +1,8 @@
 {{- $accounts := list }}
 {{- if .Values.apply.enabled }}{{ $accounts = append $accounts (include "rightsizer.applyAccount" .) }}{{ end }}
 {{- if .Values.remediation.enabled }}{{ $accounts = append $accounts (include "rightsizer.remediateAccount" .) }}{{ end }}
-{{- if not $accounts }}{{ fail "nothing to install: enable apply or remediation" }}{{ end }}
+{{- if .Values.guard.enabled }}{{ $accounts = append $accounts (include "rightsizer.guardAccount" .) }}{{ end }}
+{{- if not $accounts }}{{ fail "nothing to install: enable apply, guard or remediation" }}{{ end }}
 {{- if .Values.serviceAccount.create }}
 {{- range $accounts }}
 ---

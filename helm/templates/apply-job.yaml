@@ -62,6 +62,7 @@ spec:
             - {{ printf "--%s=%s" (kebabcase $key) (ternary (join "," $value) (toJson $value) (or (kindIs "slice" $value) (kindIs "string" $value))) | replace "$" "$$" | quote }}
             {{- end }}
             {{- end }}
+            {{- include "rightsizer.prometheusArgs" . | nindent 12 }}
             {{- range .Values.extraArgs }}
             - {{ quote . }}
             {{- end }}

@@ -2,6 +2,8 @@
 {{- $settings := .Values.settings -}}
 - {apiGroups: [apps], resources: [deployments, statefulsets, daemonsets], verbs: [get, list]}
 - {apiGroups: [batch], resources: [cronjobs], verbs: [get, list]}
+- {apiGroups: [argoproj.io], resources: [rollouts], verbs: [get, list]}
+- {apiGroups: [batch], resources: [jobs], verbs: [list]}
 - {apiGroups: [apps], resources: [replicasets], verbs: [get]}
 - {apiGroups: [""], resources: [pods, limitranges, resourcequotas], verbs: [list]}
 - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get, list]}
@@ -14,6 +16,7 @@
 {{- end }}
 {{- if or (not $settings.dryRun) (eq (toString $settings.dryRun) "server") }}
 - {apiGroups: [apps], resources: [deployments, statefulsets, daemonsets], verbs: [patch]}
+- {apiGroups: [argoproj.io], resources: [rollouts], verbs: [patch]}
 # For dry runs only. An account that may patch a workload can already make any pod in its namespace.
 - {apiGroups: [""], resources: [pods], verbs: [create]}
 {{- if contains "unverifiable" (toJson (list $settings.allow .Values.extraArgs)) }}
@@ -22,6 +25,9 @@
 {{- end }}
 {{- if not $settings.dryRun }}
 - {apiGroups: [apps], resources: [deployments, statefulsets, daemonsets], verbs: [watch]}
+- {apiGroups: [argoproj.io], resources: [rollouts], verbs: [watch]}
+# A rollback skips the steps of a Rollout's strategy.
+- {apiGroups: [argoproj.io], resources: [rollouts/status], verbs: [patch]}
 - {apiGroups: [apps], resources: [replicasets, controllerrevisions], verbs: [list, watch]}
 - {apiGroups: [""], resources: [pods, resourcequotas], verbs: [watch]}
 - {apiGroups: [""], resources: [events], verbs: [list, watch, create]}

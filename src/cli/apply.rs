@@ -9,6 +9,7 @@ use super::flags::{PriceFlags, RunFlags, amount};
 use super::fleet::FleetFlags;
 use super::git::GitFlags;
 use super::policies::PolicyFlags;
+use super::prometheus::{PrometheusFlags, WhenAway};
 use super::{Exit, Refusal, Session};
 use crate::gitops::Patches;
 use crate::model::{Skip, Status, words};
@@ -56,6 +57,8 @@ pub struct Args {
     #[command(flatten)]
     git: GitFlags,
     #[command(flatten)]
+    prometheus: PrometheusFlags,
+    #[command(flatten)]
     fleet: FleetFlags,
 }
 
@@ -87,6 +90,7 @@ impl Args {
 
 pub async fn run(args: Args, session: &Session) -> Exit {
     let settings = args.settings(session)?;
+    let settings = Settings { prometheus: args.prometheus.connect(WhenAway::Refuse).await?, ..settings };
     let is_dry_run = args.run_flags.settings(&session.global).is_dry_run();
     let checkout = args.git.open(if is_dry_run { Status::WouldWrite } else { Status::Written })?;
     let work = async {

@@ -8,8 +8,10 @@ mod file;
 mod flags;
 mod fleet;
 mod git;
+mod guard;
 mod history;
 mod policies;
+mod prometheus;
 mod remediate;
 mod session;
 mod stop_job;
@@ -33,6 +35,7 @@ Examples:
   k8s-rightsizer apply sizes.xlsx --dry-run            See the plan
   k8s-rightsizer apply sizes.xlsx --mode auto          Apply it, without restarts where possible
   k8s-rightsizer apply sizes.xlsx --git ~/platform     Make the change in Git
+  k8s-rightsizer guard                                 Roll back sizes that have failed since
   k8s-rightsizer undo deployment/web -n shop           Take the last change back
   k8s-rightsizer explain web-5d9c-x2k8p -n shop        Say why a pod died
 
@@ -58,6 +61,8 @@ enum Command {
     Export(export::Args),
     /// Say whether each row is live on every pod, and healthy
     Verify(verify::Args),
+    /// Check the recorded changes that are in force, and roll back those whose size has failed
+    Guard(guard::Args),
     /// List the changes recorded on the cluster's workloads
     History(history::Args),
     /// Restore what a run, or the last change to a workload, replaced
@@ -121,6 +126,7 @@ async fn dispatch(command: Command, session: &Session) -> Exit {
         Command::Validate(args) => validate::run(args, session).await,
         Command::Export(args) => export::run(args, session).await,
         Command::Verify(args) => verify::run(args, session).await,
+        Command::Guard(args) => guard::run(args, session).await,
         Command::History(args) => history::run(args, session).await,
         Command::Undo(args) => undo::run(args, session).await,
         Command::Remediate(args) => remediate::run(args, session).await,

@@ -31,7 +31,7 @@ pub struct PolicyFlags {
     #[arg(long, value_name = "MEMORY", value_parser = memory)]
     min_memory: Option<Quantity>,
     /// Lower no value by more than this in one run; the next run takes the next step
-    #[arg(long, value_name = "PERCENT", value_parser = step)]
+    #[arg(long, value_name = "PERCENT", value_parser = share)]
     max_decrease: Option<f64>,
 }
 
@@ -68,7 +68,7 @@ fn headroom(text: &str) -> Result<f64, &'static str> {
     Some(percent(text)?).filter(|percent| *percent <= MOST_HEADROOM_PERCENT).ok_or("expected at most 1000%")
 }
 
-fn step(text: &str) -> Result<f64, &'static str> {
+pub fn share(text: &str) -> Result<f64, &'static str> {
     Some(percent(text)?).filter(|percent| *percent <= 100.0).ok_or("expected at most 100%")
 }
 

@@ -1,6 +1,6 @@
 //! What every command does at its edges: connecting, asking, and handing over results.
 
-use std::cell::OnceCell;
+use std::cell::{Cell, OnceCell};
 use std::io::{self, BufWriter, StdoutLock, Write};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
@@ -27,7 +27,7 @@ use crate::stop::Stop;
 /// Under a ConfigMap's limit, and a multiple of three, so that the parts' base64 can simply be joined.
 const CONFIG_MAP_BYTES: usize = 999_999;
 const STORE_TIMEOUT: Duration = Duration::from_secs(10);
-const NOT_PASSED_ON: [&str; 9] = [
+const NOT_PASSED_ON: [&str; 10] = [
     "kubeconfig",
     "context",
     "output",
@@ -37,6 +37,7 @@ const NOT_PASSED_ON: [&str; 9] = [
     "report",
     "report_configmap",
     "wait_for_file",
+    "prometheus_header",
 ];
 
 pub struct Session {
@@ -47,6 +48,7 @@ pub struct Session {
     started: Instant,
     matches: ArgMatches,
     stop: OnceCell<Stop>,
+    is_confirmed: Cell<bool>,
 }
 
 /// Where a command's workbook goes.
@@ -104,6 +106,7 @@ impl Session {
             matches,
             started: Instant::now(),
             stop: OnceCell::new(),
+            is_confirmed: Cell::new(false),
         }
     }
 
@@ -133,6 +136,7 @@ impl Session {
             flags.extend(values.into_iter().flatten().map(|value| {
                 match (argument.get_long(), value.to_string_lossy()) {
                     (Some(name), value) if value == "true" => format!("--{name}"),
+                    (Some(name @ "prometheus"), url) => format!("--{name}={}", words::without_credentials(&url)),
                     (Some(name), value) => format!("--{name}={value}"),
                     (None, value) => value.into_owned(),
                 }
@@ -156,8 +160,9 @@ impl Session {
         grace: Duration,
         work: impl Future<Output = Result<T, Refusal>>,
     ) -> Result<(T, Stop), Refusal> {
-        let stop =
-            Stop::on_signals(grace).map_err(|error| Refusal(format!("could not listen for signals: {error}")))?;
+        let listen =
+            || Stop::on_signals(grace).map_err(|error| Refusal(format!("could not listen for signals: {error}")));
+        let stop = self.stop.get().cloned().map_or_else(listen, Ok)?;
         self.stop.get_or_init(|| stop.clone());
         let prepared = stop
             .draining
@@ -172,7 +177,7 @@ impl Session {
     }
 
     pub fn will_ask(&self) -> bool {
-        !self.global.yes && terminal::has_person()
+        !self.global.yes && !self.is_confirmed.get() && terminal::has_person()
     }
 
     /// Shows the plan and asks on the terminal itself, since standard input may be the file and the output a log.
@@ -193,7 +198,10 @@ impl Session {
             .and_then(|()| write!(text, "\nCluster: {cluster}\n{question} [y/N] "));
         let answer = tokio::task::spawn_blocking(move || shown.and_then(|()| terminal::ask(&text)));
         match answer.await.map_err(io::Error::other).flatten() {
-            Ok(answer) if matches!(answer.trim().to_lowercase().as_str(), "y" | "yes") => Ok(()),
+            Ok(answer) if matches!(answer.trim().to_lowercase().as_str(), "y" | "yes") => {
+                self.is_confirmed.set(true);
+                Ok(())
+            }
             Ok(_) => Err(Refusal("not confirmed; nothing was changed".into())),
             Err(error) => Err(Refusal(format!("could not ask for confirmation ({error}); pass --yes"))),
         }

@@ -6,7 +6,7 @@ use super::change::{self, Targets, Work};
 use super::flags::{RunFlags, name};
 use super::fleet::{Fleet, FleetFlags, Member};
 use super::{Exit, Refusal, Session};
-use crate::cluster::{Address, Cluster};
+use crate::cluster::Cluster;
 use crate::kinds::{Kind, Workload};
 use crate::model::{Outcome, Row, Status, WorkloadRef, words};
 use crate::plan::{Found, Goal, Undo, collect};
@@ -88,7 +88,7 @@ async fn candidates(args: &Args, session: &Session, cluster: &Cluster) -> Result
         return Ok(collect::everything(cluster, &session.global.namespaces).await?);
     };
     let target = WorkloadRef { namespace: session.one_namespace(cluster)?, kind: *kind, name: name.clone() };
-    Ok(Vec::from_iter(cluster.get(&Address::of(&target)).await?))
+    Ok(Vec::from_iter(collect::workload(cluster, &target).await?))
 }
 
 /// After the rows to restore, it adds a failed row for each record that may be involved but cannot be read.

@@ -6,12 +6,14 @@ use super::file::{FileArgs, refuse_wrong_cluster};
 use super::flags::ReportFlags;
 use super::fleet::FleetFlags;
 use super::policies::PolicyFlags;
+use super::prometheus::{PrometheusFlags, WhenAway};
 use super::{Exit, Refusal, Session};
 use crate::cluster::{Api, Cluster};
 use crate::model::{Note, NoteKind, Row};
 use crate::objects::Event;
+use crate::plan::facts::Features;
 use crate::plan::verify::{is_suspect, verify};
-use crate::plan::{collect, holds, resolve};
+use crate::plan::{Goal, collect, holds, resolve};
 use crate::report::{Commands, Report};
 use crate::settings::Settings;
 
@@ -25,11 +27,14 @@ pub struct Args {
     #[command(flatten)]
     policies: PolicyFlags,
     #[command(flatten)]
+    prometheus: PrometheusFlags,
+    #[command(flatten)]
     fleet: FleetFlags,
 }
 
 pub async fn run(args: Args, session: &Session) -> Exit {
-    let settings = Settings { policies: args.policies.policies()?, ..Settings::default() };
+    let (policies, prometheus) = (args.policies.policies()?, args.prometheus.connect(WhenAway::GoOn).await?);
+    let settings = Settings { policies, prometheus, ..Settings::default() };
     let Work { mut fleet, source, sink, mut notes, mut about, .. } =
         args.file.open(session, &args.report, &args.fleet, &settings).await?;
     let holds = fleet.on_each(async |_, cluster, rows| verify_rows(session, &settings, cluster, rows).await).await?;
@@ -48,11 +53,13 @@ async fn verify_rows(
     cluster: &Cluster,
     rows: &mut [Row],
 ) -> Result<Vec<String>, Refusal> {
-    let targets = resolve(cluster, rows).await;
+    let mut targets = resolve(cluster, rows).await;
+    targets.iter_mut().for_each(|(target, _)| target.goal = Goal::Verify);
     if targets.is_empty() {
         refuse_wrong_cluster(rows, cluster)?;
     }
-    let (features, search) = (Arc::default(), holds::Search::new(&session.global.namespaces, rows));
+    let features = Arc::new(Features { prometheus: settings.prometheus_for(cluster), ..Features::default() });
+    let search = holds::Search::new(&session.global.namespaces, rows);
     let (facts, mut held) = tokio::join!(
         collect::facts(cluster, &targets, &features, &settings.policies, async { Ok(Vec::new()) }),
         search.run(cluster)

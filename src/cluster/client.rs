@@ -48,6 +48,14 @@ pub(super) fn build(mut config: Config, token: Token, proxy: Option<Proxy>) -> R
     }
 }
 
+/// For a server that is no cluster, with the system's authorities and the environment's proxies.
+pub fn http_client(url: Uri, headers: Vec<(http::HeaderName, http::HeaderValue)>) -> Result<Client, ClusterError> {
+    let proxy = Proxy::choose(&url, None, |name| std::env::var(name).ok());
+    let mut config = Config::new(url);
+    config.headers = headers;
+    build(config, None, proxy.map_err(|why| ClusterError::new("use the proxy", why))?)
+}
+
 /// Without this, a proxy that is down reads as a cluster that is down.
 fn blame(proxy: &Proxy, error: impl Into<BoxError>) -> BoxError {
     format!("{proxy} failed: {}", ClusterError::unanswered("connect", &*error.into()).message).into()

@@ -25,12 +25,16 @@ impl ClusterError {
         Self { action, code: None, message, retry_after: None, is_final: false, refused_by_budget: false }
     }
 
+    pub fn with_code(self, code: u16) -> Self {
+        Self { code: Some(code), ..self }
+    }
+
     pub(super) fn unanswered(action: &str, error: &(dyn std::error::Error + 'static)) -> Self {
         let root = std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error);
         Self::new(action, words::excerpt(&root.to_string()))
     }
 
-    pub(super) fn from_transport(action: &str, error: &kube::Error) -> Self {
+    pub fn from_transport(action: &str, error: &kube::Error) -> Self {
         match error {
             kube::Error::Auth(error) => Self::new(action, super::connect::describe_auth(error)),
             other => Self::unanswered(action, other),

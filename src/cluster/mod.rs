@@ -18,6 +18,7 @@ mod write;
 
 pub use access::Permission;
 pub use api::{Address, Api};
+pub use client::http_client;
 pub use connect::{Connection, Identity};
 pub use decode::{Decode, Page};
 pub use error::{ClusterError, found};

@@ -42,6 +42,8 @@ pub enum Stage {
     },
     /// A rollback in place goes on as a rollout.
     ReplacingPods,
+    /// The soak is over, and Prometheus has too few samples of it.
+    AwaitingSamples,
     SoakingRollback,
     FieldsNotReturned(ClusterError),
     NotClosed(ClusterError),

@@ -18,6 +18,7 @@ use crate::model::{Change, HpaChange};
 use crate::objects::{Hpa, Meta, Named, OUTDATED, Object, Pod, PodSpec, REVISION_LABEL};
 use crate::plan::admission;
 use crate::plan::facts::{Fact, Facts};
+use crate::prometheus::Subject;
 use crate::record::Entry;
 
 /// A rollback does not wait longer than this for a better name for the failure.
@@ -107,6 +108,13 @@ impl Executor<'_> {
                 return fit
                     .or_else(|error| if error.is_transient() { Err(error) } else { Ok(NodeFit::Full) })
                     .map(Reply::NodeFit);
+            }
+            Action::ReadMetrics { since } => {
+                let Some(store) = &self.run.features.prometheus else { return Ok(Reply::Done) };
+                let pods = Vec::from_iter(seen.new_pods().cloned());
+                let subject =
+                    Subject { workload, pods: &pods, change: &entry.change, changed_at: entry.at, since: *since };
+                return Ok(Reply::Reading(store.read(&subject).await));
             }
             Action::AskAdmission(back) => {
                 let facts = Facts { workload: workload.clone(), pods: Ok(seen.pods.clone()), ..self.facts.clone() };

@@ -11,13 +11,12 @@ use super::machine::Start;
 use super::scheduler::{Halt, Reserved};
 use super::{Run, Stage, TransactionResult, Verdict, WorkerSlot};
 use crate::cluster::{Address, Api, ClusterError};
-use crate::health::causes;
 use crate::kinds::Workload;
 use crate::model::{Outcome, Skip};
 use crate::objects::{Hpa, Node, Object, Quota};
 use crate::plan::facts::{Fact, Facts};
-use crate::plan::{Decision, Resumption, Step, WorkloadTarget, collect, decide};
-use crate::record::{Entry, Failure};
+use crate::plan::{Decision, Goal, Resumption, Step, WorkloadTarget, collect, decide};
+use crate::record::Entry;
 use crate::settings::Settings;
 
 /// How often a workload is checked again because it changed under us.
@@ -140,7 +139,7 @@ struct Reconciliation {
 impl Reconciliation {
     /// `None` when the workload has gone.
     async fn check(&self, run: &Run<'_>) -> Fact<Option<(Facts, Decision)>> {
-        let workload = run.cluster.get::<Workload>(&Address::of(&self.open.workload)).await?;
+        let workload = collect::workload(&run.cluster, &self.open.workload).await?;
         let found: Vec<_> =
             workload.filter(|one| self.open.is_about(one)).map(|one| (self.open.clone(), one)).into_iter().collect();
         let Some(mut facts) =
@@ -204,17 +203,13 @@ impl Reconciliation {
         planned: &[Outcome],
         retry: Retry,
     ) {
-        let Resumption { entry, containers, takes_back } = resumption;
-        let failure = || {
-            let oom_kill = entry.late_oom_kill(facts.pods.as_deref().unwrap_or_default());
-            oom_kill.unwrap_or_else(|| Failure::unblamed(&causes::undone_by(slot.run.id)))
-        };
-        let start = if *takes_back { Start::TakeBack(failure()) } else { Start::Resume };
+        let Resumption { entry, containers, .. } = resumption;
+        let start = Start::of(resumption, facts, slot.run.id);
         slot.enter(&Stage::Resuming(entry.clone().into()));
         slot.force_reserve(Footprint::of(facts, &entry.change, entry.method, self.open.goal.reversibility()));
         let result = Rc::new(transact(slot, facts, entry.clone(), start).await);
         let is_still_open = matches!(result.verdict, Verdict::Incomplete { .. } | Verdict::Unfinished(_));
-        let is_undo = !self.open.goal.is_apply();
+        let is_undo = matches!(self.open.goal, Goal::Undo(_));
         let may_roll_out = self.note_refusal(&result);
         self.resumed.push((entry.clone(), result.clone()));
         self.resolve(planned, |container, planned| {

@@ -55,6 +55,8 @@ pub enum Unfinished {
         cause: Diagnosis,
         way_back: Option<Objection>,
     },
+    /// Prometheus could not say how it runs.
+    NoMetrics(String),
     StoppedInSoak,
     StoppedUndo,
     StoppedBeforeVerdict,

@@ -76,6 +76,14 @@ fn out_of_memory(pod: &Pod, container: &str, exit_code: Option<i32>) -> Diagnosi
     Diagnosis { exit_code, memory_limit_bytes: limit.map(Quantity::whole), ..diagnosis }
 }
 
+pub fn oom_kills(pod: &Pod, since: Timestamp) -> impl Iterator<Item = Diagnosis> {
+    pod.statuses().filter_map(move |status| {
+        let mut deaths = status.state.terminated.iter().chain(&status.last_state.terminated);
+        let kill = deaths.find(|ended| is_oom(ended) && ended.finished_at.is_none_or(|at| at >= since))?;
+        Some(out_of_memory(pod, &status.name, Some(kill.exit_code)))
+    })
+}
+
 /// The most telling container death since a moment: the latest, or an OOM kill just before it.
 pub fn death(pod: &Pod, events: &[Arc<Event>], since: Timestamp, baseline: &Baseline) -> Option<Diagnosis> {
     let is_leaving = pod.metadata.is_terminating() || removal::is_disrupted(pod);

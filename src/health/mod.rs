@@ -22,7 +22,7 @@ pub use self::criteria::{Assessment, Criteria, Evidence};
 pub use self::events::of_vanished_pod;
 pub use self::monitor::{DEFERRAL, Health, MonitorConfig, Neighbours, NodeSupply, PodCount, Resize, RolloutMonitor};
 pub use self::ranking::worst_first;
-pub use self::removal::{REMOVED_BY, REMOVED_FOR, is_disrupted};
+pub use self::removal::{REMOVED_BY, REMOVED_FOR, is_disrupted, was_evicted_for};
 use crate::model::{Cause, Diagnosis, words};
 use crate::objects::{Event, Pod};
 
@@ -71,6 +71,14 @@ pub fn new_failure(pod: &Pod, events: &[Arc<Event>], since: Timestamp, baseline:
     containers::death(pod, events, since, baseline)
         .or_else(|| containers::cannot_start(pod, events))
         .or_else(|| removal::by_kubelet_for_its_size(pod, since))
+}
+
+/// Each container's OOM kill since a moment, and an eviction for using more memory than was requested.
+pub fn oom_kills(pod: &Pod, since: Timestamp) -> impl Iterator<Item = Diagnosis> {
+    let since =
+        if pod.metadata.creation_timestamp.is_none_or(|created| created >= since) { Timestamp::MIN } else { since };
+    let others = containers::cannot_start(pod, &[]).into_iter().chain(removal::by_kubelet_for_its_size(pod, since));
+    containers::oom_kills(pod, since).chain(others.filter(|failure| failure.reason == Cause::OomKilled))
 }
 
 /// A crash loop, an image that cannot be pulled, or a recent OOM kill.

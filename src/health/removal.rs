@@ -64,3 +64,9 @@ pub fn by_kubelet_for_its_size(pod: &Pod, since: Timestamp) -> Option<Diagnosis>
         })
     }
 }
+
+/// The kubelet names each container that was over its request.
+pub fn was_evicted_for(pod: &Pod, container: &str) -> bool {
+    !pod.status.message.contains("Container ")
+        || pod.status.message.contains(&format!("Container {container} was using"))
+}

@@ -1,17 +1,22 @@
+use jiff::tz::TimeZone;
+use jiff::{Timestamp, ZonedDateTime};
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 
 use super::workload::{Decoder, Manifest, Status};
-use super::{Definition, Kind, Workload};
+use super::{Definition, Kind, Workload, pod_names};
 use crate::cluster::Api;
-use crate::objects::Template;
+use crate::objects::{Job, Pod};
 
 pub static DEFINITION: Definition = Definition {
     name: "CronJob",
     short_name: "cj",
     api: Api::CRON_JOBS,
     template_path: &["spec", "jobTemplate", "spec", "template"],
-    decoder: Decoder::of::<Manifest<Spec, Status>>(),
+    decoder: Decoder::of::<Manifest<Spec, Runs>>(),
     pod_owner: Some(Api::JOBS),
+    owner_of,
+    pod_name_parts: &[pod_names::is_number, pod_names::is_random],
     runs_on_every_node: false,
     is_stateful: false,
     annotations_raise_generation: false,
@@ -19,28 +24,102 @@ pub static DEFINITION: Definition = Definition {
     in_place: None,
 };
 
+#[derive(Clone, Debug)]
+pub struct Schedule {
+    expression: String,
+    time_zone: Option<String>,
+    is_suspended: bool,
+    pub is_running: bool,
+    pub last_success: Option<Timestamp>,
+    /// Its last run is over, and did not succeed.
+    pub is_failing: bool,
+}
+
+impl Schedule {
+    /// With no zone named, the controller goes by its own, which is nearly always UTC.
+    fn next_after(&self, now: Timestamp) -> Option<Timestamp> {
+        let zone = self.time_zone.as_deref().map_or(Ok(TimeZone::UTC), TimeZone::get).ok()?;
+        let cron: croner::Cron = self.expression.parse().ok()?;
+        Some(cron.find_next_occurrence(&ZonedDateTime::new(now, zone), false).ok()?.timestamp())
+    }
+
+    pub fn describe_next(&self, now: Timestamp) -> String {
+        match self.next_after(now) {
+            _ if self.is_suspended => "it is suspended, so no run is due until someone resumes it".to_owned(),
+            Some(next) => format!("its next run is due at {}", next.strftime("%Y-%m-%d %H:%M UTC")),
+            None => format!("it runs on the schedule {}", self.expression),
+        }
+    }
+}
+
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Spec {
-    job_template: JobTemplate,
+    job_template: Job,
+    schedule: String,
+    time_zone: Option<String>,
+    suspend: bool,
 }
 
 #[derive(Default, Deserialize)]
-#[serde(default)]
-struct JobTemplate {
-    spec: JobSpec,
+#[serde(default, rename_all = "camelCase")]
+struct Runs {
+    active: Vec<IgnoredAny>,
+    last_schedule_time: Option<Timestamp>,
+    last_successful_time: Option<Timestamp>,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct JobSpec {
-    template: Template,
-}
-
-impl From<Manifest<Spec, Status>> for Workload {
-    fn from(Manifest { metadata, spec, status }: Manifest<Spec, Status>) -> Self {
+impl From<Manifest<Spec, Runs>> for Workload {
+    fn from(Manifest { metadata, spec, status: runs }: Manifest<Spec, Runs>) -> Self {
+        let schedule = Schedule {
+            expression: spec.schedule,
+            time_zone: spec.time_zone,
+            is_suspended: spec.suspend,
+            is_running: !runs.active.is_empty(),
+            last_success: runs.last_successful_time,
+            is_failing: runs.active.is_empty() && runs.last_schedule_time > runs.last_successful_time,
+        };
         // Its controller reports no generation, and has nothing to catch up with.
-        let status = Status { observed_generation: i64::MAX, ..status };
-        Self { status, ..Self::new(Kind(&DEFINITION), metadata, spec.job_template.spec.template) }
+        let status = Status { observed_generation: i64::MAX, ..Status::default() };
+        Self {
+            status,
+            schedule: Some(schedule.into()),
+            ..Self::new(Kind(&DEFINITION), metadata, spec.job_template.spec.template)
+        }
+    }
+}
+
+/// A CronJob names each Job after itself and the minute that it was due.
+fn owner_of(pod: &Pod) -> Option<&str> {
+    let (name, minute) = pod.metadata.controller_named("Job")?.rsplit_once('-')?;
+    pod_names::is_number(minute).then_some(name)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_next_run_goes_by_the_schedule_and_its_zone() {
+        let now = "2027-01-04T10:30:00Z".parse().unwrap();
+        for (expression, is_suspended, expected) in [
+            ("0 2 * * *", false, "due at 2027-01-05 02:00 UTC"),
+            ("*/20 * * * *", false, "due at 2027-01-04 10:40 UTC"),
+            ("0 0 1 * 0", false, "due at 2027-01-10 00:00 UTC"),
+            ("@hourly", false, "due at 2027-01-04 11:00 UTC"),
+            ("@every 90m", false, "on the schedule @every 90m"),
+            ("0 2 * * *", true, "suspended"),
+        ] {
+            let (expression, time_zone) = (expression.to_owned(), Some("UTC".to_owned()));
+            let schedule = Schedule {
+                expression,
+                time_zone,
+                is_suspended,
+                is_running: false,
+                last_success: None,
+                is_failing: false,
+            };
+            assert!(schedule.describe_next(now).contains(expected), "{}", schedule.describe_next(now));
+        }
     }
 }

@@ -1,7 +1,7 @@
 use serde::Deserialize;
 
 use super::workload::{Decoder, Manifest, Status};
-use super::{Definition, Kind, Revision, Rollout, Snapshot, Strategy, Workload};
+use super::{Definition, Kind, Revision, Rollout, Snapshot, Strategy, Workload, pod_names};
 use crate::cluster::Api;
 use crate::objects::{Condition, Pod, REVISION_LABEL, Selector, Template};
 
@@ -12,6 +12,8 @@ pub static DEFINITION: Definition = Definition {
     template_path: &["spec", "template"],
     decoder: Decoder::of::<Manifest<Spec, NodeCounts>>(),
     pod_owner: None,
+    owner_of: |pod| pod.metadata.controller_named(DEFINITION.name),
+    pod_name_parts: &[pod_names::is_random],
     runs_on_every_node: true,
     is_stateful: false,
     annotations_raise_generation: false,
@@ -19,7 +21,6 @@ pub static DEFINITION: Definition = Definition {
         revisions: Api::CONTROLLER_REVISIONS,
         newest_revision: |_, revisions| revisions.iter().max_by_key(|revision| revision.number),
         is_revision_of,
-        owner_of: |pod| pod.metadata.controller_named(DEFINITION.name),
         create_failure: Snapshot::create_failure_in_events,
         waits_for_unready_pods: false,
     }),

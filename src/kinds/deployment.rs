@@ -3,7 +3,7 @@ use std::sync::Arc;
 use serde::Deserialize;
 
 use super::workload::{Decoder, Manifest, Status};
-use super::{Definition, InPlace, InPlaceStep, Kind, Revision, Rollout, Snapshot, Strategy, Workload};
+use super::{Definition, InPlace, InPlaceStep, Kind, Revision, Rollout, Snapshot, Strategy, Workload, pod_names};
 use crate::cluster::Api;
 use crate::objects::{Pod, Selector, Template, condition};
 use crate::record::Hold;
@@ -17,6 +17,8 @@ pub static DEFINITION: Definition = Definition {
     template_path: &["spec", "template"],
     decoder: Decoder::of::<Manifest<Spec, Status>>(),
     pod_owner: Some(Api::REPLICA_SETS),
+    owner_of,
+    pod_name_parts: &[pod_names::is_hash, pod_names::is_random],
     runs_on_every_node: false,
     is_stateful: false,
     annotations_raise_generation: true,
@@ -24,7 +26,6 @@ pub static DEFINITION: Definition = Definition {
         revisions: Api::REPLICA_SETS,
         newest_revision,
         is_revision_of: |set, pod| pod.metadata.controller().is_some_and(|owner| owner.uid == set.metadata.uid),
-        owner_of,
         create_failure,
         waits_for_unready_pods: false,
     }),

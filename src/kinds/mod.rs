@@ -3,6 +3,7 @@
 mod cron_job;
 mod daemon_set;
 mod deployment;
+mod pod_names;
 mod revision;
 mod rollout;
 mod snapshot;
@@ -12,6 +13,7 @@ mod workload;
 use std::sync::Arc;
 use std::{cmp, fmt, hash, ops};
 
+pub use self::cron_job::Schedule;
 pub use self::revision::Revision;
 pub use self::rollout::{RollingUpdate, Strategy};
 pub use self::snapshot::Snapshot;
@@ -35,6 +37,10 @@ pub struct Definition {
     decoder: Decoder,
     /// What it makes to own its pods, where it does not own them itself.
     pub pod_owner: Option<Api>,
+    /// The name of the workload of this kind that a pod belongs to.
+    owner_of: fn(&Pod) -> Option<&str>,
+    /// What follows its own name in those of its pods, part by part.
+    pod_name_parts: &'static [fn(&str) -> bool],
     /// Its pods are tied to their nodes, one to each.
     pub runs_on_every_node: bool,
     /// Its pods keep data, so that losing one costs more than a restart.
@@ -56,8 +62,6 @@ pub struct Rollout {
     newest_revision: PickRevision,
     /// For a pod already known to be the workload's.
     is_revision_of: fn(&Revision, &Pod) -> bool,
-    /// The name of the workload of this kind that a pod belongs to.
-    owner_of: fn(&Pod) -> Option<&str>,
     /// What the controller was told, if it cannot create a pod.
     create_failure: fn(&Snapshot) -> Option<&str>,
     /// The controller never replaces a pod that is not ready, so such pods are ours to delete.

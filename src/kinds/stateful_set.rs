@@ -1,7 +1,7 @@
 use serde::Deserialize;
 
 use super::workload::{Decoder, Manifest, Status};
-use super::{Definition, InPlace, InPlaceStep, Kind, Rollout, Snapshot, Strategy, Workload};
+use super::{Definition, InPlace, InPlaceStep, Kind, Rollout, Snapshot, Strategy, Workload, pod_names};
 use crate::cluster::Api;
 use crate::objects::{Selector, Template};
 use crate::record::Hold;
@@ -13,6 +13,8 @@ pub static DEFINITION: Definition = Definition {
     template_path: &["spec", "template"],
     decoder: Decoder::of::<Manifest<Spec, Status>>(),
     pod_owner: None,
+    owner_of: |pod| pod.metadata.controller_named(DEFINITION.name),
+    pod_name_parts: &[pod_names::is_number],
     runs_on_every_node: false,
     is_stateful: true,
     annotations_raise_generation: false,
@@ -20,7 +22,6 @@ pub static DEFINITION: Definition = Definition {
         revisions: Api::CONTROLLER_REVISIONS,
         newest_revision: |set, revisions| revisions.iter().find(|one| one.metadata.name == set.status.update_revision),
         is_revision_of: |revision, pod| pod.revision() == Some(&revision.metadata.name),
-        owner_of: |pod| pod.metadata.controller_named(DEFINITION.name),
         create_failure: Snapshot::create_failure_in_events,
         waits_for_unready_pods: true,
     }),

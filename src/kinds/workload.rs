@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::{Kind, Strategy};
+use super::{Kind, Schedule, Strategy};
 use crate::cluster::{Address, Api, Decode, Page};
 use crate::model::{Change, WorkloadRef};
 use crate::objects::{Condition, Meta, Object, Pod, PodSpec, Selector, Template};
@@ -26,6 +26,8 @@ pub struct Workload {
     pub min_ready_seconds: u32,
     /// For a StatefulSet that makes a pod only once all those before it are ready, its first ordinal.
     pub starts_in_order_from: Option<u32>,
+    /// For one that runs now and then.
+    pub schedule: Option<Box<Schedule>>,
     /// Our annotation, which is not kept in `metadata` as well.
     pub record: Result<Arc<Record>, RecordError>,
 }
@@ -112,15 +114,20 @@ impl Workload {
             status: Status::default(),
             min_ready_seconds: 0,
             starts_in_order_from: None,
+            schedule: None,
         }
     }
 
     /// The workload that a pod belongs to.
     pub fn of_pod(pod: &Pod) -> Option<WorkloadRef> {
         Kind::ALL.into_iter().find_map(|kind| {
-            let name = (kind.rollout.as_ref()?.owner_of)(pod)?;
+            let name = (kind.owner_of)(pod)?;
             Some(WorkloadRef { namespace: pod.metadata.namespace.clone(), kind, name: name.to_owned() })
         })
+    }
+
+    pub fn name(&self) -> &str {
+        &self.metadata.name
     }
 
     pub fn reference(&self) -> WorkloadRef {

@@ -150,6 +150,8 @@ pub struct Outcome {
     pub could_resize_in_place: bool,
     /// It is skipped, and that leaves in place the values that the user wanted gone.
     pub is_blocked_undo: bool,
+    /// It is not live because someone has changed it since, as they may.
+    pub is_expected: bool,
     /// Shares its rollout with an earlier row, which carries the restarts in totals.
     pub shares_rollout: bool,
     pub seconds: Option<f64>,
@@ -192,6 +194,7 @@ impl Outcome {
         use Status::*;
         match self.status {
             Skipped if self.is_blocked_undo => 1,
+            NotLive if self.is_expected => 0,
             Applied | WouldApply | Written | WouldWrite | Valid | Live | Unchanged | Skipped => 0,
             // A skip as the reason means that the user allowed a change that cannot be watched.
             Unverified if matches!(self.reason, Some(Reason::Skip(_))) => 0,

@@ -84,3 +84,13 @@ pub fn nearest<'a>(typed: &str, candidates: impl IntoIterator<Item = &'a str>) -
     let scored = candidates.into_iter().map(|name| (strsim::osa_distance(typed, name), name));
     scored.filter(|(distance, _)| *distance <= (typed.len() / 3).clamp(1, 3)).min().map(|(_, name)| name)
 }
+
+/// Drops the user and password of each URL.
+pub fn without_credentials(message: &str) -> String {
+    let clean =
+        |word: &str| match word.split_once("://").and_then(|(scheme, rest)| Some((scheme, rest.rsplit_once('@')?.1))) {
+            Some((scheme, host)) => format!("{scheme}://{host}"),
+            None => word.to_owned(),
+        };
+    message.split_whitespace().map(clean).collect::<Vec<_>>().join(" ")
+}

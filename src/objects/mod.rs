@@ -2,6 +2,7 @@
 
 mod config_map;
 mod event;
+mod job;
 mod meta;
 mod node;
 mod pod;
@@ -13,6 +14,7 @@ mod volume;
 
 pub use config_map::ConfigMap;
 pub use event::Event;
+pub use job::Job;
 pub use meta::{Labels, ManagedFields, Meta, Named, Object, Selector};
 pub use node::Node;
 pub use pod::{ContainerStatus, OUTDATED, Pod, REVISION_LABEL, Termination, newest_pod};

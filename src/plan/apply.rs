@@ -40,7 +40,7 @@ fn decide_adjusted(
     decision.resumption = unfinished.map(|entry| {
         let carried = containers.iter().zip(&outcomes).filter(|(_, outcome)| outcome.is_some());
         let containers = carried.map(|(wanted, _)| wanted.container.clone()).collect();
-        Resumption { entry: entry.clone(), containers, takes_back: false }
+        Resumption { entry: entry.clone(), containers, take_back: None }
     });
     for ((asked, wanted), outcome) in asked.iter().zip(containers).zip(&mut outcomes) {
         *outcome = outcome.take().or_else(|| needs_no_checks(asked, wanted, facts));

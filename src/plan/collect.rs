@@ -9,7 +9,7 @@ use futures::future::join_all;
 use super::batch::{Query, batch_get, per_namespace};
 use super::facts::{Fact, Facts, Features, Listed, NamespaceFacts, NodeUsage};
 use super::options::read_config_maps;
-use super::{Found, WorkloadTarget};
+use super::{Found, Goal, WorkloadTarget, evidence};
 use crate::cluster::{Address, Api, Cluster};
 use crate::kinds::Workload;
 use crate::model::{Field, Kind, Resources, WorkloadRef};
@@ -38,6 +38,10 @@ pub async fn workloads(cluster: &Cluster, targets: &BTreeSet<WorkloadRef>) -> Wo
         .flatten()
         .map(|(target, found)| (target, found.map(|mut found| found.pop())))
         .collect()
+}
+
+pub async fn workload(cluster: &Cluster, target: &WorkloadRef) -> Fact<Option<Arc<Workload>>> {
+    cluster.get(&Address::of(target)).await
 }
 
 pub async fn pods(cluster: &Cluster, workloads: &[&Arc<Workload>]) -> HashMap<WorkloadRef, Listed<Pod>> {
@@ -77,11 +81,14 @@ pub async fn facts(
         .collect();
     let grows_everywhere = growing.iter().any(|workload| workload.kind.runs_on_every_node);
     let node_usage = async { if grows_everywhere { NodeUsage::read(cluster).await } else { Ok(HashMap::new()) } };
+    // A guard asks only whether the old values could come back.
+    let is_guard = targets.iter().all(|(target, _)| matches!(target.goal, Goal::Guard(_)));
+    let (in_depth, checked): (&[&str], &[_]) = if is_guard { (&[], &[]) } else { (&names, &workloads) };
     let (mut pods, namespaces, metrics, claims, config_maps, nodes, node_usage) = tokio::join!(
         pods(cluster, &workloads),
-        namespaces(cluster, &names, &growing, features),
+        namespaces(cluster, &names, in_depth, &growing, features),
         metrics(cluster, targets, features),
-        exclusive_claims(cluster, &workloads),
+        exclusive_claims(cluster, checked),
         async { Arc::new(read_config_maps(cluster, targets).await) },
         nodes,
         node_usage
@@ -107,11 +114,16 @@ pub async fn facts(
                 .collect::<Fact<Vec<_>>>()
                 .map(|found| found.concat()),
             config_maps: config_maps.clone(),
+            jobs: Ok(Vec::new()),
+            history: None,
+            reading: None,
             previews: Vec::new(),
             now,
         })
     };
-    targets.iter().filter_map(assemble).collect()
+    let mut facts: Vec<Facts> = targets.iter().filter_map(assemble).collect();
+    evidence::add(cluster, targets, &mut facts).await;
+    facts
 }
 
 /// The namespace's defaults are not read yet. Without them a change only looks larger, so that more is read.
@@ -167,9 +179,11 @@ async fn exclusive_claims(cluster: &Cluster, workloads: &[&Arc<Workload>]) -> Ha
     claims
 }
 
+/// Only limits and quotas are read of those that are not `in_depth`.
 async fn namespaces(
     cluster: &Cluster,
     names: &[&str],
+    in_depth: &[&str],
     growing: &[&Workload],
     features: &Features,
 ) -> HashMap<String, Arc<NamespaceFacts>> {
@@ -180,12 +194,12 @@ async fn namespaces(
         expected: 5,
     };
     let (mut itself, mut budgets, mut hpas, mut vpas, mut limit_ranges, mut quotas) = tokio::join!(
-        batch_get(cluster, Api::NAMESPACES, names.iter().map(query).collect(), |namespace: &Named| Some(
+        batch_get(cluster, Api::NAMESPACES, in_depth.iter().map(query).collect(), |namespace: &Named| Some(
             namespace.metadata.name.clone()
         )),
-        per_namespace(cluster, Api::PDBS, names),
-        per_namespace(cluster, Api::HPAS, names),
-        per_namespace(cluster, Api::VPAS, if features.has_vpa { names } else { &[] }),
+        per_namespace(cluster, Api::PDBS, in_depth),
+        per_namespace(cluster, Api::HPAS, in_depth),
+        per_namespace(cluster, Api::VPAS, if features.has_vpa { in_depth } else { &[] }),
         per_namespace(cluster, Api::LIMIT_RANGES, names),
         per_namespace(cluster, Api::QUOTAS, names),
     );

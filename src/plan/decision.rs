@@ -8,7 +8,7 @@ use super::facts::Facts;
 use super::{Goal, WorkloadTarget, apply};
 use crate::kinds::Workload;
 use crate::model::{Change, Method, Outcome, Skip};
-use crate::record::{Entry, Owners};
+use crate::record::{Entry, Failure, Owners};
 use crate::settings::Settings;
 
 #[derive(Clone, Debug, Default)]
@@ -38,21 +38,29 @@ pub struct Undoes {
     pub owners: Owners,
 }
 
-/// A change that an earlier run did not see through.
+/// A change that an earlier run did not see through, or that has failed since.
 #[derive(Clone, Debug)]
 pub struct Resumption {
     pub entry: Entry,
     /// Those whose target it settles.
     pub containers: Vec<String>,
-    /// It is to be reversed, and not finished.
-    pub takes_back: bool,
+    /// Set when it is to be reversed, and not finished.
+    pub take_back: Option<TakeBack>,
+}
+
+#[derive(Clone, Debug)]
+pub enum TakeBack {
+    AsAsked,
+    ForFailure(Failure),
 }
 
 /// `refusal` is why resizing these pods in place has already been turned down.
 pub fn decide(target: &WorkloadTarget, facts: &Facts, settings: &Settings, refusal: Option<&str>) -> Decision {
     match &target.goal {
         Goal::Apply => apply::decide(&target.containers, facts, settings, refusal),
+        Goal::Verify => Decision::default(),
         Goal::Undo(undo) => undo.decide(&target.containers, facts, settings),
+        Goal::Guard(guard) => guard.decide(&target.containers, facts, settings),
     }
 }
 

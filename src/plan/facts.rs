@@ -11,7 +11,8 @@ use crate::cluster::{Api, Cluster, ClusterError, Permission};
 use crate::health::NodeSupply;
 use crate::kinds::Workload;
 use crate::model::{Amount, Resources};
-use crate::objects::{Claim, Hpa, LimitRange, Named, Node, Pdb, Pod, PodMetrics, PodSpec, Quota, Vpa, newest_pod};
+use crate::objects::{Claim, Hpa, Job, LimitRange, Named, Node, Pdb, Pod, PodMetrics, PodSpec, Quota, Vpa, newest_pod};
+use crate::prometheus::{History, Prometheus, Reading};
 
 pub type Fact<T> = Result<T, ClusterError>;
 pub type Listed<T> = Fact<Vec<Arc<T>>>;
@@ -35,6 +36,11 @@ pub struct Facts {
     pub exclusive_claims: Listed<Claim>,
     /// Read only for containers whose memory is lowered.
     pub config_maps: Arc<ConfigMaps>,
+    /// A CronJob's, oldest first. Read, with their pods, only to judge values that it has already.
+    pub jobs: Listed<Job>,
+    /// From Prometheus, how it ran before a change that is to come, or how it runs since one that was made.
+    pub history: Option<Fact<Arc<History>>>,
+    pub reading: Option<Reading>,
     /// The changes that admission control has been asked about.
     pub previews: Vec<Arc<Preview>>,
     pub now: Timestamp,
@@ -94,6 +100,7 @@ pub struct Features {
     pub has_vpa: bool,
     pub has_metrics: bool,
     pub resizes_in_place: bool,
+    pub prometheus: Option<Prometheus>,
     /// Of what resizing in place needs, that which this account was found to lack.
     pub denied: BTreeSet<Permission>,
 }
@@ -113,6 +120,7 @@ impl Features {
             has_metrics: serves(Api::POD_METRICS.group),
             resizes_in_place: core.iter().any(|name| name == "pods/resize"),
             denied: BTreeSet::new(),
+            prometheus: None,
         })
     }
 }

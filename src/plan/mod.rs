@@ -9,11 +9,14 @@ pub mod collect;
 mod decision;
 mod effect;
 mod elsewhere;
+mod evidence;
 pub mod facts;
+mod guard;
 pub mod holds;
 pub mod in_place;
 mod options;
 mod resolve;
+mod runs;
 pub mod savings;
 mod simulate;
 mod target;
@@ -27,16 +30,17 @@ use std::sync::Arc;
 use futures::future::join_all;
 
 pub use self::apply::missing_container;
-pub use self::decision::{Decision, Resumption, Step, Undoes, decide};
+pub use self::decision::{Decision, Resumption, Step, TakeBack, Undoes, decide};
 pub use self::effect::Effect;
 pub use self::elsewhere::Elsewhere;
 use self::facts::{Facts, Features};
+pub use self::guard::Guard;
 pub use self::resolve::resolve;
 pub use self::target::{ContainerTarget, Goal, Reversibility, WorkloadTarget};
 pub use self::undo::Undo;
 use crate::cluster::{Api, Cluster, ClusterError};
 use crate::kinds::Workload;
-use crate::model::{Outcome, Row};
+use crate::model::{Note, NoteKind, Outcome, Row};
 use crate::settings::{Mode, Settings};
 
 /// A target, with its workload as it was just read.
@@ -88,10 +92,10 @@ impl Plan {
         settings: &Settings,
     ) -> Result<Self, ClusterError> {
         let (features, targets) = tokio::join!(Features::read(cluster), targets);
-        let mut features = features?;
+        let mut features = Features { prometheus: settings.prometheus_for(cluster), ..features? };
         // A dry run may well be made with an account that only reads.
         let may_resize = |target: &&WorkloadTarget| {
-            !settings.is_dry_run() && (settings.mode == Mode::Auto || !target.goal.is_apply())
+            !settings.is_dry_run() && (settings.mode == Mode::Auto || matches!(target.goal, Goal::Undo(_)))
         };
         let resized = targets.iter().map(|(target, _)| target).filter(may_resize).map(|target| &target.workload);
         features.denied = cluster.denied(resized.flat_map(|one| one.kind.in_place_permissions(&one.namespace))).await?;
@@ -111,6 +115,21 @@ impl Plan {
                 return self;
             }
             self.decide_again(settings);
+        }
+    }
+
+    /// Leaves work for only so many workloads. The rest keep their findings.
+    pub fn limit_rollbacks(&mut self, most: usize) {
+        let decisions = self.workloads.iter_mut().flat_map(|planned| &mut planned.decisions);
+        for decision in decisions.filter(|decision| decision.has_work()).skip(most) {
+            decision.resumption = None;
+            for outcome in decision.outcomes.iter_mut().filter(|outcome| outcome.method.is_some()) {
+                outcome.method = None;
+                outcome.notes.push(Note::new(
+                    NoteKind::Fact,
+                    "it is left for a person or the next pass, because of --max-failures",
+                ));
+            }
         }
     }
 

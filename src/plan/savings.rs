@@ -24,7 +24,12 @@ impl AddAssign for Savings {
 /// that started from it is. One that was rolled back by its own run never stood, and is left out.
 pub fn of(workload: &Workload) -> Vec<(&Entry, Savings)> {
     let entries = workload.record.iter().flat_map(|record| record.0.iter().rev());
-    let stood = entries.filter(|entry| entry.undoes.is_none() && (entry.is_in_force() || entry.state == State::Undone));
+    let stood = entries.filter(|entry| {
+        entry.undoes.is_none()
+            && (entry.is_in_force()
+                || entry.state == State::Undone
+                || entry.failure.as_ref().is_some_and(|failure| failure.late))
+    });
     let mut spec = workload.spec().clone();
     let mut savings_of = |entry: &Entry| {
         let live: HashMap<&str, _> =

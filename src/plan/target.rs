@@ -2,9 +2,11 @@
 
 use std::sync::Arc;
 
-use super::Undo;
+use super::{Guard, Undo};
 use crate::kinds::Workload;
-use crate::model::{Amount, Note, NoteKind, Outcome, Recommendation, Row, Skip, Status, WorkloadRef};
+use crate::model::{
+    Amount, Change, ContainerChange, Note, NoteKind, Outcome, Recommendation, Row, Skip, Status, WorkloadRef,
+};
 use crate::settings::Strategy;
 
 #[derive(Clone, Debug, Default)]
@@ -26,7 +28,11 @@ pub struct WorkloadTarget {
 pub enum Goal {
     /// The containers' recommendations, where the checks allow.
     Apply,
+    /// Only a look at whether they are live.
+    Verify,
     Undo(Arc<Undo>),
+    /// Takes back a recorded change if its size has failed.
+    Guard(Arc<Guard>),
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -48,6 +54,34 @@ impl Goal {
 }
 
 impl WorkloadTarget {
+    /// For a command with no file. It adds a row for each container that the change is about.
+    pub fn of_change(workload: WorkloadRef, change: &Change, goal: Goal, rows: &mut Vec<Row>) -> Self {
+        let mut containers = Vec::new();
+        for changed in &change.containers {
+            let recommendation =
+                Recommendation { current: changed.before, target: changed.after, ..Recommendation::default() };
+            rows.push(Row { recommendation: recommendation.clone(), ..Row::naming(&workload, &changed.name) });
+            containers.push(ContainerTarget {
+                rows: vec![rows.len() - 1],
+                container: changed.name.clone(),
+                recommendation,
+            });
+        }
+        Self { workload, containers, goal }
+    }
+
+    /// From a workload's values to the containers' targets.
+    pub fn change_to(&self, workload: &Workload) -> Change {
+        let changed = |wanted: &ContainerTarget| {
+            ContainerChange::between(
+                &wanted.container,
+                &workload.spec().resources_of(&wanted.container)?,
+                &wanted.recommendation.target,
+            )
+        };
+        Change { containers: self.containers.iter().filter_map(changed).collect(), hpas: Vec::new() }
+    }
+
     /// The containers that go out together, in order.
     pub fn batches(&self, strategy: Strategy) -> impl Iterator<Item = Self> {
         let size = if strategy == Strategy::Container { 1 } else { self.containers.len().max(1) };
@@ -67,14 +101,16 @@ impl WorkloadTarget {
     /// An undo is about the very object whose record it came from, and a row about whatever has the name.
     pub fn is_about(&self, workload: &Workload) -> bool {
         match &self.goal {
-            Goal::Apply => true,
+            Goal::Apply | Goal::Verify | Goal::Guard(_) => true,
             Goal::Undo(undo) => undo.is_about(workload),
         }
     }
 
     pub fn outcome_if_gone(&self) -> Outcome {
         match self.goal {
-            Goal::Apply => Outcome::skipped(Skip::NotFound, format!("{} no longer exists", self.workload)),
+            Goal::Apply | Goal::Verify | Goal::Guard(_) => {
+                Outcome::skipped(Skip::NotFound, format!("{} no longer exists", self.workload))
+            }
             Goal::Undo(_) => Outcome::new(Status::Superseded, "someone deleted or recreated the workload"),
         }
     }

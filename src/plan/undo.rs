@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::checks::certain_refusal;
 use super::facts::Facts;
-use super::{ContainerTarget, Decision, Effect, Goal, Resumption, Step, Undoes, WorkloadTarget, in_place};
+use super::{ContainerTarget, Decision, Effect, Goal, Resumption, Step, TakeBack, Undoes, WorkloadTarget, in_place};
 use crate::kinds::Workload;
 use crate::model::{
     Change, ContainerChange, HpaChange, HpaTarget, Method, Note, NoteKind, Outcome, Row, Skip, Status, WorkloadRef,
@@ -38,15 +38,7 @@ impl Undo {
 
     /// Adds a row for each container to restore, whose target is its old values.
     pub fn into_target(self, workload: WorkloadRef, rows: &mut Vec<Row>) -> WorkloadTarget {
-        let mut containers = Vec::new();
-        for changed in &self.change.containers {
-            let mut row = Row::naming(&workload, &changed.name);
-            (row.recommendation.current, row.recommendation.target) = (changed.after, changed.before);
-            let (container, recommendation) = (changed.name.clone(), row.recommendation.clone());
-            containers.push(ContainerTarget { rows: vec![rows.len()], container, recommendation });
-            rows.push(row);
-        }
-        WorkloadTarget { workload, containers, goal: Goal::Undo(self.into()) }
+        WorkloadTarget::of_change(workload, &self.change.reversed(), Goal::Undo(self.into()), rows)
     }
 
     pub fn wave(&self) -> Option<usize> {
@@ -69,7 +61,7 @@ impl Undo {
         let is_held = resumption.as_ref().is_some_and(|resumption| resumption.entry.hold.is_some());
         let objection = if is_held { None } else { objection(facts, &step, settings) };
         let under_way = match &resumption {
-            Some(Resumption { takes_back: true, .. }) => self.change.reversed(),
+            Some(Resumption { take_back: Some(_), .. }) => self.change.reversed(),
             Some(Resumption { entry, containers, .. }) if !containers.is_empty() => entry.change.clone(),
             _ => Change::default(),
         };
@@ -98,7 +90,11 @@ impl Undo {
         let takes_back = entry.undoes.is_none() && entry.run == self.run;
         let is_ours = takes_back || entry.undoes.as_ref() == Some(&self.run);
         let containers = entry.change.containers.iter().filter(|_| is_ours).map(|changed| changed.name.clone());
-        Resumption { entry: entry.clone(), containers: containers.collect(), takes_back }
+        Resumption {
+            entry: entry.clone(),
+            containers: containers.collect(),
+            take_back: takes_back.then_some(TakeBack::AsAsked),
+        }
     }
 
     fn step(&self, facts: &Facts) -> Step {
@@ -197,7 +193,7 @@ impl Undo {
 }
 
 /// Why the old values cannot come back.
-fn objection(facts: &Facts, step: &Step, settings: &Settings) -> Option<Outcome> {
+pub(super) fn objection(facts: &Facts, step: &Step, settings: &Settings) -> Option<Outcome> {
     let workload = &facts.workload;
     let (skip, why) = if (workload.paused || workload.partition() > 0) && !settings.allows(Skip::Paused) {
         let why = "it is paused or partitioned, so its pods would not follow; resume it first, or pass --allow paused";

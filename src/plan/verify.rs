@@ -5,11 +5,13 @@ use std::sync::Arc;
 use jiff::Timestamp;
 
 use super::facts::{Facts, known};
-use super::{ContainerTarget, missing_container};
+use super::{ContainerTarget, Guard, missing_container, runs};
 use crate::health::{self, Baseline, Criteria, Evidence};
-use crate::model::{Cause, ContainerChange, Diagnosis, Outcome, Skip, Status, words};
+use crate::model::{Cause, ContainerChange, Diagnosis, Field, Note, NoteKind, Outcome, Skip, Status, words};
 use crate::objects::{Event, Pod};
 use crate::policy::Policies;
+use crate::prometheus::Reading;
+use crate::record::Entry;
 
 /// Whether its events are worth reading.
 pub fn is_suspect(facts: &Facts) -> bool {
@@ -23,11 +25,22 @@ pub fn is_suspect(facts: &Facts) -> bool {
 
 pub fn verify(asked: &ContainerTarget, facts: &Facts, policies: &Policies, events: &[Arc<Event>]) -> Outcome {
     let adjusted = asked.adjust_as_last_run(&facts.workload, &facts.namespace.defaults(), policies);
-    let outcome = verify_adjusted(&asked.with_target(adjusted.target), facts, events);
+    let outcome = of_values(&asked.with_target(adjusted.target), facts, events);
+    let outcome = with_whose_to_take_back(outcome, &asked.container, facts);
     if outcome.before.is_some() { policies.report(adjusted, outcome) } else { outcome }
 }
 
-fn verify_adjusted(wanted: &ContainerTarget, facts: &Facts, events: &[Arc<Event>]) -> Outcome {
+fn with_whose_to_take_back(mut outcome: Outcome, container: &str, facts: &Facts) -> Outcome {
+    let is_recorded = |entry: &Entry| facts.workload.live_part(&entry.change).container(container).is_some();
+    let whose = match Guard::default().entries(&facts.workload).any(is_recorded) {
+        true => "`k8s-rightsizer guard` takes our change back if its size is to blame",
+        false => "we have no record of setting these values, so if they came through Git, take them back there",
+    };
+    outcome.notes.extend((outcome.status == Status::Unhealthy).then(|| Note::new(NoteKind::Fact, whose)));
+    outcome
+}
+
+pub(super) fn of_values(wanted: &ContainerTarget, facts: &Facts, events: &[Arc<Event>]) -> Outcome {
     let live = facts.workload.spec().resources_of(&wanted.container);
     let outcome = match (live, known(&facts.pods)) {
         (None, _) => missing_container(&wanted.container, facts),
@@ -51,7 +64,10 @@ fn verify_adjusted(wanted: &ContainerTarget, facts: &Facts, events: &[Arc<Event>
 
 fn verify_pods(wanted: &ContainerTarget, facts: &Facts, pods: &[Arc<Pod>], events: &[Arc<Event>]) -> Outcome {
     let (workload, name) = (&facts.workload, &wanted.container);
-    if workload.kind.rollout.is_none() || workload.replicas == 0 {
+    if workload.schedule.is_some() {
+        return runs::verify(name, &wanted.recommendation.target, facts.jobs.as_deref().unwrap_or_default(), facts);
+    }
+    if workload.replicas == 0 {
         return Outcome::skipped(
             Skip::Unverifiable,
             "the template holds the values, but no pod is running to prove them",
@@ -70,14 +86,20 @@ fn verify_pods(wanted: &ContainerTarget, facts: &Facts, pods: &[Arc<Pod>], event
     let (resized, behind): (Vec<_>, Vec<_>) = pods.iter().filter(|pod| pod.is_active()).partition(has_values);
     // A pod that was resized in place may have an OOM kill from its old size on record.
     let record = workload.record.clone().unwrap_or_default();
-    let since = record.0.iter().rfind(|entry| entry.is_in_force()).map_or(Timestamp::MIN, |entry| entry.at);
+    let in_force = record.0.iter().filter(|entry| entry.is_in_force());
+    let last =
+        in_force.clone().rfind(|entry| entry.change.touches(name, Field::MemoryLimit)).or(in_force.clone().next_back());
+    let since = last.map_or(Timestamp::MIN, |entry| record.quiet_since(entry));
     let criteria =
         Criteria { since, baseline: &Baseline::default(), evidence: Evidence::LookedAt(facts.now), resized_to: None };
     let assessment = criteria.assess(&resized, events);
     let is_of_ready_pod =
         |failure: &&Diagnosis| assessment.ready.iter().any(|pod| failure.pod.as_deref() == Some(pod.name()));
     let unready = assessment.unready.iter().map(|pod| health::explain(pod, events));
-    let causes = assessment.failures.iter().filter(is_of_ready_pod).cloned().chain(unready);
+    // An evicted pod is no longer among those that run, and is the only sign of a request that is too small.
+    let evicted =
+        pods.iter().filter(|pod| pod.has_finished()).filter(has_values).flat_map(|pod| health::oom_kills(pod, since));
+    let causes = assessment.failures.iter().filter(is_of_ready_pod).cloned().chain(unready).chain(evicted);
     let counted = words::count(workload.replicas, "pod");
     let missing = (!assessment.is_available(workload) && behind.is_empty()).then(|| {
         Diagnosis::new(
@@ -101,6 +123,14 @@ fn verify_pods(wanted: &ContainerTarget, facts: &Facts, pods: &[Arc<Pod>], event
                 pod.name()
             ),
         ),
-        (None, None) => Outcome::new(Status::Live, format!("live and healthy on {counted}")),
+        (None, None) => match &facts.reading {
+            Some(Reading::Failed(cause)) if cause.container.as_ref().is_none_or(|failed| failed == name) => {
+                Outcome::failed(Status::Unhealthy, cause.clone(), format!("the values are set, but {}", cause.message))
+            }
+            Some(Reading::Unknown(why)) => {
+                Outcome::new(Status::Unverified, format!("live and ready on {counted}, but {why}"))
+            }
+            _ => Outcome::new(Status::Live, format!("live and healthy on {counted}")),
+        },
     }
 }

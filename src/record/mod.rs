@@ -6,7 +6,7 @@ mod owners;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -20,6 +20,8 @@ use crate::objects::{Meta, Pod};
 pub const ANNOTATION: &str = "k8s-rightsizer/record";
 const VERSION: u32 = 1;
 const MOST_ENTRIES: usize = 20;
+/// Assumed for a change and its rollback, where the entry does not say when that ended.
+const LONGEST_ROLLBACK: SignedDuration = SignedDuration::from_mins(15);
 
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{fault}")]
@@ -68,11 +70,24 @@ pub struct Failure {
     pub message: String,
     /// Whether the values are to blame, so that they are not tried again.
     pub blamed: bool,
+    /// It came after the change had been judged healthy, and `guard` found it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub late: bool,
 }
 
 impl Failure {
     pub fn unblamed(cause: &Diagnosis) -> Self {
-        Self { reason: cause.reason, container: cause.container.clone(), message: cause.message.clone(), blamed: false }
+        Self {
+            reason: cause.reason,
+            container: cause.container.clone(),
+            message: cause.message.clone(),
+            blamed: false,
+            late: false,
+        }
+    }
+
+    pub fn diagnosis(&self) -> Diagnosis {
+        Diagnosis { container: self.container.clone(), ..Diagnosis::new(self.reason, &self.message) }
     }
 }
 
@@ -116,6 +131,12 @@ pub struct Entry {
     pub method: Method,
     #[serde(flatten)]
     pub change: Change,
+    /// When its rollback was over.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ended: Option<Timestamp>,
+    /// The containers that were being OOM-killed before the change, or all of a CronJob whose last run had failed.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub failing_before: Vec<String>,
     /// The number of its wave, unless that was the first.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub wave: Option<usize>,
@@ -157,6 +178,8 @@ impl Entry {
             replicas: workload.replicas,
             images: workload.spec().images(),
             wave: None,
+            ended: None,
+            failing_before: Vec::new(),
             moved: false,
             staged: false,
             zero_partition: false,
@@ -198,18 +221,45 @@ impl Entry {
 
     /// An OOM kill that the pods have on record, at a memory value that this change lowered.
     pub fn late_oom_kill(&self, pods: &[Arc<Pod>]) -> Option<Failure> {
-        pods.iter().find_map(|pod| {
-            let kill = health::failure(pod, &[], self.at).filter(|cause| cause.reason == Cause::OomKilled)?;
-            // An eviction names no container, and is for passing the request.
+        self.oom_kill_since(pods, self.at).map(|kill| Failure { blamed: true, ..Failure::unblamed(&kill) })
+    }
+
+    pub fn oom_kill_since(&self, pods: &[Arc<Pod>], since: Timestamp) -> Option<Diagnosis> {
+        let kills = pods.iter().flat_map(|pod| health::oom_kills(pod, since).map(move |kill| (pod, kill)));
+        let is_at_our_value = |(pod, kill): &(&Arc<Pod>, Diagnosis)| {
+            // An eviction is for passing the request, and names its containers only in its message.
             let field = if kill.container.is_some() { Field::MemoryLimit } else { Field::MemoryRequest };
-            let is_to_blame = |changed: &ContainerChange| {
+            self.change.containers.iter().any(|changed| {
                 let has = pod.spec.resources_of(&changed.name).and_then(|resources| resources[field]);
-                kill.container.as_ref().is_none_or(|name| *name == changed.name)
-                    && has.is_some()
-                    && changed.lowered(field) == has
-            };
-            self.change.containers.iter().any(is_to_blame).then(|| Failure { blamed: true, ..Failure::unblamed(&kill) })
-        })
+                let is_named = kill
+                    .container
+                    .as_ref()
+                    .map_or_else(|| health::was_evicted_for(pod, &changed.name), |name| *name == changed.name);
+                is_named && has.is_some() && changed.lowered(field) == has
+            })
+        };
+        kills.into_iter().find(is_at_our_value).map(|(_, kill)| kill)
+    }
+
+    pub fn note_failing_containers(&mut self, workload: &Workload, pods: &[Arc<Pod>]) {
+        let last = workload.record.as_ref().ok().and_then(|record| record.0.last());
+        let since = last.map_or(Timestamp::MIN, Entry::settled_at);
+        let is_killed = |name: &str| {
+            pods.iter().any(|pod| health::oom_kills(pod, since).any(|kill| kill.container.as_deref() == Some(name)))
+        };
+        let has_failed_run = workload.schedule.as_ref().is_some_and(|schedule| schedule.is_failing);
+        let names = self.change.containers.iter().map(|changed| changed.name.clone());
+        self.failing_before = names.filter(|name| has_failed_run || is_killed(name)).collect();
+    }
+
+    /// From this moment on, its pods ran with what it left.
+    fn settled_at(&self) -> Timestamp {
+        let allowance = match self.ended {
+            Some(_) => SignedDuration::from_secs(1),
+            None if self.state == State::RolledBack => LONGEST_ROLLBACK,
+            None => SignedDuration::ZERO,
+        };
+        self.ended.unwrap_or(self.at).checked_add(allowance).unwrap_or(self.at)
     }
 
     /// Notes who owns the fields that this entry's patches may touch.
@@ -256,6 +306,20 @@ impl Record {
 
     pub fn unfinished(&self) -> Option<&Entry> {
         self.0.iter().rev().find(|entry| entry.is_unfinished())
+    }
+
+    /// Since when only this entry's memory values can have been running. A pod that is resized in place keeps the kills
+    /// of its other sizes on record.
+    pub fn quiet_since(&self, entry: &Entry) -> Timestamp {
+        let overlaps =
+            |later: &&Entry| {
+                let fields = [Field::MemoryLimit, Field::MemoryRequest];
+                entry.change.containers.iter().any(|own| {
+                    fields.iter().any(|field| own.touches(*field) && later.change.touches(&own.name, *field))
+                })
+            };
+        let later = self.0.iter().skip_while(|other| other.id != entry.id).skip(1).filter(overlaps);
+        later.map(Entry::settled_at).fold(entry.at, Timestamp::max)
     }
 
     /// The last change in force that gave a field this value.

@@ -62,6 +62,10 @@ impl Commands {
         self.of_ours(&format!("{command} --run {}{scope}", quoted(run)), &[])
     }
 
+    pub fn guard_run(&self, run: &str, namespaces: &[String], flags: &[String]) -> String {
+        flags.iter().fold(self.on_run("guard", run, namespaces), |command, flag| format!("{command} {}", quoted(flag)))
+    }
+
     /// Who left a hold on the workload, and how to release it.
     pub fn describe_hold(&self, workload: &Workload) -> Option<String> {
         let ((entry, hold), target) = (workload.holder()?, workload.reference());

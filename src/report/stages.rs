@@ -59,8 +59,10 @@ fn show_stage(line: &Line, stage: &Stage) {
             };
             format!("{verb} {}", step.change.describe())
         }
+        Stage::Resuming(entry) if !entry.is_unfinished() => format!("taking back the change of run {}", entry.run),
         Stage::Resuming(entry) => format!("resuming the unfinished {} of run {}", unfinished_work(entry), entry.run),
         Stage::Soaking(length) => format!("soaking for {}", words::duration(*length)),
+        Stage::AwaitingSamples => "waiting for samples in Prometheus".to_owned(),
         Stage::RollingBack { cause, .. } => format!("rolling back, because {}", cause.message),
         Stage::ReplacingPods => "rolling back with new pods, since the running ones were not resized".to_owned(),
         Stage::SoakingRollback => "rolled back, and watching the pods that it started".to_owned(),

@@ -31,7 +31,7 @@ pub fn outcome(result: &ContainerResult, commands: &Commands) -> Outcome {
             Outcome { resumed_run, ..transacted(planned, transaction, &result.container, commands) }
         }
     };
-    for (found, ended) in result.resumed.iter().filter(|(_, ended)| !ended.is_take_back) {
+    for (found, ended) in result.resumed.iter().filter(|(found, ended)| !ended.is_take_back && found.is_unfinished()) {
         let hold =
             found.hold.map_or(", which".to_owned(), |hold| format!(", which had left a {} on it and", hold.name()));
         let status = describe(ended, "", commands).status;
@@ -100,6 +100,22 @@ fn describe(result: &TransactionResult, container: &str, commands: &Commands) ->
         Verdict::RolledBack(_) if result.is_take_back => {
             Outcome::new(Status::Applied, format!("{change}; taken back before it was finished, and ready"))
         }
+        Verdict::Unwatched { skip, .. } if result.workload.schedule.is_some() => {
+            let guard = commands.on_run("guard", &entry.run, std::slice::from_ref(&result.workload.metadata.namespace));
+            unverified(
+                format!("only a run can prove the new values, so after the next, judge them with `{guard}`"),
+                Some(Reason::Skip(*skip)),
+            )
+        }
+        Verdict::Superseded(Supersession::InRollback(cause))
+            if entry.failure.as_ref().is_some_and(|failure| failure.late) =>
+        {
+            let detail = format!(
+                "{}; the values that were still ours are restored, and those changed since stand",
+                cause.message
+            );
+            Outcome::failed(Status::RolledBack, cause.clone(), detail)
+        }
         Verdict::Unwatched { skip, is_hpa_pending } => {
             let hpas = is_hpa_pending.then(|| format!("{} once every pod has them", hpa_advice(&entry.change)));
             unverified(format!("{}{}", unwatchable(*skip), hpas.unwrap_or_default()), Some(Reason::Skip(*skip)))
@@ -112,6 +128,7 @@ fn describe(result: &TransactionResult, container: &str, commands: &Commands) ->
         }
         Verdict::RolledBack(cause) | Verdict::NotInPlace(cause) => {
             let state = match result.has_cut_soak {
+                _ if result.workload.schedule.is_some() => "restored for its next run",
                 true => "restored and ready, though the run was stopped before those pods had soaked",
                 false => "restored and healthy",
             };
@@ -141,6 +158,7 @@ fn describe(result: &TransactionResult, container: &str, commands: &Commands) ->
 fn advice(cause: &Diagnosis) -> &'static str {
     match cause.reason {
         Cause::OomKilled => ", so recommend more memory",
+        Cause::Throttled => ", so recommend a higher CPU limit",
         Cause::LivenessFailed => ", so recommend more CPU or loosen the probe",
         Cause::Timeout => ", so if it only needs longer, raise --timeout and pass --allow failed-before",
         _ => "",
@@ -166,6 +184,7 @@ fn unfinished(why: &Unfinished) -> String {
             "the run was stopped before the cluster answered, so the patch may or may not have landed".to_owned()
         }
         Unfinished::Unwatchable(skip) => unwatchable(*skip).to_owned(),
+        Unfinished::NoMetrics(why) => format!("its pods are healthy, but {why}"),
         Unfinished::Api(error) => error.to_string(),
         Unfinished::ScaledOrDrained(cause) => {
             format!("it rolled out, but was then scaled or drained, and {}", cause.message)

@@ -8,6 +8,7 @@ use std::collections::BTreeSet;
 use futures::future::join_all;
 
 pub use self::planning::ClusterPlan;
+pub use self::waves::execute;
 use super::fleet::Fleet;
 use super::session::ReportSink;
 use super::{Exit, Refusal, Session};
@@ -15,7 +16,7 @@ use crate::cluster::Cluster;
 use crate::engine;
 use crate::input::Source;
 use crate::kinds::Kind;
-use crate::model::{Row, Status, words};
+use crate::model::{Outcome, Row, Status, words};
 use crate::plan::{Decision, Found};
 use crate::report::Report;
 use crate::settings::Settings;
@@ -39,6 +40,8 @@ pub enum Targets {
     InRows,
     /// Recorded changes to take back, for each member of the fleet.
     Recorded(Vec<Vec<Found>>),
+    /// Recorded changes to check, and how many workloads may be rolled back, for each member.
+    Guarded { found: Vec<Vec<Found>>, allowances: Vec<usize> },
 }
 
 /// One for each member of the fleet. `None` for a cluster that could not be planned.
@@ -96,10 +99,13 @@ async fn confirm(session: &Session, settings: &Settings, plans: &Plans, work: &W
     session.confirm(&work.fleet.describe(), &question, write_plan).await
 }
 
-/// For each run under which a change now stands, how to take it back.
+/// For each run under which a change now stands, how to take it back and how to guard it.
 async fn follow_up_commands(session: &Session, fleet: &Fleet) -> Vec<String> {
     let rows = || fleet.members.iter().flat_map(|member| &member.rows);
-    let applied = || rows().filter(|row| row.result().status == Status::Applied);
+    let stands = |outcome: &Outcome| {
+        outcome.status == Status::Applied || outcome.status == Status::Unverified && outcome.exit_code() == 0
+    };
+    let applied = || rows().filter(|row| stands(row.result()));
     let runs: BTreeSet<&String> =
         applied().map(|row| row.result().resumed_run.as_ref().unwrap_or(&session.run)).collect();
     let mut namespaces = session.global.namespaces.clone();
@@ -110,7 +116,14 @@ async fn follow_up_commands(session: &Session, fleet: &Fleet) -> Vec<String> {
         namespaces.extend(BTreeSet::from_iter(applied().map(|row: &Row| row.namespace.to_string())));
     }
     let commands = fleet.commands();
-    runs.iter().rev().map(|run| format!("To take it back: {}", commands.on_run("undo", run, &namespaces))).collect()
+    let mut flags = session.flags_for("guard");
+    flags.retain(|flag| ["--prometheus", "--gate", "--max-throttling"].iter().any(|kept| flag.starts_with(kept)));
+    let undos = runs.iter().rev().map(|run| format!("To take it back: {}", commands.on_run("undo", run, &namespaces)));
+    let guards = runs
+        .iter()
+        .rev()
+        .map(|run| format!("To catch a size that fails later: {}", commands.guard_run(run, &namespaces, &flags)));
+    undos.chain(guards).collect()
 }
 
 /// As `undo --run` does when it is given no namespace.

@@ -22,8 +22,11 @@ pub struct ClusterPlan {
 
 pub async fn plan(session: &Session, settings: &Settings, work: &mut Work) -> Result<Plans, Refusal> {
     let Work { fleet, targets, sink, .. } = work;
-    let recorded =
-        if let Targets::Recorded(found) = targets { Some(RefCell::new(std::mem::take(found))) } else { None };
+    let recorded = match targets {
+        Targets::InRows => None,
+        Targets::Recorded(found) | Targets::Guarded { found, .. } => Some(RefCell::new(std::mem::take(found))),
+    };
+    let targets = &*targets;
     let plans = fleet.on_each(async |place, cluster, rows| {
         let search = holds::Search::new(&settings.namespaces, rows);
         let found = async {
@@ -34,6 +37,9 @@ pub async fn plan(session: &Session, settings: &Settings, work: &mut Work) -> Re
         };
         let (plan, mut held) = tokio::join!(Plan::make(cluster, found, settings), search.run(cluster));
         let mut plan = plan?;
+        if let Targets::Guarded { allowances, .. } = targets {
+            plan.limit_rollbacks(allowances[place]);
+        }
         if plan.workloads.is_empty() {
             refuse_wrong_cluster(rows, cluster)?;
         }
@@ -48,6 +54,8 @@ pub async fn plan(session: &Session, settings: &Settings, work: &mut Work) -> Re
     let mut plans = plans.await?;
     if plans.len() > 1 {
         drop_repeats(&mut fleet.members, &mut plans, settings);
+    }
+    if plans.len() > 1 && matches!(targets, Targets::InRows) {
         learn_from_records(&fleet.members, &mut plans, settings);
     }
     for (member, planned) in fleet.members.iter_mut().zip(&plans) {
@@ -112,7 +120,9 @@ fn drop_repeats(members: &mut [Member], plans: &mut Plans, settings: &Settings) 
             target.containers.retain(|wanted| member.rows[wanted.rows[0]].outcome.is_none());
         }
         plan.workloads.retain(|planned| !planned.target.containers.is_empty());
-        plan.decide_again(settings);
+        if plan.workloads.iter().any(|planned| planned.outcomes().count() != planned.target.containers.len()) {
+            plan.decide_again(settings);
+        }
     }
 }
 

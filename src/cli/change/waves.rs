@@ -8,10 +8,12 @@ use futures::{StreamExt, stream};
 use super::{ClusterPlan, Plans, Targets, Work};
 use crate::cli::Session;
 use crate::cli::fleet::Member;
+use crate::cluster::Cluster;
 use crate::engine::{self, Halt, Reporter, Run};
-use crate::model::{Outcome, Status};
-use crate::plan::Elsewhere;
-use crate::report::{self, RunProgress};
+use crate::kinds::Workload;
+use crate::model::{Outcome, Row, Status};
+use crate::plan::{Elsewhere, Plan};
+use crate::report::{self, Commands, RunProgress};
 use crate::settings::Settings;
 use crate::stop::Stop;
 
@@ -43,7 +45,15 @@ pub async fn carry_out(
             match &blocker {
                 _ if settings.is_dry_run() => {}
                 Some(why) => hold_back(member, why),
-                None => halt = execute(session, &settings, member, &mut planned, stop, &learnt).await,
+                None => {
+                    let cluster = (member.cluster.as_ref().ok()?, member.context.as_str());
+                    let done = execute(session, &settings, cluster, &mut planned.plan, &mut member.rows, stop).await;
+                    for workload in &done.workloads {
+                        learnt.borrow_mut().note(&member.context, workload);
+                    }
+                    done.resumed.iter().for_each(|workload| planned.held.replace(workload));
+                    halt = done.halt;
+                }
             }
             let commands = member.commands();
             let described = planned.held.0.values().filter_map(|workload| commands.describe_hold(workload));
@@ -62,29 +72,35 @@ pub async fn carry_out(
     holds.into_inner()
 }
 
-async fn execute(
+#[derive(Default)]
+pub struct Executed {
+    halt: Option<Halt>,
+    /// As each transaction left them, and those among them that an earlier run had left unfinished.
+    workloads: Vec<Arc<Workload>>,
+    resumed: Vec<Arc<Workload>>,
+}
+
+/// Carries out one cluster's plan, and gives its rows their outcomes.
+pub async fn execute(
     session: &Session,
     settings: &Settings,
-    member: &mut Member,
-    ClusterPlan { plan, held }: &mut ClusterPlan,
+    (cluster, context): (&Cluster, &str),
+    plan: &mut Plan,
+    rows: &mut [Row],
     stop: &Stop,
-    learnt: &RefCell<Elsewhere>,
-) -> Option<Halt> {
-    let (cluster, commands) = (member.cluster.as_ref().ok()?, member.commands());
-    let bar = session.progress.of_cluster(&member.context);
+) -> Executed {
+    let (commands, bar) = (Commands::for_cluster(cluster.identity()), session.progress.of_cluster(context));
     let progress = RunProgress::new(&bar, &commands);
     let reporter = Reporter { on_event: &|event| progress.show(event), cluster_event: report::cluster_event };
-    let run = Run::new(&session.run, cluster, settings, reporter, stop.clone(), plan.features.clone());
+    let (run, mut done) =
+        (Run::new(&session.run, cluster, settings, reporter, stop.clone(), plan.features.clone()), Executed::default());
     for (target, results) in engine::execute(&run, std::mem::take(&mut plan.workloads)).await {
-        target.set_outcomes(&mut member.rows, results.iter().map(|result| report::outcome(result, &commands)));
-        for ended in results.iter().flat_map(engine::ContainerResult::transactions) {
-            learnt.borrow_mut().note(&member.context, &ended.workload);
-        }
-        for (_, ended) in results.iter().flat_map(|result| &result.resumed) {
-            held.replace(&ended.workload);
-        }
+        target.set_outcomes(rows, results.iter().map(|result| report::outcome(result, &commands)));
+        done.workloads
+            .extend(results.iter().flat_map(engine::ContainerResult::transactions).map(|ended| ended.workload.clone()));
+        done.resumed.extend(results.iter().flat_map(|result| &result.resumed).map(|(_, ended)| ended.workload.clone()));
     }
-    run.halt()
+    Executed { halt: run.halt(), ..done }
 }
 
 fn hold_back(member: &mut Member, why: &str) {

@@ -23,7 +23,7 @@ pub(super) struct Closing {
 
 impl Closing {
     fn new(context: &Context, state: State, verdict: Verdict) -> Self {
-        let close = Edit::Close { from: context.state(), to: state };
+        let close = Edit::Close { from: context.state(), to: state, at: context.moment.clock };
         Self { verdict, hpas: Vec::new(), edits: [Edit::ReturnFields, close, Edit::ReturnFields].into() }
     }
 

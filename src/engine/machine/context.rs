@@ -34,8 +34,8 @@ impl Fault {
 }
 
 impl From<Failure> for Fault {
-    fn from(Failure { reason, container, message, blamed }: Failure) -> Self {
-        Self { cause: Diagnosis { container, ..Diagnosis::new(reason, message) }, blamed }
+    fn from(failure: Failure) -> Self {
+        Self { cause: failure.diagnosis(), blamed: failure.blamed }
     }
 }
 
@@ -82,6 +82,8 @@ pub(super) struct Context<'a> {
     pub hpa_error: Option<ClusterError>,
     pub handled: HashSet<Handled>,
     pub stages: Vec<Stage>,
+    /// It is taken back for a failure that came after its verdict.
+    pub is_late: bool,
     is_take_back: bool,
 }
 
@@ -112,7 +114,8 @@ impl<'a> Context<'a> {
             hpa_error: None,
             handled: HashSet::new(),
             stages: Vec::new(),
-            is_take_back: matches!(start, Start::TakeBack(_)),
+            is_late: matches!(start, Start::TakeBack(Failure { late: true, .. })),
+            is_take_back: matches!(start, Start::TakeBack(Failure { late: false, .. })),
         }
     }
 

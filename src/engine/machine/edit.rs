@@ -5,6 +5,7 @@
 
 use std::sync::Arc;
 
+use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use crate::kinds::Workload;
@@ -35,6 +36,7 @@ pub enum Edit {
     Close {
         from: State,
         to: State,
+        at: Timestamp,
     },
     /// Keeps `helm upgrade` and `kubectl apply --server-side` working.
     ReturnFields,
@@ -120,6 +122,7 @@ impl Draft {
             self.sizes = self.entry.change.clone();
         }
         self.entry.note_owners(workload);
+        self.entry.note_failing_containers(workload, pods);
         let mut record = workload.record.as_deref().cloned().unwrap_or_default();
         for earlier in record.0.iter_mut().filter(|earlier| earlier.is_in_force()) {
             // The evidence goes with the pods that this change replaces.
@@ -172,7 +175,8 @@ impl Draft {
                 self.strategy.push(StrategyEdit::SetZeroPartition);
             }
             Edit::ClearBlame => self.entry.failure.iter_mut().for_each(|failure| failure.blamed = false),
-            Edit::Close { from, to } if state == *from => {
+            Edit::Close { from, to, at } if state == *from => {
+                self.entry.ended = (*to == State::RolledBack).then_some(*at);
                 (self.entry.state, self.entry.staged) = (*to, false);
                 self.release_hold();
                 if std::mem::take(&mut self.entry.zero_partition) && workload.partition() == 0 {
@@ -186,6 +190,8 @@ impl Draft {
     /// In place this write brings the hold, so that no pod is replaced if admission rewrites it.
     fn begin_rollback(&mut self, workload: &Workload, failure: &Failure, method: Method) {
         self.entry.state = State::RollingBack;
+        // One that was only noted, when a later change replaced its pods, gives way to the one that is acted on.
+        self.entry.failure.take_if(|noted| failure.late && !noted.late);
         self.entry.failure.get_or_insert_with(|| failure.clone());
         // An earlier attempt may have landed unanswered, with our values rewritten by a policy.
         let rewrite = self.entry.unanswered_rewrite(workload);

@@ -15,6 +15,7 @@ mod close;
 mod context;
 mod edit;
 mod in_place;
+mod metrics;
 mod protocol;
 mod rollout;
 mod start;
@@ -205,10 +206,11 @@ fn advance(phase: &mut Phase, context: &mut Context, reply: Reply) -> Result<Ste
         Phase::ResizePods { deadline } => in_place::resize_other_pods(context, *deadline)?,
         Phase::AnnounceRollback => in_place::announce_rollback(context),
         Phase::BeginRollback(method) => {
-            let failure = context
-                .rollback
-                .as_ref()
-                .map(|fault| Failure { blamed: fault.blamed, ..Failure::unblamed(&fault.cause) });
+            let failure = context.rollback.as_ref().map(|fault| Failure {
+                blamed: fault.blamed,
+                late: context.is_late,
+                ..Failure::unblamed(&fault.cause)
+            });
             let action = failure.map(|failure| context.update_action(Edit::BeginRollback(failure, *method)));
             Step { action, then: Some(Phase::RaiseHpaAgain) }
         }
@@ -236,7 +238,7 @@ fn advance(phase: &mut Phase, context: &mut Context, reply: Reply) -> Result<Ste
 
 /// Takes what a reply says of the workload into the context, and decides which failures matter.
 fn absorb(phase: &mut Phase, context: &mut Context, action: &Action, reply: Reply) -> Result<Reply, Error> {
-    if !matches!(action, Action::ListEvents(_) | Action::MeasureNodes(_)) {
+    if !matches!(action, Action::ListEvents(_) | Action::MeasureNodes(_) | Action::ReadMetrics { .. }) {
         context.is_seen_current = false;
     }
     let edit = if let Action::Update(update) = action { Some(&update.edit) } else { None };

@@ -15,6 +15,7 @@ use crate::kinds::{Revision, Snapshot, Workload};
 use crate::model::{Change, HpaChange};
 use crate::objects::{Event, Meta, Pod};
 use crate::plan::admission::Objection;
+use crate::prometheus::Reading;
 use crate::record::{Entry, Expected, Hold};
 
 #[derive(Debug)]
@@ -38,6 +39,10 @@ pub enum Action {
     Delete(Api, Vec<Meta>),
     ListEvents(Arc<Pod>),
     MeasureNodes(Arc<Pod>),
+    /// From Prometheus, with the samples since this moment.
+    ReadMetrics {
+        since: Timestamp,
+    },
     /// About the template as it is, and as this way back would leave it.
     AskAdmission(Change),
     PostEvent(Notice),
@@ -81,6 +86,7 @@ pub enum Reply {
     Pods(Vec<Arc<Pod>>),
     Events(Vec<Arc<Event>>),
     NodeFit(NodeFit),
+    Reading(Reading),
     Objections(Vec<Objection>),
     Failed(ClusterError),
     /// The run was told to stop meanwhile, so the action may or may not have taken effect.

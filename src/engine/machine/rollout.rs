@@ -7,6 +7,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::context::{Context, Fault, Handled};
+use super::metrics::MetricsWatch;
 use super::{Action, Edit, Error, Phase, Read, Reply, Step};
 use crate::cluster::Api;
 use crate::engine::capacity::NodeFit;
@@ -32,6 +33,7 @@ pub(super) struct Monitoring {
     config: MonitorConfig,
     started: Instant,
     has_hpa_to_lower: bool,
+    metrics: Option<MetricsWatch>,
     outages: u32,
     /// Why a pod has no node, while the nodes are being measured.
     unschedulable: Option<Diagnosis>,
@@ -54,6 +56,7 @@ pub(super) fn begin(context: &mut Context) -> Result<Step, Error> {
         config,
         started: context.moment.now,
         has_hpa_to_lower: !context.goal().hpas_where(HpaTarget::falls).is_empty(),
+        metrics: MetricsWatch::for_change(context),
         outages: 0,
         unschedulable: None,
         second_chances: HashSet::new(),
@@ -82,6 +85,9 @@ impl Monitoring {
         if let Some(cause) = self.unschedulable.take() {
             return self.judge_node_fit(context, cause, &reply);
         }
+        if let Some(metrics) = &mut self.metrics {
+            metrics.take_reply(reply);
+        }
         self.follow_circumstances(context)?;
         if self.has_hpa_to_lower && self.have_all_pods_followed(context) {
             // The watch may not yet show a pod that we have resized.
@@ -96,7 +102,10 @@ impl Monitoring {
         let end = |why: Unfinished| Err(Error::Ended(Verdict::Unfinished(why)));
         let concludes_from_silence = !self.config.soak.is_zero() || is_rollback && self.config.on_pods.is_some();
         match self.monitor.judge(seen, context.moment.now, context.moment.neighbours) {
-            Health::Pending(deadline) => Ok(self.wait(context, deadline)),
+            Health::Pending(deadline) => match self.metrics.as_mut().filter(|_| self.monitor.is_soaking()) {
+                Some(metrics) => metrics.while_soaking(context, deadline),
+                None => Ok(self.wait(context, deadline)),
+            },
             Health::Failed(cause) => fail(context, &self.monitor, cause),
             // A dead watch is silent too.
             Health::Healthy if !seen.is_fresh && concludes_from_silence => read_afresh,
@@ -225,7 +234,10 @@ impl Monitoring {
         mark_outdated(context, staying).or_else(|| context.resize(pods, None))
     }
 
-    fn healthy(&self, context: &mut Context) -> Result<Step, Error> {
+    fn healthy(&mut self, context: &mut Context) -> Result<Step, Error> {
+        if let Some(step) = self.metrics.as_mut().map(|metrics| metrics.after_soak(context)).transpose()?.flatten() {
+            return Ok(step);
+        }
         if !self.config.is_rollback && context.entry.method == Method::Rollout && context.workload().partition() > 0 {
             return Err(unwatchable(Skip::Paused));
         }

@@ -4,8 +4,10 @@ use super::context::{Context, Fault};
 use super::{Action, Edit, Error, Phase, Reply, Step};
 use crate::cluster::ClusterError;
 use crate::engine::{Unfinished, Verdict};
-use crate::health::Baseline;
+use crate::health::{Baseline, causes};
 use crate::model::{HpaTarget, Method};
+use crate::plan::facts::Facts;
+use crate::plan::{Resumption, TakeBack};
 use crate::record::Failure;
 
 #[derive(Clone, Debug)]
@@ -14,8 +16,21 @@ pub enum Start {
     New { undone: Vec<String> },
     /// Sees through a change that an earlier run left unfinished.
     Resume,
-    /// Reverses such a change.
+    /// Reverses such a change, or one that has failed since.
     TakeBack(Failure),
+}
+
+impl Start {
+    pub fn of(resumption: &Resumption, facts: &Facts, run: &str) -> Self {
+        match &resumption.take_back {
+            None => Self::Resume,
+            Some(TakeBack::ForFailure(failure)) => Self::TakeBack(failure.clone()),
+            Some(TakeBack::AsAsked) => {
+                let oom_kill = resumption.entry.late_oom_kill(facts.pods.as_deref().unwrap_or_default());
+                Self::TakeBack(oom_kill.unwrap_or_else(|| Failure::unblamed(&causes::undone_by(run))))
+            }
+        }
+    }
 }
 
 pub(super) fn start(context: &mut Context, start: &Start) -> Result<Step, Error> {

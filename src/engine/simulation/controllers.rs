@@ -202,7 +202,11 @@ impl World {
         let (ModelPod { object, sized_at, .. }, now) = (&self.pods[index], Some(self.clock()));
         let status = &object.status.container_statuses[0];
         let app = if running_size(status).1 == Size::NEW.1 { self.app } else { App::Works };
-        let runs = !matches!(app, App::CrashesAfter(seconds) if self.second - sized_at >= seconds);
+        let is_killed = app == App::IsKilledAtPeak
+            && self.has_peaked
+            && status.restart_count == 0
+            && status.state.running.is_some();
+        let runs = !is_killed && !matches!(app, App::CrashesAfter(seconds) if self.second - sized_at >= seconds);
         let is_ready = runs && app != App::IsNeverReady;
         if (status.state.running.is_some(), status.state.terminated.is_some(), status.ready) == (runs, !runs, is_ready)
         {
@@ -215,7 +219,8 @@ impl World {
         status.ready = is_ready;
         if !runs {
             let started_at = status.state.running.take().map_or(now, |running| running.started_at);
-            let crash = Termination { exit_code: 1, started_at, finished_at: now, ..Termination::default() };
+            let reason = if is_killed { "OOMKilled" } else { "Error" }.to_owned();
+            let crash = Termination { reason, exit_code: 1, started_at, finished_at: now, ..Termination::default() };
             status.state.terminated = Some(crash.into());
         } else if status.state.running.is_none() {
             status.last_state = std::mem::take(&mut status.state);

@@ -18,6 +18,9 @@ pub struct History {
     pub has_rechecked: bool,
     /// Of the present transaction.
     entries_before: usize,
+    /// The workload as `guard` found it, and whether its size was ours and had failed.
+    guarded: Option<(Size, bool)>,
+    is_disturbed: bool,
 }
 
 fn pod_uids(world: &World) -> Vec<String> {
@@ -37,7 +40,16 @@ impl History {
         self.entries_before = count_entries(world);
     }
 
+    pub fn begin_guarding(&mut self, world: &World) {
+        let entries = world.workload.record.iter().flat_map(|record| &record.0);
+        let is_ours =
+            entries.last().is_some_and(|entry| entry.is_in_force() && entry.images == world.workload.spec().images());
+        self.guarded = Some((world.size(), is_ours && world.app == App::IsKilledAtPeak && world.size() == Size::NEW));
+        self.is_disturbed = false;
+    }
+
     pub fn note(&mut self, disturbance: Disturbance) {
+        self.is_disturbed |= !matches!(disturbance, Disturbance::Kill | Disturbance::Outage | Disturbance::Stop);
         self.may_replace_pods |= !matches!(disturbance, Disturbance::Kill | Disturbance::Outage | Disturbance::Stop);
     }
 }
@@ -105,8 +117,17 @@ pub fn at_rest(world: &World, history: &History, scenario: &Scenario, command: C
     require(size == scenario.old_size || size == Size::NEW, "it is left between two sizes")?;
     let target = if scenario.has_hpa { size } else { scenario.old_size }.hpa_target();
     require(world.hpa_target == target, "its HPA does not go with its size")?;
-    let is_due = command == Command::Apply && scenario.app == App::Works && world.policy.is_none();
+    let is_due =
+        command == Command::Apply && matches!(scenario.app, App::Works | App::IsKilledAtPeak) && world.policy.is_none();
     require(!is_due || size == Size::NEW, "a good size did not land")?;
+    if let (Command::Guard, Some((found, has_failed))) = (command, history.guarded) {
+        let is_to_blame = has_failed && scenario.old_size.1 > Size::NEW.1;
+        require(is_to_blame || size == found, "guard took back a size that was not to blame")?;
+        return require(
+            !is_to_blame || history.is_disturbed || size == scenario.old_size,
+            "guard left a size that failed",
+        );
+    }
     // Only the dry runs, which the model lacks, tell an undo not to wait for its HPA under such a policy.
     let is_refused = scenario.has_hpa && world.policy == Some(Policy::RefusesTemplates);
     require(command == Command::Apply || is_refused || size == scenario.old_size, "the undo did not restore it")

@@ -68,7 +68,11 @@ fn verdicts_to_reach() -> impl Iterator<Item = String> {
             Some(_) => &["applied", "rolled back", "superseded", "unfinished", "killed"][..],
             None => &["unwatched", "killed"],
         };
-        methods.flat_map(move |method| verdicts.iter().map(move |verdict| format!("{kind} {method} {verdict}")))
+        // A limit is never lowered in place.
+        let late = kind.rollout.as_ref().map(|_| format!("{kind} rollout rolled back late"));
+        methods
+            .flat_map(move |method| verdicts.iter().map(move |verdict| format!("{kind} {method} {verdict}")))
+            .chain(late)
     })
 }
 

@@ -13,11 +13,11 @@ use super::world::World;
 use crate::cluster::ClusterError;
 use crate::engine::machine::{Action, Moment, Reply, Start, Transaction};
 use crate::engine::{Stage, Verdict};
-use crate::health::{Neighbours, causes};
+use crate::health::Neighbours;
 use crate::model::{HpaChange, HpaTarget, Method, Recommendation, Resource, Skip};
 use crate::plan::facts::{Facts, Features};
-use crate::plan::{ContainerTarget, Goal, Undo, WorkloadTarget, decide};
-use crate::record::{Entry, Failure};
+use crate::plan::{ContainerTarget, Goal, Guard, Undo, WorkloadTarget, decide};
+use crate::record::Entry;
 use crate::settings::Settings;
 use crate::testing;
 
@@ -52,6 +52,12 @@ pub fn simulate(scenario: &Scenario) -> Result<Vec<(Method, &'static str)>, Viol
     };
     simulation.trace(|| format!("{scenario:?}"));
     simulation.repeat_until_undisturbed(Command::Apply, &scenario.during_apply)?;
+    if let Some(disturbances) = &scenario.during_guard {
+        simulation.world.has_peaked = true;
+        simulation.world.settle();
+        simulation.history.begin_guarding(&simulation.world);
+        simulation.repeat_until_undisturbed(Command::Guard, disturbances)?;
+    }
     if let Some(disturbances) = &scenario.during_undo {
         simulation.repeat_until_undisturbed(Command::Undo, disturbances)?;
     }
@@ -61,6 +67,7 @@ pub fn simulate(scenario: &Scenario) -> Result<Vec<(Method, &'static str)>, Viol
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Command {
     Apply,
+    Guard,
     Undo,
 }
 
@@ -96,7 +103,10 @@ impl Simulation<'_> {
 
     /// Some undos come straight after a crash, with no rerun between.
     fn is_undone_unfinished(&mut self, command: Command) -> bool {
-        command == Command::Apply && self.scenario.during_undo.is_some() && self.client.random.bool()
+        command == Command::Apply
+            && self.scenario.during_guard.is_none()
+            && self.scenario.during_undo.is_some()
+            && self.client.random.bool()
     }
 
     /// One process. `None` when it is killed.
@@ -118,12 +128,8 @@ impl Simulation<'_> {
             let decision = decide(&target, &facts, &settings, refusal.as_deref());
             let (entry, start, is_covered) = match (decision.resumption, decision.step) {
                 (Some(earlier), _) => {
-                    let take_back = Start::TakeBack(Failure::unblamed(&causes::undone_by(&run)));
-                    (
-                        earlier.entry,
-                        if earlier.takes_back { take_back } else { Start::Resume },
-                        !earlier.containers.is_empty(),
-                    )
+                    let start = Start::of(&earlier, &facts, &run);
+                    (earlier.entry, start, !earlier.containers.is_empty())
                 }
                 // With current values in the sheet, the row would now be stale.
                 (None, Some(_)) if command == Command::Apply && self.history.has_their_values => break,
@@ -160,6 +166,7 @@ impl Simulation<'_> {
         let workload = &self.world.workload;
         let goal = match command {
             Command::Apply => Goal::Apply,
+            Command::Guard => return Guard::default().target(workload, &mut Vec::new()),
             Command::Undo => Goal::Undo(Undo::select(workload, workload.record.as_ref().ok()?, None)?.into()),
         };
         let recommendation = Recommendation { target: Size::NEW.resources().to_edits(), ..Recommendation::default() };
@@ -215,7 +222,13 @@ impl Simulation<'_> {
             self.history.may_replace_pods |= transaction.entry().method == Method::Rollout;
             self.trace(|| describe(&action));
             if let Action::Finish(verdict) = action {
-                self.verdicts.push((transaction.entry().method, name_of(&verdict)));
+                let is_late = transaction.entry().failure.as_ref().is_some_and(|failure| failure.late);
+                let name = if is_late && matches!(verdict, Verdict::RolledBack(_)) {
+                    "rolled back late"
+                } else {
+                    name_of(&verdict)
+                };
+                self.verdicts.push((transaction.entry().method, name));
                 guarantees::of_verdict(&self.world, &self.history, &verdict, transaction.entry())?;
                 return Ok(Some(verdict));
             }

@@ -16,8 +16,8 @@ pub const TRIGGER: i128 = 4000;
 pub struct Size(pub i128, pub i128);
 
 impl Size {
-    /// The new size is a cut in CPU from the first, and growth from the second.
-    const OLD: [Self; 2] = [Self(100, 128), Self(25, 128)];
+    /// The new size is a cut in CPU from the first, growth from the second, and a cut in both from the third.
+    const OLD: [Self; 3] = [Self(100, 128), Self(25, 128), Self(100, 256)];
     pub const NEW: Self = Self(50, 200);
     pub const THEIRS: Self = Self(170, 300);
     /// What a mutating policy stores in place of the new CPU request.
@@ -46,6 +46,8 @@ pub enum App {
     Works,
     CrashesAfter(i64),
     IsNeverReady,
+    /// It passes the soak, and is OOM-killed once when the peak comes.
+    IsKilledAtPeak,
     /// It works, but only in a new pod.
     CannotBeResized,
 }
@@ -93,7 +95,8 @@ pub struct Scenario {
     pub has_rolling_update: bool,
     /// Each with the number of the action before which it comes.
     pub during_apply: Vec<(u32, Disturbance)>,
-    /// `None` when there is no undo.
+    /// Each of these is `None` when that command is not run.
+    pub during_guard: Option<Vec<(u32, Disturbance)>>,
     pub during_undo: Option<Vec<(u32, Disturbance)>>,
     pub defect: Option<Defect>,
     pub is_traced: bool,
@@ -108,7 +111,17 @@ impl Scenario {
             .flat_map(|kind| std::iter::repeat_n(kind, 1 + 2 * usize::from(kind.in_place.is_some())));
         let kind = random.choice(Vec::from_iter(kinds)).unwrap();
         let crashes = App::CrashesAfter(random.i64(0..SOAK_SECONDS - 2));
-        let apps = [App::Works, App::Works, App::Works, crashes, crashes, App::IsNeverReady, App::CannotBeResized];
+        let apps = [
+            App::Works,
+            App::Works,
+            App::Works,
+            App::IsKilledAtPeak,
+            App::IsKilledAtPeak,
+            crashes,
+            crashes,
+            App::IsNeverReady,
+            App::CannotBeResized,
+        ];
         let most_actions = if kind.rollout.is_some() { random.choice([8, 25, 50]).unwrap() } else { 5 };
         Self {
             seed,
@@ -119,6 +132,7 @@ impl Scenario {
             has_hpa: kind.in_place.is_some() && random.u8(..3) == 0,
             has_rolling_update: random.u8(..4) > 0,
             during_apply: disturbances(&mut random, most_actions),
+            during_guard: random.bool().then(|| disturbances(&mut random, most_actions)),
             during_undo: (random.u8(..4) == 0).then(|| disturbances(&mut random, most_actions)),
             old_size: random.choice(Size::OLD).unwrap(),
             defect: None,

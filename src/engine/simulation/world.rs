@@ -23,6 +23,8 @@ pub struct World {
     pub hpa_target: u32,
     pub policy: Option<Policy>,
     pub app: App,
+    /// The load has come that the soak did not see.
+    pub has_peaked: bool,
     pub second: i64,
     /// Rises with every change to anything.
     pub version: u64,
@@ -73,6 +75,7 @@ impl World {
             hpa_target: scenario.old_size.hpa_target(),
             policy: None,
             app: scenario.app,
+            has_peaked: false,
             second: -3600,
             version: 0,
         };

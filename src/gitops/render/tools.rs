@@ -96,20 +96,10 @@ impl Tools {
                 Ok(output) => {
                     let said = String::from_utf8_lossy(&output.stderr).replace(&format!("{}/", folder.display()), "");
                     let error = said.find("rror: ").map_or(said.as_str(), |at| &said[at + 6..]);
-                    Err(format!("{name} says: {}", words::excerpt(&without_credentials(error))))
+                    Err(format!("{name} says: {}", words::excerpt(&words::without_credentials(error))))
                 }
             };
         }
         Err(format!("{names} on PATH"))
     }
-}
-
-/// A repository's URL may hold a password, and Helm quotes it.
-fn without_credentials(message: &str) -> String {
-    let clean =
-        |word: &str| match word.split_once("://").and_then(|(scheme, rest)| Some((scheme, rest.rsplit_once('@')?.1))) {
-            Some((scheme, host)) => format!("{scheme}://{host}"),
-            None => word.to_owned(),
-        };
-    message.split_whitespace().map(clean).collect::<Vec<_>>().join(" ")
 }

@@ -130,7 +130,9 @@ pub fn usage(case: &Case) -> Findings {
         ))
     })?;
     let is_unmeasured = |changed: &&ContainerChange| {
-        changed.lowers_memory() && metrics.iter().all(|pod| pod.memory_of(&changed.name).is_none())
+        case.facts.history.is_none()
+            && changed.lowers_memory()
+            && metrics.iter().all(|pod| pod.memory_of(&changed.name).is_none())
     };
     let clause = match case.facts.features.has_metrics {
         true => "usage: the metrics API has no sample of the container",

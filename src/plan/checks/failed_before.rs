@@ -65,6 +65,8 @@ fn suspects<'a>(change: &'a Change, failure: &Failure) -> Vec<Suspect<'a>> {
     let explains = |suspect: &Suspect| match (failure.reason, culprit) {
         (Cause::OomKilled, Some(_)) => suspect.field == Field::MemoryLimit && suspect.tried.is_some(),
         (Cause::OomKilled, None) => suspect.field.resource() == Resource::Memory && suspect.fault == Fault::TooSmall,
+        (Cause::Throttled, _) => suspect.field == Field::CpuLimit,
+        (Cause::JobFailed, _) => suspect.field == Field::MemoryLimit,
         (Cause::LivenessFailed, _) => suspect.field.resource() == Resource::Cpu && suspect.fault == Fault::TooSmall,
         (Cause::Unschedulable, _) => !suspect.field.is_limit() && suspect.fault == Fault::TooLarge,
         _ => false,

@@ -6,6 +6,7 @@ mod autoscalers;
 mod downtime;
 mod failed_before;
 mod heap;
+mod history;
 mod limit_range;
 mod nodes;
 mod ownership;
@@ -28,7 +29,7 @@ type Findings = Fact<Vec<Finding>>;
 type Check = fn(&Case) -> Findings;
 
 /// Each check with the skip that `--allow` must name to go ahead when its facts cannot be read.
-const CHECKS: [(Skip, Check); 27] = [
+const CHECKS: [(Skip, Check); 30] = [
     (Skip::OptedOut, ownership::opted_out),
     (Skip::Critical, ownership::critical),
     (Skip::Operator, ownership::operator),
@@ -39,6 +40,9 @@ const CHECKS: [(Skip, Check); 27] = [
     (Skip::Stale, advice::stale),
     (Skip::SmallChange, advice::small_change),
     (Skip::Usage, advice::usage),
+    (Skip::Usage, history::peak),
+    (Skip::Usage, history::throttling),
+    (Skip::Gate, history::gate),
     (Skip::Heap, heap::heap),
     (Skip::NeedsRestart, method),
     (Skip::Paused, state::pods_would_follow),
@@ -63,7 +67,8 @@ const CHECKS: [(Skip, Check); 27] = [
 const BEYOND_A_NAMESPACE_ROLE: [Skip; 3] = [Skip::Nodes, Skip::Vpa, Skip::Usage];
 
 /// These say only that we could not watch a patch of our own to its verdict now, which is nothing to a commit.
-const ABOUT_WATCHING: [Skip; 4] = [Skip::Paused, Skip::Unverifiable, Skip::OnDelete, Skip::RolloutInProgress];
+const ABOUT_WATCHING: [Skip; 5] =
+    [Skip::ManualPromotion, Skip::Paused, Skip::Unverifiable, Skip::OnDelete, Skip::RolloutInProgress];
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Finding {

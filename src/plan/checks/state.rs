@@ -30,7 +30,15 @@ pub fn pods_would_follow(case: &Case) -> Findings {
             "its OnDelete strategy replaces no pod until someone deletes it".to_owned(),
         ),
     ];
-    Ok(found.into_iter().filter(|(holds, ..)| *holds).map(|(_, skip, clause)| Finding::skip(skip, clause)).collect())
+    let of_runs = workload.schedule.iter().flat_map(|schedule| {
+        [
+            Some(schedule.describe_next(case.facts.now)),
+            schedule.is_running.then(|| "a run is in progress, and keeps the old values".to_owned()),
+            schedule.is_failing.then(|| "its last run failed, before any change".to_owned()),
+        ]
+    });
+    let skips = found.into_iter().filter(|(holds, ..)| *holds).map(|(_, skip, clause)| Finding::skip(skip, clause));
+    Ok(skips.chain(of_runs.flatten().map(Finding::note)).collect())
 }
 
 pub fn pod_errors(case: &Case) -> Findings {

@@ -37,6 +37,8 @@ fn advice(skip: Skip) -> Option<&'static str> {
         Nodes => "Add nodes",
         Heap => "Lower the heap first",
         Usage => "Recommend more memory",
+        Gate => "Fix what its gate reports",
+        ManualPromotion => "Have someone ready to promote it",
         Qos => "Lower the limits with the requests",
         NoValuesPath => "Give the row a Values Path",
         NotInGit => "Use the checkout that deploys it",

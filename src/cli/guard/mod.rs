@@ -1,0 +1,122 @@
+mod watch;
+
+use std::cell::Cell;
+use std::time::Duration;
+
+use futures::future::join_all;
+use jiff::Timestamp;
+
+use self::watch::Watch;
+use super::change::{self, Targets, Work};
+use super::flags::{RunFlags, age, duration};
+use super::fleet::{Fleet, FleetFlags};
+use super::prometheus::{PrometheusFlags, WhenAway};
+use super::{Exit, Refusal, Session};
+use crate::cluster::Cluster;
+use crate::model::{Outcome, Row, Status, words};
+use crate::plan::{Found, Guard, collect};
+use crate::settings::Settings;
+
+const EXAMPLES: &str = "\
+Examples:
+  k8s-rightsizer guard --dry-run
+  k8s-rightsizer guard --run 20270102-1231-k7f2 --for 2h --yes
+  k8s-rightsizer guard --prometheus http://localhost:9090";
+
+#[derive(Debug, clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    /// Only the changes of this run
+    #[arg(long, value_name = "ID")]
+    run: Option<String>,
+    /// Only changes made within this long [default: 7d, or all of a run that is named]
+    #[arg(long, value_name = "DURATION", value_parser = age)]
+    since: Option<Duration>,
+    /// Keep watching for this long, in place of one pass
+    #[arg(long = "for", value_name = "DURATION", value_parser = duration)]
+    length: Option<Duration>,
+    #[command(flatten)]
+    run_flags: RunFlags,
+    #[command(flatten)]
+    prometheus: PrometheusFlags,
+    #[command(flatten)]
+    fleet: FleetFlags,
+}
+
+impl Args {
+    fn guard(&self) -> Guard {
+        let within = self.since.or(self.run.is_none().then_some(Duration::from_secs(7 * 86_400)));
+        Guard {
+            run: self.run.clone(),
+            since: within.and_then(|within| Timestamp::now().checked_sub(within).ok()).unwrap_or(Timestamp::MIN),
+        }
+    }
+}
+
+pub async fn run(args: Args, session: &Session) -> Exit {
+    let (guard, mut settings) = (args.guard(), args.run_flags.settings(&session.global));
+    let opening = async {
+        settings.prometheus = args.prometheus.connect(WhenAway::GoOn).await?;
+        let sink = session.report_sink(&args.run_flags.report, "guard", None)?;
+        let fleet = Fleet::of_contexts(session, &args.fleet).await?;
+        if let Some(length) = args.length.filter(|_| !settings.is_dry_run()) {
+            let question = format!("For {}, roll back any recorded change that fails?", words::duration(length));
+            session.confirm(&fleet.describe(), &question, |_, _| Ok(())).await?;
+        }
+        Ok((sink, fleet))
+    };
+    let ((sink, mut fleet), stop) =
+        session.prepare(args.run_flags.settings(&session.global).grace_period, opening).await?;
+    let most = if settings.max_failures == 0 { usize::MAX } else { settings.max_failures };
+    let allowances = Vec::from_iter(fleet.members.iter().map(|_| Cell::new(most)));
+    if let Some(length) = args.length {
+        tracing::info!("Run {}: guarding {} for {}", session.run, fleet.describe(), words::duration(length));
+        let watch = |(member, allowance)| {
+            Watch { session, settings: &settings, guard: &guard, stop: &stop, allowance }.run(member, length)
+        };
+        join_all(fleet.members.iter_mut().zip(&allowances).map(watch)).await.into_iter().collect::<Result<(), _>>()?;
+    }
+    let is_stopped = stop.draining.is_cancelled();
+    let found =
+        fleet.on_each(
+            async |_, cluster, rows| {
+                if is_stopped { Ok(Vec::new()) } else { targets(cluster, &guard, &settings, rows).await }
+            },
+        );
+    let found = found.await?.into_iter().map(Option::unwrap_or_default).collect();
+    let targets = Targets::Guarded { found, allowances: allowances.into_iter().map(Cell::into_inner).collect() };
+    let note = match fleet.row_count() {
+        _ if is_stopped => Some("It was stopped early, so only what it had found by then is listed"),
+        0 if !fleet.has_trouble() => Some("No recorded change in that time is in force, so there is nothing to guard"),
+        _ => None,
+    };
+    let notes = note.map(str::to_owned).into_iter().collect();
+    let work = Work { source: fleet.as_sheet(), fleet, targets, sink, notes, about: Vec::new(), diff: None };
+    match is_stopped {
+        true => change::finish(session, &settings, work).await,
+        false => change::run(session, &settings, async { Ok(work) }, async |_, _, _| Ok(())).await,
+    }
+}
+
+/// Adds their rows, and a failed one for each record that cannot be read. A workload that has rows already is left out.
+async fn targets(
+    cluster: &Cluster,
+    guard: &Guard,
+    settings: &Settings,
+    rows: &mut Vec<Row>,
+) -> Result<Vec<Found>, Refusal> {
+    let (mut found, reported) = (Vec::new(), Vec::from_iter(rows.iter().filter_map(Row::target)));
+    for workload in collect::everything(cluster, &settings.namespaces).await? {
+        match &workload.record {
+            Err(error) if guard.run.as_ref().is_none_or(|run| error.mentions(run)) => {
+                let outcome = Outcome::new(Status::Failed, format!("it cannot be guarded: {error}"));
+                rows.push(Row { outcome: Some(outcome.into()), ..Row::naming(&workload.reference(), "") });
+            }
+            Ok(record) if !record.0.is_empty() && !reported.contains(&workload.reference()) => {
+                found.extend(guard.target(&workload, rows).map(|target| (target, workload.clone())));
+            }
+            _ => {}
+        }
+    }
+    Ok(found)
+}

@@ -1,0 +1,134 @@
+//! `guard --for`: a pod watch for OOM kills, and a whole pass each minute for the rest.
+
+use std::cell::Cell;
+use std::collections::{HashMap, HashSet};
+use std::time::Duration;
+
+use futures::StreamExt;
+use futures::future::{select_all, try_join_all};
+use futures::stream::FuturesUnordered;
+use jiff::Timestamp;
+use tokio::time::{Instant, interval, sleep_until};
+
+use super::targets;
+use crate::cli::change::execute;
+use crate::cli::fleet::Member;
+use crate::cli::{Refusal, Session};
+use crate::cluster::{Api, Cluster, Reflector};
+use crate::health;
+use crate::kinds::Workload;
+use crate::model::{Cause, Row, Status, WorkloadRef};
+use crate::objects::Pod;
+use crate::plan::{Decision, Guard, Plan, collect};
+use crate::settings::Settings;
+use crate::stop::Stop;
+
+const PASS: Duration = Duration::from_secs(60);
+
+pub struct Watch<'a> {
+    pub session: &'a Session,
+    pub settings: &'a Settings,
+    pub guard: &'a Guard,
+    pub stop: &'a Stop,
+    /// How many more workloads may be rolled back on this cluster.
+    pub allowance: &'a Cell<usize>,
+}
+
+impl Watch<'_> {
+    /// Leaves the member with the rows of what it rolled back. Rollbacks run side by side, and are seen to their end.
+    pub async fn run(self, member: &mut Member, length: Duration) -> Result<(), Refusal> {
+        let Ok(cluster) = member.cluster.clone() else { return Ok(()) };
+        let addresses = Api::PODS.everywhere().in_each(&self.settings.namespaces);
+        let watches = try_join_all(addresses.iter().map(|address| cluster.reflector::<Pod>(address))).await;
+        let Some(mut watches) = member.contain(watches.map_err(Refusal::from))? else { return Ok(()) };
+        let (end, mut passes, context) = (Instant::now() + length, interval(PASS), member.context.clone());
+        let (mut searches, mut examinations) = (FuturesUnordered::new(), FuturesUnordered::new());
+        let (mut seen_versions, mut busy) = (HashMap::new(), HashSet::new());
+        // The first pass covers the kills that are on record already.
+        newly_killed(&watches, &mut seen_versions);
+        let mut is_over = false;
+        while !is_over || !examinations.is_empty() {
+            let suspects = tokio::select! {
+                () = async { select_all(watches.iter_mut().map(|watch| Box::pin(watch.changed()))).await; }, if !is_over => newly_killed(&watches, &mut seen_versions),
+                _ = passes.tick(), if !is_over && searches.is_empty() => {
+                    searches.push(self.search(&cluster));
+                    continue;
+                }
+                Some(found) = searches.next(), if !is_over => found,
+                Some((workload, rows)) = examinations.next() => {
+                    let rows: Vec<Row> = rows;
+                    // One that is still failing has been reported, and an earlier change of one that is cured may fail yet.
+                    if rows.is_empty() || rows.iter().any(|row| row.result().status == Status::RolledBack) {
+                        busy.remove(&workload);
+                    }
+                    member.rows.extend(rows);
+                    continue;
+                }
+                _ = self.stop.draining.run_until_cancelled(sleep_until(end)), if !is_over => {
+                    is_over = true;
+                    searches.clear();
+                    continue;
+                }
+            };
+            for workload in suspects.into_iter().filter(|workload| busy.insert(workload.clone())) {
+                examinations.push(async {
+                    let rows = self.examine(&cluster, &context, &workload).await;
+                    (workload, rows.inspect_err(|error| tracing::warn!("{error}")).unwrap_or_default())
+                });
+            }
+        }
+        Ok(())
+    }
+
+    /// The workloads that a pass would roll back. One that fails is made up for by the next.
+    async fn search(&self, cluster: &Cluster) -> Vec<WorkloadRef> {
+        let search = async {
+            let found = targets(cluster, self.guard, self.settings, &mut Vec::new()).await?;
+            let plan = Plan::make(cluster, async { found }, self.settings).await?;
+            let due = plan.workloads.into_iter().filter(|planned| planned.decisions.iter().any(Decision::has_work));
+            Ok::<_, Refusal>(due.map(|planned| planned.target.workload).collect())
+        };
+        search.await.inspect_err(|error| tracing::warn!("{error}")).unwrap_or_default()
+    }
+
+    /// Returns rows only for a workload that is to be rolled back.
+    async fn examine(&self, cluster: &Cluster, context: &str, workload: &WorkloadRef) -> Result<Vec<Row>, Refusal> {
+        let (workload, mut rows) = (collect::workload(cluster, workload).await?, Vec::new());
+        let found = workload.and_then(|workload| Some((self.guard.target(&workload, &mut rows)?, workload)));
+        let Some(found) = found.filter(|_| self.allowance.get() > 0) else { return Ok(Vec::new()) };
+        let mut plan = Plan::make(cluster, async { vec![found] }, self.settings).await?;
+        if !plan.workloads.iter().flat_map(|planned| &planned.decisions).any(Decision::has_work)
+            || self.allowance.get() == 0
+        {
+            return Ok(Vec::new());
+        }
+        self.allowance.set(self.allowance.get() - 1);
+        plan.set_outcomes(&mut rows);
+        if !self.settings.is_dry_run() {
+            execute(self.session, self.settings, (cluster, context), &mut plan, &mut rows, self.stop).await;
+        }
+        Ok(rows)
+    }
+}
+
+/// The workloads of pods that have changed since the last call, and show an OOM kill.
+fn newly_killed(watches: &[Reflector<Pod>], seen_versions: &mut HashMap<String, String>) -> Vec<WorkloadRef> {
+    let (mut found, mut versions) = (Vec::new(), HashMap::new());
+    let has_died = |pod: &&std::sync::Arc<Pod>| {
+        pod.has_finished()
+            || pod.statuses().any(|status| status.last_termination().is_some_and(|ended| ended.exit_code != 0))
+    };
+    for watch in watches {
+        watch.peek(|store| {
+            for pod in store.all().filter(has_died) {
+                let is_news = seen_versions.get(&pod.metadata.uid) != Some(&pod.metadata.resource_version);
+                let is_killed =
+                    || health::failure(pod, &[], Timestamp::MIN).is_some_and(|cause| cause.reason == Cause::OomKilled);
+                found.extend((is_news && is_killed()).then(|| Workload::of_pod(pod)).flatten());
+                versions.insert(pod.metadata.uid.clone(), pod.metadata.resource_version.clone());
+            }
+        });
+    }
+    *seen_versions = versions;
+    found
+}

@@ -1,0 +1,59 @@
+//! Whether a failure is the doing of a size that we set. No person checks this, so a doubt leaves the size alone.
+
+use super::Guard;
+use crate::health;
+use crate::model::{Cause, Diagnosis, Field};
+use crate::objects::Pod;
+use crate::plan::facts::Facts;
+use crate::plan::runs;
+use crate::prometheus::Reading;
+use crate::record::Entry;
+
+pub enum Finding<'a> {
+    None,
+    Ours(&'a Entry, Diagnosis),
+    /// With the reason.
+    NotOurs(Diagnosis, &'static str),
+}
+
+pub fn find<'a>(guard: &Guard, facts: &'a Facts) -> Finding<'a> {
+    let mut in_force = guard.entries(&facts.workload).filter(|entry| entry.is_in_force()).rev();
+    let killed = in_force.find_map(|entry| Some((entry, kill_at_our_value(entry, facts)?)));
+    let measured = || match &facts.reading {
+        Some(Reading::Failed(cause)) => Some((guard.measured(facts)?.0, cause.clone())),
+        _ => None,
+    };
+    let Some((entry, cause)) = killed.or_else(measured) else { return Finding::None };
+    match other_explanation(entry, &cause, facts) {
+        Some(why) => Finding::NotOurs(cause, why),
+        None => Finding::Ours(entry, cause),
+    }
+}
+
+fn kill_at_our_value(entry: &Entry, facts: &Facts) -> Option<Diagnosis> {
+    let (record, pods) = (facts.workload.record.as_ref().ok()?, facts.pods.as_deref().ok()?);
+    let live = Entry { change: facts.workload.live_part(&entry.change), ..entry.clone() };
+    live.oom_kill_since(pods, record.quiet_since(entry)).or_else(|| runs::unexplained_first_failure(facts, &live))
+}
+
+fn other_explanation(entry: &Entry, cause: &Diagnosis, facts: &Facts) -> Option<&'static str> {
+    let was_failing = match &cause.container {
+        _ if matches!(cause.reason, Cause::Throttled | Cause::GateFailed) => false,
+        Some(name) => entry.failing_before.contains(name),
+        None => !entry.failing_before.is_empty(),
+    };
+    let is_gate = cause.reason == Cause::GateFailed;
+    let lowers = entry.change.containers.iter().any(|one| Field::ALL.iter().any(|field| one.lowered(*field).is_some()));
+    let is_taken_away = |pod: &Pod| health::is_disrupted(pod) || health::explain(pod, &[]).reason == Cause::NodeLost;
+    if !entry.images.is_empty() && entry.images != facts.workload.spec().images() {
+        Some("it has had a new image since our change")
+    } else if was_failing {
+        Some("it failed in the same way before our change")
+    } else if is_gate && !lowers {
+        Some("our change only gave it more")
+    } else if is_gate && facts.pods.iter().flatten().any(|pod| !pod.has_finished() && is_taken_away(pod)) {
+        Some("it is losing pods to a drain or a lost node")
+    } else {
+        None
+    }
+}

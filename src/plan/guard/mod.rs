@@ -1,0 +1,122 @@
+//! Whether a recorded change is to be taken back, given how its workload runs now. Pure.
+
+mod blame;
+#[cfg(test)]
+mod tests;
+
+use jiff::Timestamp;
+
+use self::blame::Finding;
+use super::facts::Facts;
+use super::{ContainerTarget, Decision, Goal, Resumption, Step, TakeBack, WorkloadTarget, undo, verify};
+use crate::kinds::Workload;
+use crate::model::{Change, Diagnosis, Field, Note, NoteKind, Outcome, Row, Skip, Status};
+use crate::record::{Entry, Failure, State};
+use crate::settings::Settings;
+
+/// Which recorded changes to look at.
+#[derive(Clone, Debug, Default)]
+pub struct Guard {
+    pub run: Option<String>,
+    pub since: Timestamp,
+}
+
+impl Guard {
+    /// Oldest first. An undo is never taken back: someone asked for those values.
+    pub fn entries<'a>(&self, workload: &'a Workload) -> impl DoubleEndedIterator<Item = &'a Entry> {
+        let entries = workload.record.iter().flat_map(|record| &record.0);
+        entries.filter(|entry| {
+            let is_selected = entry.at >= self.since && self.run.as_ref().is_none_or(|run| *run == entry.run);
+            is_selected && entry.undoes.is_none() && (entry.is_in_force() || entry.is_unfinished())
+        })
+    }
+
+    /// Adds a row for each container that those changes are about.
+    pub fn target(&self, workload: &Workload, rows: &mut Vec<Row>) -> Option<WorkloadTarget> {
+        let mut change = Change::default();
+        self.entries(workload).for_each(|entry| change.extend(&entry.change));
+        let goal = Goal::Guard(self.clone().into());
+        (!change.is_empty()).then(|| WorkloadTarget::of_change(workload.reference(), &change, goal, rows))
+    }
+
+    /// The change to ask Prometheus about, and the part of it that is live.
+    pub fn measured<'a>(&self, facts: &'a Facts) -> Option<(&'a Entry, Change)> {
+        let store = facts.features.prometheus.as_ref()?;
+        let in_force = self.entries(&facts.workload).filter(|entry| entry.is_in_force());
+        let live = in_force.map(|entry| (entry, facts.workload.live_part(&entry.change)));
+        let lowers_limit = |live: &Change| live.containers.iter().any(|one| one.lowered(Field::CpuLimit).is_some());
+        live.filter(|(_, live)| !live.is_empty() && store.judges(live)).max_by_key(|(_, live)| lowers_limit(live))
+    }
+
+    pub(super) fn decide(&self, containers: &[ContainerTarget], facts: &Facts, settings: &Settings) -> Decision {
+        if let Some(entry) = facts.workload.unfinished_entry() {
+            return match entry.failure.as_ref().filter(|failure| failure.late && entry.state == State::RollingBack) {
+                // A guard began this, and may have been killed.
+                Some(failure) => take_back(containers, facts, entry, failure.diagnosis()),
+                None => {
+                    let why = format!("run {} has not finished with it, so it is left to that run", entry.run);
+                    let outcomes = vec![Outcome::skipped(Skip::RolloutInProgress, why); containers.len()];
+                    Decision { outcomes, ..Decision::default() }
+                }
+            };
+        }
+        let (entry, cause) = match blame::find(self, facts) {
+            Finding::Ours(entry, cause) => (entry, cause),
+            Finding::NotOurs(cause, why) => return leave(containers, facts, Some(&cause), why),
+            Finding::None => return leave(containers, facts, None, "no value that we lowered explains that"),
+        };
+        let step =
+            Step { change: facts.workload.live_part(&entry.change).reversed(), method: entry.method, undoes: None };
+        match undo::objection(facts, &step, settings) {
+            Some(objection) => leave(containers, facts, Some(&cause), &objection.detail),
+            None => take_back(containers, facts, entry, cause),
+        }
+    }
+}
+
+fn judge(wanted: &ContainerTarget, facts: &Facts) -> Outcome {
+    let outcome = verify::of_values(wanted, facts, &[]);
+    Outcome { is_expected: outcome.status == Status::NotLive, ..outcome }
+}
+
+fn failing(outcome: &Outcome, cause: &Diagnosis, detail: &str) -> Outcome {
+    Outcome {
+        before: outcome.before,
+        after: outcome.after,
+        ..Outcome::failed(Status::Unhealthy, cause.clone(), detail)
+    }
+}
+
+fn leave(containers: &[ContainerTarget], facts: &Facts, cause: Option<&Diagnosis>, why: &str) -> Decision {
+    let outcome = |wanted: &ContainerTarget| {
+        let mut outcome = judge(wanted, facts);
+        if let Some(cause) = cause.filter(|cause| cause.container.as_ref().is_none_or(|name| *name == wanted.container))
+        {
+            outcome = failing(&outcome, cause, &cause.message);
+        }
+        if outcome.status == Status::Unhealthy {
+            outcome.notes.push(Note::new(NoteKind::Fact, format!("it is left alone, because {why}")));
+        }
+        outcome
+    };
+    Decision { outcomes: containers.iter().map(outcome).collect(), ..Decision::default() }
+}
+
+/// The whole change goes back, as it would have in its soak: its containers were judged together.
+fn take_back(containers: &[ContainerTarget], facts: &Facts, entry: &Entry, cause: Diagnosis) -> Decision {
+    let names: Vec<String> = entry.change.containers.iter().map(|changed| changed.name.clone()).collect();
+    let detail = format!("{}, so the change of run {} is due to be rolled back", cause.message, entry.run);
+    let outcome = |wanted: &ContainerTarget| match (
+        names.iter().position(|name| *name == wanted.container),
+        judge(wanted, facts),
+    ) {
+        (Some(index), outcome) => {
+            Outcome { method: Some(entry.method), shares_rollout: index > 0, ..failing(&outcome, &cause, &detail) }
+        }
+        (None, outcome) => outcome,
+    };
+    let outcomes = containers.iter().map(outcome).collect();
+    let take_back = TakeBack::ForFailure(Failure { blamed: true, late: true, ..Failure::unblamed(&cause) });
+    let resumption = Resumption { entry: entry.clone(), containers: names, take_back: Some(take_back) };
+    Decision { outcomes, resumption: Some(resumption), ..Decision::default() }
+}
