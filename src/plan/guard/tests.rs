@@ -2,7 +2,7 @@ use serde_json::{Value, json};
 
 use super::*;
 use crate::record::ANNOTATION;
-use crate::testing::{at, build, deployment, ended, facts, pod};
+use crate::testing::{at, build, deployment, ended, facts, pod, with_container};
 
 /// Lowered the memory limit from 256Mi and the request from 128Mi, ten minutes ago.
 fn entry(patch: Value) -> Value {
@@ -49,7 +49,13 @@ fn only_a_failure_at_a_value_that_we_lowered_is_taken_back() {
             false,
             "before our change",
         ),
-        ("crashed", vec![ours()], died("Error", -5), false, "no value that we lowered"),
+        (
+            "crashed",
+            vec![ours()],
+            with_container(json!({"state": ended("Error", 1, -5)})),
+            false,
+            "no value that we lowered",
+        ),
         ("only grown", vec![entry(json!({"containers": limit("64Mi", "128Mi")}))], killed(), false, "left alone"),
         (
             "lowered again by someone",
