@@ -30,6 +30,7 @@ pub struct Schedule {
     time_zone: Option<String>,
     is_suspended: bool,
     pub is_running: bool,
+    pub last_due: Option<Timestamp>,
     pub last_success: Option<Timestamp>,
     /// Its last run is over, and did not succeed.
     pub is_failing: bool,
@@ -76,6 +77,7 @@ impl From<Manifest<Spec, Runs>> for Workload {
             time_zone: spec.time_zone,
             is_suspended: spec.suspend,
             is_running: !runs.active.is_empty(),
+            last_due: runs.last_schedule_time,
             last_success: runs.last_successful_time,
             is_failing: runs.active.is_empty() && runs.last_schedule_time > runs.last_successful_time,
         };
@@ -116,6 +118,7 @@ mod tests {
                 time_zone,
                 is_suspended,
                 is_running: false,
+                last_due: None,
                 last_success: None,
                 is_failing: false,
             };

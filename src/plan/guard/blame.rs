@@ -39,6 +39,7 @@ fn kill_at_our_value(entry: &Entry, facts: &Facts) -> Option<Diagnosis> {
 fn other_explanation(entry: &Entry, cause: &Diagnosis, facts: &Facts) -> Option<&'static str> {
     let was_failing = match &cause.container {
         _ if matches!(cause.reason, Cause::Throttled | Cause::GateFailed) => false,
+        _ if runs::was_failing(facts, entry) => true,
         Some(name) => entry.failing_before.contains(name),
         None => !entry.failing_before.is_empty(),
     };
@@ -48,7 +49,7 @@ fn other_explanation(entry: &Entry, cause: &Diagnosis, facts: &Facts) -> Option<
     if !entry.images.is_empty() && entry.images != facts.workload.spec().images() {
         Some("it has had a new image since our change")
     } else if was_failing {
-        Some("it failed in the same way before our change")
+        Some("it was already failing before our change")
     } else if is_gate && !lowers {
         Some("our change only gave it more")
     } else if is_gate && facts.pods.iter().flatten().any(|pod| !pod.has_finished() && is_taken_away(pod)) {
