@@ -204,12 +204,17 @@ impl Prometheus {
             }
             let (series, seconds) = (self.series(WORKING_SET, &workload.metadata.namespace), lookback.as_secs());
             let peaks = format!("max_over_time({series}[{seconds}s])");
-            let firsts = format!("min_over_time(timestamp({series})[{seconds}s:{}s])", (seconds / 100).max(1));
+            let firsts =
+                |seconds: u64| format!("min_over_time(timestamp({series})[{seconds}s:{}s])", (seconds / 100).max(1));
+            // A history of an hour or two would fall between the steps of a look over weeks.
+            let (coarse, fine) = (firsts(seconds), firsts((seconds / 50).max(1)));
             let span = Span::Past(None);
-            tokio::try_join!(
+            let (peaks, coarse, fine) = tokio::try_join!(
                 self.by_container(workload, "max", &peaks, span),
-                self.by_container(workload, "min", &firsts, span)
-            )
+                self.by_container(workload, "min", &coarse, span),
+                self.by_container(workload, "min", &fine, span)
+            )?;
+            Ok((peaks, [coarse, fine].concat()))
         };
         let throttling = async {
             if lowers(Field::CpuLimit) { self.throttling(workload, lookback, None).await } else { Ok(BTreeMap::new()) }
