@@ -7,8 +7,8 @@ use jiff::Timestamp;
 use super::facts::Facts;
 use super::{Goal, WorkloadTarget, apply};
 use crate::kinds::Workload;
-use crate::model::{Change, Method, Outcome, Skip};
-use crate::record::{Entry, Failure, Owners};
+use crate::model::{Change, Diagnosis, Method, Outcome, Skip};
+use crate::record::{Entry, Owners};
 use crate::settings::Settings;
 
 #[derive(Clone, Debug, Default)]
@@ -51,7 +51,7 @@ pub struct Resumption {
 #[derive(Clone, Debug)]
 pub enum TakeBack {
     AsAsked,
-    ForFailure(Failure),
+    ForFailure(Diagnosis),
 }
 
 /// `refusal` is why resizing these pods in place has already been turned down.

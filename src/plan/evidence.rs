@@ -59,6 +59,7 @@ async fn add_metrics(target: &WorkloadTarget, facts: &mut Facts) {
             return facts.history = Some(history.map(Arc::new));
         }
         Goal::Undo(_) => None,
+        Goal::Guard(guard) if guard.has_proof(facts) => None,
         Goal::Guard(guard) => on_record(guard),
         Goal::Verify => on_record(&Guard::default()).or_else(|| unrecorded_change(target, facts)),
     };

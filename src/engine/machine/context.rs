@@ -114,8 +114,8 @@ impl<'a> Context<'a> {
             hpa_error: None,
             handled: HashSet::new(),
             stages: Vec::new(),
-            is_late: matches!(start, Start::TakeBack(Failure { late: true, .. })),
-            is_take_back: matches!(start, Start::TakeBack(Failure { late: false, .. })),
+            is_late: matches!(start, Start::FailedLate(_)),
+            is_take_back: matches!(start, Start::TakeBack(_)),
         }
     }
 

@@ -5,7 +5,7 @@ use super::{Action, Edit, Error, Phase, Reply, Step};
 use crate::cluster::ClusterError;
 use crate::engine::{Unfinished, Verdict};
 use crate::health::{Baseline, causes};
-use crate::model::{HpaTarget, Method};
+use crate::model::{Diagnosis, HpaTarget, Method};
 use crate::plan::facts::Facts;
 use crate::plan::{Resumption, TakeBack};
 use crate::record::Failure;
@@ -16,15 +16,17 @@ pub enum Start {
     New { undone: Vec<String> },
     /// Sees through a change that an earlier run left unfinished.
     Resume,
-    /// Reverses such a change, or one that has failed since.
+    /// Reverses such a change.
     TakeBack(Failure),
+    /// Reverses a change that was judged healthy, and has failed since.
+    FailedLate(Diagnosis),
 }
 
 impl Start {
     pub fn of(resumption: &Resumption, facts: &Facts, run: &str) -> Self {
         match &resumption.take_back {
             None => Self::Resume,
-            Some(TakeBack::ForFailure(failure)) => Self::TakeBack(failure.clone()),
+            Some(TakeBack::ForFailure(cause)) => Self::FailedLate(cause.clone()),
             Some(TakeBack::AsAsked) => {
                 let oom_kill = resumption.entry.late_oom_kill(facts.pods.as_deref().unwrap_or_default());
                 Self::TakeBack(oom_kill.unwrap_or_else(|| Failure::unblamed(&causes::undone_by(run))))
@@ -42,6 +44,7 @@ pub(super) fn start(context: &mut Context, start: &Start) -> Result<Step, Error>
         Start::New { undone } => Ok(begin(context, undone)),
         Start::Resume => resume(context, None),
         Start::TakeBack(failure) => resume(context, Some(failure.clone().into())),
+        Start::FailedLate(cause) => resume(context, Some(Fault { cause: cause.clone(), blamed: true })),
     }
 }
 

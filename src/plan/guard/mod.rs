@@ -4,15 +4,17 @@ mod blame;
 #[cfg(test)]
 mod tests;
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 
 use self::blame::Finding;
 use super::facts::Facts;
 use super::{ContainerTarget, Decision, Goal, Resumption, Step, TakeBack, WorkloadTarget, undo, verify};
 use crate::kinds::Workload;
 use crate::model::{Change, Diagnosis, Field, Note, NoteKind, Outcome, Row, Skip, Status};
-use crate::record::{Entry, Failure, State};
+use crate::record::{Entry, State};
 use crate::settings::Settings;
+
+const LONGEST_USUAL_CHANGE: SignedDuration = SignedDuration::from_hours(1);
 
 /// Which recorded changes to look at.
 #[derive(Clone, Debug, Default)]
@@ -48,16 +50,17 @@ impl Guard {
         live.filter(|(_, live)| !live.is_empty() && store.judges(live)).max_by_key(|(_, live)| lowers_limit(live))
     }
 
+    /// Whether the pods alone condemn a change, so that a slow Prometheus need not hold up its rollback.
+    pub fn has_proof(&self, facts: &Facts) -> bool {
+        matches!(blame::find(self, facts), Finding::Ours(..))
+    }
+
     pub(super) fn decide(&self, containers: &[ContainerTarget], facts: &Facts, settings: &Settings) -> Decision {
         if let Some(entry) = facts.workload.unfinished_entry() {
             return match entry.failure.as_ref().filter(|failure| failure.late && entry.state == State::RollingBack) {
                 // A guard began this, and may have been killed.
                 Some(failure) => take_back(containers, facts, entry, failure.diagnosis()),
-                None => {
-                    let why = format!("run {} has not finished with it, so it is left to that run", entry.run);
-                    let outcomes = vec![Outcome::skipped(Skip::RolloutInProgress, why); containers.len()];
-                    Decision { outcomes, ..Decision::default() }
-                }
+                None => leave_to_its_run(containers, facts, entry),
             };
         }
         let (entry, cause) = match blame::find(self, facts) {
@@ -102,6 +105,17 @@ fn leave(containers: &[ContainerTarget], facts: &Facts, cause: Option<&Diagnosis
     Decision { outcomes: containers.iter().map(outcome).collect(), ..Decision::default() }
 }
 
+/// A run that was killed, or that ended without a verdict, never comes back by itself. So a failure is told in the end.
+fn leave_to_its_run(containers: &[ContainerTarget], facts: &Facts, entry: &Entry) -> Decision {
+    let why = format!("run {} has not finished with it", entry.run);
+    let may_be_abandoned = facts.now.duration_since(entry.at) > LONGEST_USUAL_CHANGE;
+    let mut decision = leave(containers, facts, None, &format!("{why}; if that run is over, repeat or undo it"));
+    for outcome in decision.outcomes.iter_mut().filter(|one| !may_be_abandoned || one.status != Status::Unhealthy) {
+        *outcome = Outcome::skipped(Skip::RolloutInProgress, format!("{why}, so it is left to that run"));
+    }
+    decision
+}
+
 /// The whole change goes back, as it would have in its soak: its containers were judged together.
 fn take_back(containers: &[ContainerTarget], facts: &Facts, entry: &Entry, cause: Diagnosis) -> Decision {
     let names: Vec<String> = entry.change.containers.iter().map(|changed| changed.name.clone()).collect();
@@ -116,7 +130,7 @@ fn take_back(containers: &[ContainerTarget], facts: &Facts, entry: &Entry, cause
         (None, outcome) => outcome,
     };
     let outcomes = containers.iter().map(outcome).collect();
-    let take_back = TakeBack::ForFailure(Failure { blamed: true, late: true, ..Failure::unblamed(&cause) });
-    let resumption = Resumption { entry: entry.clone(), containers: names, take_back: Some(take_back) };
+    let resumption =
+        Resumption { entry: entry.clone(), containers: names, take_back: Some(TakeBack::ForFailure(cause)) };
     Decision { outcomes, resumption: Some(resumption), ..Decision::default() }
 }

@@ -66,6 +66,13 @@ fn only_a_failure_at_a_value_that_we_lowered_is_taken_back() {
         ),
         ("a new image", vec![entry(json!({"images": ["old"]}))], killed(), false, "new image"),
         ("apply is at work", vec![entry(json!({"state": "pending"}))], killed(), false, "has not finished"),
+        (
+            "apply was abandoned",
+            vec![entry(json!({"state": "pending", "at": at(-7200)}))],
+            killed(),
+            false,
+            "Unhealthy",
+        ),
         ("a guard was interrupted", vec![entry(interrupted)], json!({}), true, "due to be rolled back"),
         (
             "killed at a later size that is gone",
