@@ -300,3 +300,25 @@ fn an_upgrade_or_uninstall_lets_the_running_job_revert_first() {
         assert!(home.get(&format!("configmap/rightsizer-1-{result}-0"))["binaryData"].is_object());
     }
 }
+
+#[test]
+#[ignore = "needs a cluster"]
+fn the_guard_cron_job_takes_back_a_late_oom_kill_with_its_own_account() {
+    let ns = TestNamespace::new();
+    let home = home(&ns);
+    ns.start([deployment("web").peaks_later(40)]);
+    ns.check("", &["deploy/web app keep keep keep 20Mi => APPLIED"]);
+    ns.open_gate("web");
+    let values = format!("--set apply.enabled=false,guard.enabled=true,rbac.namespaces={{{}}}", ns.name);
+    home.write("never.yaml", "guard: {schedule: 0 0 29 2 *}");
+    output_of(&mut install(&home, &format!("{values} -f never.yaml")));
+    ns.was_oom_killed("web");
+    output_of(kubectl().args(["create", "job", "now", "--from=cronjob/rightsizer-guard", "-n", &home.name]));
+    let has_ended = |pod: &Value| ["Succeeded", "Failed"].contains(&text(&pod["status"]["phase"]));
+    let pod = eventually("its pass", || home.list("pod").into_iter().find(has_ended));
+    mentions(output_of(kubectl().args(["logs", "-n", &home.name, name_of(&pod)])), &["1 FAILED - ROLLED BACK"]);
+    assert_eq!(pod["spec"]["serviceAccountName"], "rightsizer-guard");
+    assert_eq!(pod["status"]["containerStatuses"][0]["state"]["terminated"]["exitCode"], 1);
+    assert_eq!(ns.states("deploy/web"), ["rolled-back"]);
+    mentions(&ns.events("ResizeRolledBack")[0]["message"], &["OOM-killed"]);
+}

@@ -28,11 +28,11 @@ static CLIENT: LazyLock<Client> = LazyLock::new(|| client(&ADMIN));
 /// The accounts that the chart makes with every feature on, so that its RBAC cannot fall behind the code.
 static ACCOUNTS: LazyLock<HashMap<&str, PathBuf>> = LazyLock::new(|| {
     let values = "recommendations.configMap.name=none,settings.mode=auto,settings.retargetHpa=true,settings.allow={unverifiable},\
-        remediation.enabled=true,remediation.mode=watch,remediation.rules={crash-loop,old-pods,failed-pods,completed-pods,orphan-pvcs}";
+        guard.enabled=true,remediation.enabled=true,remediation.mode=watch,remediation.rules={crash-loop,old-pods,failed-pods,completed-pods,orphan-pvcs}";
     let namespace = format!("accounts-{:06x}", fastrand::u32(..1 << 24));
     create("", json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace}}));
     install_access(&namespace, values);
-    [("apply", "rightsizer"), ("remediate", "rightsizer-remediate")]
+    [("apply", "rightsizer"), ("guard", "rightsizer-guard"), ("remediate", "rightsizer-remediate")]
         .map(|(role, name)| (role, sign_in(&namespace, name)))
         .into()
 });

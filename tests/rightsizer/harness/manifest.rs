@@ -210,6 +210,16 @@ impl Manifest {
             .pod(json!({"volumes": [{"name": "gate", "downwardAPI": {"items": [state]}}]}))
     }
 
+    /// Requests 5m, and is healthy until [`super::TestNamespace::open_gate`] has it run a step.
+    pub fn later(self, step: &str) -> Self {
+        self.gated(step).app(json!({"resources": {"requests": {"cpu": "5m"}}}))
+    }
+
+    /// Later needs this many MiB, once in each pod, so that it recovers from the kill.
+    pub fn peaks_later(self, mib: u32) -> Self {
+        self.later(&format!("if mkdir /dev/shm/peaked; then {}; fi", allocate(mib)))
+    }
+
     /// Never becomes ready when its CPU request is 5m.
     pub fn stuck_at_5m(self) -> Self {
         self.serving().at_5m(&format!("{IDLE}; exit"))

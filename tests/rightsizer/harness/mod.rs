@@ -3,6 +3,7 @@ mod checkout;
 mod manifest;
 mod namespace;
 mod policy;
+mod prometheus;
 pub mod proxy;
 mod second_cluster;
 mod tool;
@@ -19,6 +20,7 @@ pub use self::checkout::Checkout;
 pub use self::manifest::*;
 pub use self::namespace::{TestNamespace, cpu_of, is_ready, is_settled, name_of};
 pub use self::policy::Policy;
+pub use self::prometheus::{Prometheus, Series};
 pub use self::second_cluster::{SecondCluster, kubeconfig_of};
 pub use self::tool::{Finished, Running, Tool};
 

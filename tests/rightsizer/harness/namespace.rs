@@ -169,6 +169,11 @@ impl TestNamespace {
         }
     }
 
+    #[track_caller]
+    pub fn was_oom_killed(&self, app: &str) -> Value {
+        self.pod_where(app, |pod| pod["status"]["containerStatuses"].to_string().contains("OOMKilled"))
+    }
+
     /// Or on its way.
     pub fn is_gone(&self, pod: &str) -> bool {
         self.find(&format!("pod/{pod}")).is_none_or(|pod| !pod["metadata"]["deletionTimestamp"].is_null())
@@ -241,8 +246,7 @@ impl TestNamespace {
 
     /// The binary, as the chart's account, with no soak unless the arguments ask for one.
     pub fn tool(&self, arguments: &str) -> Tool {
-        let role =
-            if arguments.starts_with("remediate") || arguments.starts_with("explain") { "remediate" } else { "apply" };
+        let role = ["remediate", "guard"].into_iter().find(|role| arguments.starts_with(role)).unwrap_or("apply");
         let kubeconfig = if arguments.starts_with("explain") { &*ADMIN } else { account(role) };
         Tool::new(self.folder.path(), arguments).env("KUBECONFIG", kubeconfig).env("POST_ROLLOUT_CHECK_SEC", "0")
     }
