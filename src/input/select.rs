@@ -72,7 +72,7 @@ pub fn select(rows: &mut [Row], selection: &Selection) -> Result<(), InputError>
         } else if row.result().skip() == Some(Skip::NotSelected) {
             continue;
         } else if let Some(why) = row.not_approved.clone().filter(|_| !selection.include_unapproved) {
-            row.set_outcome(Outcome::skipped(Skip::NotApproved, why));
+            row.set_outcome(Outcome::skipped(Skip::NotApproved, Skip::NotApproved.advised(&why)));
         } else {
             row.notes.extend(row.hidden.then(|| "Allowed (hidden): the row is hidden or filtered out.".into()));
             row.notes.extend(row.not_approved.as_ref().map(|why| format!("Allowed (not-approved): {why}.")));

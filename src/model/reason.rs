@@ -89,6 +89,51 @@ impl Skip {
     pub fn allow_flag(self) -> Option<String> {
         self.can_be_allowed().then(|| format!("--allow {self}"))
     }
+
+    /// The cure that needs no flag. docs/reasons.md has each at length.
+    pub fn advice(self) -> Option<&'static str> {
+        use Skip::*;
+        Some(match self {
+            Hidden => "Unhide the row",
+            NotApproved => "Have the row approved",
+            UnsupportedKind => "Resize it by its own means",
+            NoRecommendation => "Fill one in",
+            NotFound => "Correct the name, or remove the row",
+            OptedOut => "Remove its k8s-rightsizer/skip annotation",
+            Critical => "Change it with someone watching",
+            Operator => "Set the values in its operator's settings",
+            Gitops => "Change it in Git",
+            FailedBefore | FailedElsewhere | Admission => "Recommend other values",
+            Stale => "Refresh the recommendation",
+            Paused => "Resume its rollout",
+            PodErrors => "Fix its failing pods",
+            RolloutInProgress | Degraded => "Try again once it is healthy",
+            Pdb | Downtime => "Add a replica",
+            Vpa => "Set its VerticalPodAutoscaler to Off",
+            LimitRange => "Change the values or the LimitRange",
+            Quota => "Raise the quota",
+            Nodes => "Add nodes",
+            Heap => "Lower the heap first",
+            Usage => "Recommend more memory",
+            Gate => "Fix what its gate reports",
+            ManualPromotion => "Have someone ready to promote it",
+            Qos => "Lower the limits with the requests",
+            NoValuesPath => "Give the row a Values Path",
+            NotInGit => "Use the checkout that deploys it",
+            AmbiguousSource => "Give it an overlay or values of its own",
+            _ => return None,
+        })
+    }
+
+    /// Ends a clause about this skip with what to do, unless it has advice of its own after a semicolon.
+    pub fn advised(self, clause: &str) -> String {
+        let advice = self.advice().map(|advice| advice[..1].to_lowercase() + &advice[1..]);
+        let advice = advice.or_else(|| Some(format!("see {}", self.release_flag()?)));
+        match advice.filter(|_| !clause.contains("; ")) {
+            Some(advice) => format!("{}; {advice}", clause.trim_end_matches('.')),
+            None => clause.to_owned(),
+        }
+    }
 }
 
 /// What happened to a pod, or to a change.

@@ -108,7 +108,7 @@ fn check(case: &Case, refusal: Option<&str>, decision: &mut Decision) -> Vec<Opt
         if is_by_row && own.iter().all(|finding| finding.container.is_none()) {
             return None;
         }
-        let mut outcome = Outcome { frees: effect.frees(name), ..turned_down(&own) };
+        let mut outcome = Outcome { frees: effect.frees(name), ..turned_down(&own, could_resize_in_place) };
         outcome.notes.extend(case.why_not_in_place().map(|why| Note::new(NoteKind::Fact, why)));
         Some(if could_resize_in_place { offering_auto(outcome) } else { outcome })
     };
@@ -181,7 +181,7 @@ pub fn missing_container(name: &str, facts: &Facts) -> Outcome {
     } else {
         format!("{workload} has no container {name}, only {}", words::list(names))
     };
-    Outcome::skipped(Skip::NotFound, detail)
+    Outcome::skipped(Skip::NotFound, Skip::NotFound.advised(&detail))
 }
 
 /// A unit that we inferred is probably wrong when it puts the value this far from the live one.
@@ -200,7 +200,7 @@ fn implausible(wanted: &ContainerTarget, live: &Resources) -> Option<Outcome> {
 }
 
 /// The reason is the most specific, and the detail names them all. Only a definite "no" outranks an unread fact.
-fn turned_down(findings: &[&Finding]) -> Outcome {
+fn turned_down(findings: &[&Finding], has_better_cure: bool) -> Outcome {
     let mut definite: Vec<_> = findings.iter().filter(|finding| !finding.is_unknown).collect();
     definite.sort_by_key(|finding| finding.skip);
     let Some((Some(skip), first)) = definite.first().map(|first| (first.skip, &first.clause)) else {
@@ -209,6 +209,7 @@ fn turned_down(findings: &[&Finding]) -> Outcome {
     };
     let others =
         definite[1..].iter().map(|finding| format!("; also ({}) {}", words::or_unset(finding.skip), finding.clause));
+    let first = if has_better_cure { first.clone() } else { skip.advised(first) };
     Outcome::skipped(skip, format!("{first}{}", others.collect::<String>()))
 }
 

@@ -70,7 +70,7 @@ pub async fn resolve(cluster: &Cluster, rows: &mut [Row]) -> Vec<Found> {
                 let hint = hints.get(&target).map_or("", String::as_str);
                 let kind = if row.kind.is_empty() { "workload" } else { target.kind.name() };
                 let detail = format!("{kind} {}/{} does not exist{hint}", target.namespace, target.name);
-                row.set_outcome(Outcome::skipped(Skip::NotFound, detail));
+                row.set_outcome(Outcome::skipped(Skip::NotFound, Skip::NotFound.advised(&detail)));
             }
         }
     }
