@@ -40,3 +40,4 @@ mod rollout;
 mod sheet_policies;
 mod undo;
 mod whole_cluster;
+mod whole_fleet;
