@@ -1,6 +1,7 @@
 //! Instant queries over Prometheus's HTTP API, which Thanos, Mimir and VictoriaMetrics serve too.
 
 use std::collections::HashMap;
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -45,11 +46,14 @@ pub type Answer = Result<Arc<Vec<Series>>, ClusterError>;
 pub enum Span {
     /// It is about now, so its answer is soon old, and a soak is waiting for it.
     Present,
+    /// Likewise, and it must have been asked no earlier than this.
+    PresentSince(Instant),
     /// It is about the days before this moment, or before now.
     Past(Option<Timestamp>),
 }
 
-type Remembered = Arc<Mutex<Option<(Instant, Answer)>>>;
+/// With the time from asking to the answer.
+type Remembered = Arc<Mutex<Option<(Range<Instant>, Answer)>>>;
 
 pub struct Client {
     http: kube::Client,
@@ -81,7 +85,7 @@ impl Client {
 
     pub async fn query(&self, query: &str, span: Span) -> Answer {
         let (time, keeps, longest) = match span {
-            Span::Present => (None, Duration::from_secs(2), Duration::from_secs(10)),
+            Span::Present | Span::PresentSince(_) => (None, Duration::from_secs(2), Duration::from_secs(10)),
             Span::Past(time) => (time, Duration::from_secs(600), Duration::from_secs(120)),
         };
         let mut form = form_urlencoded::Serializer::new(String::new());
@@ -90,16 +94,18 @@ impl Client {
         let form = form.extend_pairs(time.map(|time| ("time", time.as_second().to_string()))).finish();
         let remembered = self.answers.lock().await.entry(form.clone()).or_default().clone();
         let mut remembered = remembered.lock().await;
-        let is_fresh = |(at, answer): &&(Instant, Answer)| {
-            at.elapsed() < if answer.is_ok() { keeps } else { Duration::from_secs(2) }
+        let is_fresh = |(took, answer): &&(Range<Instant>, Answer)| {
+            let is_too_early = answer.is_ok() && matches!(span, Span::PresentSince(moment) if took.start < moment);
+            !is_too_early && took.end.elapsed() < if answer.is_ok() { keeps } else { Duration::from_secs(2) }
         };
         if let Some((_, answer)) = remembered.as_ref().filter(is_fresh) {
             return answer.clone();
         }
         let _slot = self.slots.acquire().await;
+        let asked = Instant::now();
         let answer = timeout(longest, self.send(form)).await;
         let answer = answer.unwrap_or_else(|_| Err(failure(format!("no answer in {}", words::duration(longest)))));
-        remembered.insert((Instant::now(), answer)).1.clone()
+        remembered.insert((asked..Instant::now(), answer)).1.clone()
     }
 
     async fn send(&self, form: String) -> Answer {

@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use futures::future::try_join_all;
 use jiff::Timestamp;
+use tokio::time::Instant;
 
 pub use self::client::Client;
 use self::client::{Answer, Series, Span, failure};
@@ -237,7 +238,11 @@ impl Prometheus {
     }
 
     async fn judge(&self, subject @ Subject { workload, change, changed_at, .. }: &Subject<'_>) -> Fact<Reading> {
-        let fired = self.fired_gates(workload, change, Span::Present).await?;
+        let metrics = [PERIODS, THROTTLED, WORKING_SET].join("|");
+        let query = format!("{}[{}s]", self.series(&metrics, &workload.metadata.namespace), RECENT.as_secs());
+        let recent = self.query(&query, Span::Present).await;
+        // A gate's silence counts only if it was asked after the samples that vouch for it had come.
+        let fired = self.fired_gates(workload, change, Span::PresentSince(Instant::now())).await?;
         if !fired.is_empty() {
             let earlier = self.fired_gates(workload, change, Span::Past(Some(*changed_at))).await?;
             return Ok(match fired.iter().find(|(container, _)| !earlier.contains_key(*container)) {
@@ -248,9 +253,7 @@ impl Prometheus {
                 )),
             });
         }
-        let metrics = [PERIODS, THROTTLED, WORKING_SET].join("|");
-        let query = format!("{}[{}s]", self.series(&metrics, &workload.metadata.namespace), RECENT.as_secs());
-        let (recent, mut reading) = (self.query(&query, Span::Present).await?, Reading::Fine);
+        let (recent, mut reading) = (recent?, Reading::Fine);
         for changed in &change.containers {
             let is_its = |one: &&Series| {
                 one.label("container") == changed.name && subject.pods.iter().any(|pod| pod.name() == one.label("pod"))

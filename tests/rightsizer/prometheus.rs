@@ -85,8 +85,8 @@ fn lab_only_guard_takes_back_throttling_that_is_new_and_a_gate_that_fires() {
     ];
     ns.apply(&rows, "").expect(&["APPLIED"; 4]);
 
-    let gate = r#"container_spec_memory_limit_bytes{pod=~"$workload-.*",container="$container"}!=128*2^20"#;
-    let flags = format!("{} --gate {gate}", store.flag());
+    let limit = r#"container_spec_memory_limit_bytes{pod=~"$workload-.*",container="$container"}"#;
+    let flags = format!("{} --gate {limit}==20*2^20 --gate {limit}==200*2^20", store.flag());
     store.has(&format!(r#"increase({THROTTLED}{{pod="{}"}}[5m]) > 30"#, name_of(&ns.pods("busy")[0])));
     let judged = ["LIVE", "UNHEALTHY Throttled", "UNHEALTHY GateFailed", "UNHEALTHY GateFailed"];
     until("enough samples", || ns.run(&format!("verify sheet.csv --use-limits {flags}")).results() == judged);
