@@ -5,23 +5,25 @@ import json
 import os
 import re
 import ssl
+import subprocess
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 Json = dict[str, Any]
 
 _KUBECONFIG: Path = Path(os.environ["RIGHTSIZER_LAB"]) / "kubeconfig"
-_PORT, _TOKEN = re.findall(r"127.0.0.1:(\d+).*token: (\w+)", _KUBECONFIG.read_text(), re.S)[0]
+PORT, _TOKEN = re.findall(r"127.0.0.1:(\d+).*token: (\w+)", _KUBECONFIG.read_text(), re.S)[0]
 _TLS: ssl.SSLContext = ssl.create_default_context(cafile=_KUBECONFIG.with_name("ca.crt"))
 _local: threading.local = threading.local()
 
 
 def send(method: str, path: str, body: Json | None = None) -> http.client.HTTPResponse:
     if not hasattr(_local, "connection"):
-        _local.connection = http.client.HTTPSConnection("127.0.0.1", int(_PORT), context=_TLS)
+        _local.connection = http.client.HTTPSConnection("127.0.0.1", int(PORT), context=_TLS)
     kind = "application/merge-patch+json" if method == "PATCH" else "application/json"
     headers = {"Authorization": f"Bearer {_TOKEN}", "Content-Type": kind}
     try:
@@ -50,6 +52,26 @@ def until(holds: Callable[[], bool], pause: float = 0.5) -> None:
         time.sleep(pause)
 
 
+@contextmanager
+def simulated_nodes(count: int) -> Iterator[None]:
+    with subprocess.Popen([os.environ["SIMULATED_KUBELET"], str(count)]) as kubelet:
+        try:
+            until(lambda: len(call("GET", "/api/v1/nodes")["items"]) == count)
+            yield
+        finally:
+            kubelet.kill()
+
+
+def kubeconfig(ports: dict[str, int]) -> str:
+    """A context of each name, which reaches this cluster through a port on loopback."""
+    trust = {"certificate-authority": str(_KUBECONFIG.with_name("ca.crt"))}
+    clusters = [{"name": name, "cluster": {"server": f"https://127.0.0.1:{port}", **trust}} for name, port in ports.items()]
+    contexts = [{"name": name, "context": {"cluster": name, "user": "admin"}} for name in ports]
+    users = [{"name": "admin", "user": {"token": _TOKEN}}]
+    whole = {"clusters": clusters, "contexts": contexts, "users": users, "current-context": next(iter(ports))}
+    return json.dumps({"apiVersion": "v1", "kind": "Config", **whole})
+
+
 def namespace(name: str) -> None:
     call("POST", "/api/v1/namespaces", {"metadata": {"name": name}})
     until(lambda: bool(call("GET", f"/api/v1/namespaces/{name}/serviceaccounts")["items"]), 0.02)
@@ -60,11 +82,11 @@ def container(name: str, **more: Any) -> Json:
     return {"name": name, "image": "lab.invalid/busybox:1", "resources": resources, **more}
 
 
-def deploy(space: str, name: str, replicas: int, pod: Json) -> None:
+def deploy(space: str, name: str, replicas: int, pod: Json) -> Json:
     labels = {"app": name}
     template = {"metadata": {"labels": labels}, "spec": pod}
     spec = {"replicas": replicas, "selector": {"matchLabels": labels}, "template": template}
-    call("POST", f"/apis/apps/v1/namespaces/{space}/deployments", {"metadata": {"name": name}, "spec": spec})
+    return call("POST", f"/apis/apps/v1/namespaces/{space}/deployments", {"metadata": {"name": name}, "spec": spec})
 
 
 def is_available(space: str) -> bool:

@@ -1,5 +1,6 @@
 """Times a command and prints a comparison."""
 
+import json
 import os
 import statistics
 import subprocess
@@ -7,6 +8,7 @@ import tempfile
 import time
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 RIGHTSIZER: str = os.environ["RIGHTSIZER"]
 _scratch: tempfile.TemporaryDirectory[str] = tempfile.TemporaryDirectory()
@@ -22,6 +24,10 @@ class Cost:
 
     def __str__(self) -> str:
         return f"{self.seconds:.3f} s, {self.megabytes:.0f} MB"
+
+    def scaled(self, factor: float) -> "Cost":
+        """What the whole would cost, if this was a sample of it."""
+        return Cost(self.seconds * factor, self.megabytes)
 
 
 def measure(command: str, times: int = 1, code: int = 0) -> Cost:
@@ -43,6 +49,13 @@ def compare(work: str, ours: Cost, theirs: Cost, remark: str = "") -> None:
     print(f"{work}: {ours} beside {theirs} = {theirs.seconds / ours.seconds:.2f}x {remark}", flush=True)
 
 
-def sheet(rows: list[str]) -> str:
-    (SCRATCH / "sheet.csv").write_text("\n".join([HEADER, *rows]) + "\n")
+def summary(statuses: dict[str, int]) -> dict[str, Any]:
+    """That of the last command's JSON, whose rows must have ended with these statuses."""
+    totals: dict[str, Any] = json.loads(OUTPUT.read_text())["summary"]
+    assert totals["statuses"] == statuses, OUTPUT.read_text()[:3000] + str(totals["statuses"])
+    return totals
+
+
+def sheet(rows: list[str], header: str = HEADER) -> str:
+    (SCRATCH / "sheet.csv").write_text("\n".join([header, *rows]) + "\n")
     return "sheet.csv"

@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable
 
 import kube
-from measure import OUTPUT, RIGHTSIZER, Cost, compare, measure, sheet
+from measure import RIGHTSIZER, Cost, compare, measure, sheet, summary
 
 SERVE: str = "trap exit TERM; sleep {}; httpd -f -p 8080 & wait"
 
@@ -48,11 +48,10 @@ def by_tool(space: str, names: list[str], cpu: str, flags: str = "", soak: int =
     before = {pod["metadata"]["uid"] for pod in pods(space)}
     file = sheet([f"{space},Deployment,{name},app,{cpu},keep" for name in names])
     cost = measure(f"{RIGHTSIZER} apply {file} -o json --workers 4 --post-rollout-check-sec {soak} {flags}")
-    summary = json.loads(OUTPUT.read_text())["summary"]
-    assert summary["statuses"] == {"APPLIED": len(names)}, summary
+    requests = summary({"APPLIED": len(names)})["apiRequests"]
     settle(space)
     replaced = len(before - {pod["metadata"]["uid"] for pod in pods(space)})
-    return cost, f"({replaced} pods replaced, {summary['apiRequests'] / len(names):.0f} API requests a workload)"
+    return cost, f"({replaced} pods replaced, {requests / len(names):.0f} API requests a workload)"
 
 
 def note_first(path: str, holds: Callable[[str], bool], times: list[float], watching: threading.Barrier) -> None:
@@ -117,8 +116,8 @@ def hold(space: str, names: list[str]) -> None:
         watching.wait()
         by_tool(space, names, cpu, f"--mode auto --workers {workers}")
         thread.join()
-        summary = f"median {statistics.median(lengths):.0f} ms, worst {max(lengths):.0f} ms of {len(lengths)}"
-        print(f"A Deployment's pause, with --workers {workers}: {summary}", flush=True)
+        spread = f"median {statistics.median(lengths):.0f} ms, worst {max(lengths):.0f} ms of {len(lengths)}"
+        print(f"A Deployment's pause, with --workers {workers}: {spread}", flush=True)
 
 
 def rollouts() -> None:
@@ -143,4 +142,5 @@ def soak() -> None:
     compare("40 rollouts with a 30 s soak", ours, by_script("soak", names, "12m", soak=30), remark)
 
 
-{"rollouts": rollouts, "soak": soak}[sys.argv[1]]()
+if __name__ == "__main__":
+    {"rollouts": rollouts, "soak": soak}[sys.argv[1]]()

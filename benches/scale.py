@@ -1,8 +1,7 @@
 """Planning, changing and reading on a real control plane with simulated nodes."""
 
-import os
 import re
-import subprocess
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
 import kube
@@ -16,11 +15,12 @@ def space_of(index: int) -> str:
     return f"team-{index // PER_NAMESPACE}"
 
 
-def grow(start: int, end: int) -> None:
+def grow(start: int, end: int, replicas: int = 3, then: Callable[[kube.Json], None] = lambda created: None) -> None:
     def deploy(index: int) -> None:
         env = [{"name": f"SETTING_{number}", "value": f"value-{index}"} for number in range(5)]
         containers = [kube.container("app", env=env), kube.container("logs")]
-        kube.deploy(space_of(index), f"w{index}", 3, {"containers": containers, "nodeName": f"simulated-{index % NODES}"})
+        pod = {"containers": containers, "nodeName": f"simulated-{index % NODES}"}
+        then(kube.deploy(space_of(index), f"w{index}", replicas, pod))
 
     for index in range(start, end):
         if index % PER_NAMESPACE == 0:
@@ -52,7 +52,6 @@ def change(workloads: int) -> None:
 
 
 def main() -> None:
-    kube.until(lambda: len(kube.call("GET", "/api/v1/nodes")["items"]) == NODES)
     grow(0, 5)
     on_empty, remark = plan(5, ["app"], times=9)
     theirs = measure("kubectl get deploy,sts,rs,pods,pdb,hpa -A -o json", times=9)
@@ -70,8 +69,6 @@ def main() -> None:
     change(200)
 
 
-with subprocess.Popen([os.environ["SIMULATED_KUBELET"], str(NODES)]) as kubelet:
-    try:
+if __name__ == "__main__":
+    with kube.simulated_nodes(NODES):
         main()
-    finally:
-        kubelet.kill()
