@@ -16,7 +16,6 @@
 # A pod's owners may carry k8s-rightsizer/skip.
 - {apiGroups: [apps], resources: [deployments, replicasets, statefulsets, daemonsets], verbs: [get]}
 - {apiGroups: [batch], resources: [jobs, cronjobs], verbs: [get]}
-- {apiGroups: [argoproj.io], resources: [rollouts], verbs: [get]}
 - {apiGroups: [""], resources: [replicationcontrollers], verbs: [get]}
 {{- end }}
 {{- if has "orphan-pvcs" $rules }}

@@ -10,8 +10,9 @@ use super::{Exit, Refusal, Session};
 use crate::cluster::{Api, Cluster, ClusterError};
 use crate::health;
 use crate::kinds::Workload;
-use crate::model::{Cause, Diagnosis, Kind, words};
+use crate::model::{Cause, Diagnosis, Kind, WorkloadRef, words};
 use crate::objects::{Event, Object, Pod, condition};
+use crate::plan::lookup;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -110,16 +111,20 @@ async fn of_pod(
 
 async fn of_workload(cluster: &Cluster, api: Api, namespace: &str, name: &str) -> Result<Vec<Diagnosis>, Refusal> {
     let address = api.within(namespace).named(name);
-    let workload: Arc<Workload> =
-        cluster.get(&address).await?.ok_or_else(|| Refusal(format!("{address} does not exist")))?;
-    let mut owners = vec![workload.metadata.uid.clone()];
-    if let Some(between) =
-        [(Api::DEPLOYMENTS, Api::REPLICA_SETS), (Api::CRON_JOBS, Api::JOBS)].into_iter().find(|(top, _)| *top == api)
-    {
-        let found = cluster.list_metadata(&workload.selected(between.1)).await?;
+    let found = match Kind::served_at(api) {
+        Some(kind) => {
+            let target = WorkloadRef { namespace: namespace.to_owned(), kind, name: name.to_owned() };
+            lookup::workloads(cluster, &[target.clone()].into()).await.remove(&target).transpose()?.flatten()
+        }
+        None => cluster.get::<Workload>(&address).await?,
+    };
+    let workload = found.ok_or_else(|| Refusal(format!("{address} does not exist")))?;
+    let mut owners = vec![workload.own_metadata().uid.clone()];
+    if let Some(between) = Kind::served_at(api).and_then(|kind| kind.pod_owner) {
+        let found = cluster.list_metadata(&workload.selected(between)).await?;
         owners = found
             .iter()
-            .filter(|owner| owner.group() == workload.metadata.uid)
+            .filter(|owner| owner.group() == workload.own_metadata().uid)
             .map(|owner| owner.metadata.uid.clone())
             .collect();
     }
@@ -129,7 +134,7 @@ async fn of_workload(cluster: &Cluster, api: Api, namespace: &str, name: &str) -
     let is_untroubled = |pod: &Arc<Pod>| health::explain(pod, &[]).reason == Cause::Running && pod.is_ready();
     let events = if pods.iter().all(is_untroubled) { Vec::new() } else { events(cluster, namespace, "").await };
     let mut found: Vec<Diagnosis> = pods.iter().map(|pod| health::explain(pod, &events)).collect();
-    let is_scaled = [Api::DEPLOYMENTS, Api::STATEFUL_SETS, Api::DAEMON_SETS, Api::REPLICA_SETS].contains(&api);
+    let is_scaled = Kind::served_at(api).map_or(api == Api::REPLICA_SETS, |kind| kind.rollout.is_some());
     if is_scaled && pods.len() < workload.replicas as usize {
         let refusals = cluster.list::<Event>(&Api::EVENTS.within(namespace).with_fields("reason=FailedCreate")).await?;
         let own = refusals.iter().filter(|event| owners.contains(&event.involved_object.uid));

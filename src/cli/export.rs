@@ -13,7 +13,7 @@ use crate::input::layout::Entry;
 use crate::kinds::Workload;
 use crate::model::{Field, Quantity, Resource, words};
 use crate::objects::{Container, Vpa};
-use crate::plan::collect;
+use crate::plan::lookup;
 use crate::report::workbook::{self, Destination, Replace};
 
 #[derive(Debug, clap::Args)]
@@ -64,10 +64,10 @@ pub async fn run(args: Args, session: &Session) -> Exit {
 /// For each workload, one for each of its containers.
 async fn entries_of(cluster: &Cluster, namespaces: &[String]) -> Result<Vec<Vec<Entry>>, Refusal> {
     let vpas = async {
-        let is_served = cluster.api_groups().await?.iter().any(|group| group == Api::VPAS.group);
+        let is_served = cluster.has_group(Api::VPAS.group);
         if is_served { cluster.list_in::<Vpa>(&Api::VPAS.everywhere(), namespaces).await } else { Ok(Vec::new()) }
     };
-    let (workloads, vpas) = tokio::try_join!(collect::everything(cluster, namespaces), vpas)?;
+    let (workloads, vpas) = tokio::try_join!(lookup::everything(cluster, namespaces), vpas)?;
     let mut by_namespace: HashMap<&str, Vec<&Arc<Vpa>>> = HashMap::new();
     vpas.iter().for_each(|vpa| by_namespace.entry(&vpa.metadata.namespace).or_default().push(vpa));
     let environment = cluster.identity().context.as_deref().unwrap_or_default();

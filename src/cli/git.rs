@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use clap::Args;
-use futures::future::try_join_all;
+use futures::future::join_all;
 
 use super::change::{Plans, Work};
 use super::fleet::Member;
@@ -131,8 +131,7 @@ impl Target {
             Some(context) => Some(Cluster::connect(&session.connection().to(context)).await?),
             None => None,
         };
-        Ok(try_join_all(work.fleet.clusters().map(|cluster| Site::read(cluster, hub.as_ref().unwrap_or(cluster))))
-            .await?)
+        Ok(join_all(work.fleet.clusters().map(|cluster| Site::read(cluster, hub.as_ref().unwrap_or(cluster)))).await)
     }
 
     fn describe(&self, session: &Session, settings: &Settings, work: &mut Work) {

@@ -10,7 +10,7 @@ use super::fleet::{Fleet, FleetFlags, Member};
 use super::{Exit, Refusal, Session};
 use crate::kinds::Workload;
 use crate::model::words;
-use crate::plan::collect;
+use crate::plan::lookup;
 use crate::record::{Entry, State};
 use crate::report::text::{self, stacked, write_records};
 use crate::report::workbook::{Destination, Replace};
@@ -41,9 +41,8 @@ pub async fn run(args: Args, session: &Session) -> Exit {
     let destination = args.report.clone().map(|path| Destination::prove(path, None, replace)).transpose();
     let destination = destination.map_err(|error| refuse(error.to_string()))?;
     let mut fleet = Fleet::of_contexts(session, &args.fleet).await?;
-    let found = fleet
-        .on_each(async |_, cluster, _| Ok(collect::everything(cluster, &session.global.namespaces).await?))
-        .await?;
+    let found =
+        fleet.on_each(async |_, cluster, _| Ok(lookup::everything(cluster, &session.global.namespaces).await?)).await?;
     let workloads = fleet.each_once(&found);
     let (mut by_run, mut code) = (BTreeMap::<&str, Vec<Change>>::new(), fleet.has_trouble().into());
     for (member, workload) in workloads.iter().copied() {
@@ -102,7 +101,7 @@ fn as_json((member, workload, entry): &Change) -> Value {
     let mut json = json!({
         "namespace": workload.metadata.namespace,
         "kind": workload.kind.name(),
-        "workload": workload.metadata.name,
+        "workload": workload.name(),
         "at": entry.at,
         "state": entry.state,
         "live": workload.spec().holds(&entry.change),
@@ -137,7 +136,7 @@ fn as_record((member, workload, entry): &Change) -> text::Record {
         stacked([
             member.context.to_string(),
             workload.kind.to_string(),
-            format!("{}/{}", workload.metadata.namespace, workload.metadata.name),
+            format!("{}/{}", workload.metadata.namespace, workload.name()),
         ]),
         stacked([entry.state.to_string()].into_iter().chain(is_overwritten.then(|| "(changed since)".to_owned()))),
         stacked([format!("{}.", entry.change.describe())].into_iter().chain(remarks.into_iter().flatten())),

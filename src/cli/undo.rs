@@ -9,7 +9,7 @@ use super::{Exit, Refusal, Session};
 use crate::cluster::Cluster;
 use crate::kinds::{Kind, Workload};
 use crate::model::{Outcome, Row, Status, WorkloadRef, words};
-use crate::plan::{Found, Goal, Undo, collect};
+use crate::plan::{Found, Goal, Undo, lookup};
 use crate::policy::{Limits, Policies};
 use crate::settings::Settings;
 
@@ -85,10 +85,11 @@ fn last_wave_first(fleet: &mut Fleet, found: Vec<Option<Vec<Found>>>) -> Vec<Vec
 
 async fn candidates(args: &Args, session: &Session, cluster: &Cluster) -> Result<Vec<Arc<Workload>>, Refusal> {
     let Some((kind, name)) = &args.workload else {
-        return Ok(collect::everything(cluster, &session.global.namespaces).await?);
+        return Ok(lookup::everything(cluster, &session.global.namespaces).await?);
     };
     let target = WorkloadRef { namespace: session.one_namespace(cluster)?, kind: *kind, name: name.clone() };
-    Ok(Vec::from_iter(collect::workload(cluster, &target).await?))
+    let mut found = lookup::workloads(cluster, &[target.clone()].into()).await;
+    Ok(Vec::from_iter(found.remove(&target).transpose()?.flatten()))
 }
 
 /// After the rows to restore, it adds a failed row for each record that may be involved but cannot be read.

@@ -38,6 +38,7 @@ impl Api {
     pub const HPAS: Self = Self::of::<autoscaling::HorizontalPodAutoscaler>();
     pub const ACCESS_REVIEWS: Self = Self::of::<k8s_openapi::api::authorization::v1::SelfSubjectAccessReview>();
     pub const VPAS: Self = Self { group: "autoscaling.k8s.io", version: "v1", plural: "verticalpodautoscalers" };
+    pub const ROLLOUTS: Self = Self { group: "argoproj.io", version: "v1alpha1", plural: "rollouts" };
     pub const POD_METRICS: Self = Self { group: "metrics.k8s.io", version: "v1beta1", plural: "pods" };
 
     pub const MUTATING_WEBHOOKS: Self = Self::admission("v1", "mutatingwebhookconfigurations");

@@ -24,4 +24,4 @@ pub use decode::{Decode, Page};
 pub use error::{ClusterError, found};
 pub use reflector::{Reflector, Store};
 pub use transport::Cluster;
-pub use write::{EventType, FIELD_MANAGER, NewEvent, Updated};
+pub use write::{EventType, FIELD_MANAGER, NewEvent, Updated, guarded};

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::transport::Call;
-use super::{Address, Cluster, ClusterError, Page, found};
+use super::{Address, Api, Cluster, ClusterError, Page, found};
 use crate::objects::{Named, Object};
 
 const PAGE_SIZE: &str = "500";
@@ -85,16 +85,34 @@ impl Cluster {
         Some(rest + page.items.map_or(0, |items| items.len()))
     }
 
-    pub async fn api_groups(&self) -> Result<Vec<String>, ClusterError> {
-        self.discover("/apis").await
+    /// Such as `v1.34.3`.
+    pub async fn version(&self) -> Result<String, ClusterError> {
+        let about: Value = self.send(&Call::get("get /version".to_owned(), "/version".to_owned())).await?;
+        Ok(about["gitVersion"].as_str().unwrap_or_default().to_owned())
+    }
+
+    fn groups(&self) -> impl Iterator<Item = &Value> {
+        self.shared.groups.get().and_then(|listing| listing["groups"].as_array()).into_iter().flatten()
+    }
+
+    pub fn has_group(&self, name: &str) -> bool {
+        self.groups().any(|group| group["name"] == name)
     }
 
     /// Such as `apps/v1`, with each group's preferred version first.
-    pub async fn api_versions(&self) -> Result<Vec<String>, ClusterError> {
-        let listing: Value = self.send(&Call::get("get /apis".to_owned(), "/apis".to_owned())).await?;
-        let groups = listing["groups"].as_array().into_iter().flatten();
-        let versions = groups.flat_map(|group| group["versions"].as_array().into_iter().flatten());
-        Ok(versions.filter_map(|version| Some(version["groupVersion"].as_str()?.to_owned())).collect())
+    pub fn api_versions(&self) -> Vec<String> {
+        let versions = self.groups().flat_map(|group| group["versions"].as_array().into_iter().flatten());
+        versions.filter_map(|version| Some(version["groupVersion"].as_str()?.to_owned())).collect()
+    }
+
+    /// For a custom resource. Its group alone does not tell, since several products may share one.
+    pub async fn serves(&self, api: Api) -> Result<bool, ClusterError> {
+        let mut served = self.shared.served.lock().await;
+        if !served.contains_key(&api) && self.api_versions().contains(&api.api_version()) {
+            let plurals = self.discover(&format!("/apis/{}", api.api_version())).await?;
+            served.insert(api, plurals.iter().any(|plural| plural == api.plural));
+        }
+        Ok(served.get(&api) == Some(&true))
     }
 
     /// All of a custom resource, with only what its author wrote.
@@ -128,10 +146,9 @@ impl Cluster {
         }
         #[derive(Deserialize)]
         struct Listing {
-            #[serde(alias = "resources")]
-            groups: Vec<Entry>,
+            resources: Vec<Entry>,
         }
         let listing: Listing = self.send(&Call::get(format!("get {path}"), path.to_owned())).await?;
-        Ok(listing.groups.into_iter().map(|entry| entry.name).collect())
+        Ok(listing.resources.into_iter().map(|entry| entry.name).collect())
     }
 }

@@ -1,5 +1,6 @@
 //! Sends one request until it is answered or the retry timeout runs out.
 
+use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicI64, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::time::Duration;
@@ -14,7 +15,7 @@ use tokio::sync::{RwLock, Semaphore};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::reflector::Reflectors;
-use super::{ClusterError, Connection, Identity};
+use super::{Api, ClusterError, Connection, Identity};
 
 const REQUESTS_IN_FLIGHT: usize = 16;
 /// Doubles with each silent attempt, since an admission webhook may really take 30 s.
@@ -34,7 +35,9 @@ pub struct Cluster {
 pub(super) struct Shared {
     connection: Connection,
     identity: Identity,
-    version: OnceLock<String>,
+    /// What `/apis` answered on connecting, and what has been asked since about each custom resource.
+    pub groups: OnceLock<serde_json::Value>,
+    pub served: tokio::sync::Mutex<BTreeMap<Api, bool>>,
     /// With the time that it was built.
     client: RwLock<(kube::Client, Instant)>,
     slots: Semaphore,
@@ -74,7 +77,8 @@ impl Cluster {
             // Pinned, so that switching context in another terminal cannot redirect a run.
             connection: identity.context.as_ref().map_or_else(|| connection.clone(), |context| connection.to(context)),
             identity,
-            version: OnceLock::new(),
+            groups: OnceLock::new(),
+            served: Default::default(),
             client: RwLock::new((client, Instant::now())),
             slots: Semaphore::new(REQUESTS_IN_FLIGHT),
             requests: AtomicU64::new(0),
@@ -83,9 +87,9 @@ impl Cluster {
             reflectors: Reflectors::default(),
         };
         let cluster = Self { shared: Arc::new(shared), retry_timeout: DEFAULT_TIMEOUT };
-        let hello = Call::get(format!("reach the cluster {}", cluster.identity()), "/version".to_owned());
+        let hello = Call::get(format!("reach the cluster {}", cluster.identity()), "/apis".to_owned());
         let about: serde_json::Value = cluster.with_retry_timeout(FIRST_CONTACT_TIMEOUT).send(&hello).await?;
-        cluster.shared.version.get_or_init(|| about["gitVersion"].as_str().unwrap_or_default().to_owned());
+        cluster.shared.groups.get_or_init(|| about);
         Ok(cluster)
     }
 
@@ -99,11 +103,6 @@ impl Cluster {
 
     pub fn identity(&self) -> &Identity {
         &self.shared.identity
-    }
-
-    /// Such as `v1.34.3`.
-    pub fn version(&self) -> &str {
-        self.shared.version.get().map_or("", String::as_str)
     }
 
     pub fn requests_sent(&self) -> u64 {

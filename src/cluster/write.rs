@@ -63,6 +63,7 @@ impl Cluster {
         effect: WriteEffect,
     ) -> Result<T, ClusterError> {
         let (verb, kind) = match method {
+            Method::PATCH if body.is_array() => ("patch", "application/json-patch+json"),
             Method::PATCH => ("patch", STRATEGIC_MERGE),
             Method::DELETE => ("delete", "application/json"),
             _ => ("create", "application/json"),
@@ -76,7 +77,7 @@ impl Cluster {
         self.send_and_decode(&call, |json| T::one(address.api, json)).await
     }
 
-    /// A strategic merge patch that does not depend on what the object holds.
+    /// A strategic merge patch, or a JSON patch, that does not depend on what the object holds.
     pub async fn patch<T: Object>(&self, address: &Address, patch: &Value) -> Result<Arc<T>, ClusterError> {
         self.write(Method::PATCH, address, patch, WriteEffect::Stored).await.map(adopt)
     }
@@ -101,9 +102,8 @@ impl Cluster {
     ) -> Result<Updated<T>, ClusterError> {
         let deadline = Instant::now() + self.retry_timeout;
         for conflicts in 0_u32.. {
-            let Some(mut patch) = edit(&current) else { break };
-            patch["metadata"]["resourceVersion"] = current.meta().resource_version.clone().into();
-            match self.patch(address, &patch).await {
+            let Some(patch) = edit(&current) else { break };
+            match self.patch(address, &guarded(patch, current.meta())).await {
                 Ok(written) => return Ok(Updated::Written(written)),
                 Err(error) if error.is_not_found() => return Ok(Updated::Gone),
                 Err(error) if error.is_conflict() && Instant::now() < deadline => {}
@@ -183,6 +183,18 @@ impl Cluster {
             tracing::warn!("{error}");
         }
     }
+}
+
+/// Makes a patch end in a conflict on any other version of the object.
+pub fn guarded(mut patch: Value, object: &Meta) -> Value {
+    let version = &object.resource_version;
+    match &mut patch {
+        Value::Array(operations) => {
+            operations.push(json!({"op": "add", "path": "/metadata/resourceVersion", "value": version}))
+        }
+        merge => merge["metadata"]["resourceVersion"] = version.as_str().into(),
+    }
+    patch
 }
 
 fn was_there(result: Result<IgnoredAny, ClusterError>) -> Result<bool, ClusterError> {

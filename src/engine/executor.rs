@@ -12,7 +12,7 @@ use super::capacity::{self, NodeFit};
 use super::machine::{Action, Moment, Notice, Read, Reply, Start, Transaction, Update};
 use super::watch::{Scope, WorkloadWatch};
 use super::{Run, TransactionResult, Unfinished, Verdict, WorkerSlot};
-use crate::cluster::{Address, Api, Cluster, Updated, found};
+use crate::cluster::{Address, Api, Cluster, Updated, found, guarded};
 use crate::kinds::{Snapshot, Workload};
 use crate::model::{Change, HpaChange};
 use crate::objects::{Hpa, Meta, Named, OUTDATED, Object, Pod, PodSpec, REVISION_LABEL};
@@ -82,7 +82,8 @@ impl Executor<'_> {
             Action::Observe(read) => return self.observe(workload, *read).await,
             Action::Update(update) => return send_update(cluster, workload, update).await,
             Action::Reread => {
-                return cluster.with_retry_timeout(REREAD_TIMEOUT).get(&workload.address()).await.map(Reply::Reread);
+                let stored = cluster.with_retry_timeout(REREAD_TIMEOUT).get(&workload.address()).await?;
+                return Ok(Reply::Reread(stored.map(|stored| workload.updated_to(stored))));
             }
             Action::PatchRevision(revision, sizes) => {
                 let api = workload.kind.pod_owner.unwrap_or(Api::CONTROLLER_REVISIONS);
@@ -123,6 +124,16 @@ impl Executor<'_> {
             Action::Retarget(hpas) => {
                 for hpa in hpas {
                     retarget(cluster, &workload.metadata.namespace, hpa, entry).await?;
+                }
+            }
+            Action::SkipSteps => {
+                let own = workload.own_metadata();
+                let skip = guarded(json!([{"op": "add", "path": "/status/promoteFull", "value": true}]), own);
+                // After a conflict, the newer version is judged afresh.
+                match cluster.patch::<Workload>(&address_of(workload.kind.api, own).subresource("status"), &skip).await
+                {
+                    Err(error) if !error.is_conflict() => return Err(error),
+                    _ => {}
                 }
             }
             Action::MarkOutdated(api, objects) => {
@@ -173,10 +184,16 @@ async fn patch_by_uid<T: Object>(cluster: &Cluster, api: Api, object: &Meta, mut
 async fn send_update(cluster: &Cluster, known: &Arc<Workload>, update: &Update) -> Fact<Reply> {
     let (address, mut drafted, mut sent) = (known.address(), None, None);
     let stored = cluster.update(&address, known.clone(), |workload| {
+        let joined = known.runner.as_ref().map(|runner| runner.with_template_of(workload));
+        let workload = joined.as_ref().unwrap_or(workload);
         let draft = drafted.insert(Box::new(update.draft(workload)));
         draft.patch(workload).inspect(|_| sent = draft.expected.clone())
     });
-    let stored = stored.await?;
+    let stored = match stored.await? {
+        Updated::Written(stored) => Updated::Written(known.updated_to(stored)),
+        Updated::Declined(stored) => Updated::Declined(known.updated_to(stored)),
+        Updated::Gone => Updated::Gone,
+    };
     Ok(Reply::Updated { stored, entry: drafted.map_or_else(|| update.entry.clone(), |draft| draft.entry).into(), sent })
 }
 

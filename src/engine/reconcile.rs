@@ -15,7 +15,7 @@ use crate::kinds::Workload;
 use crate::model::{Outcome, Skip};
 use crate::objects::{Hpa, Node, Object, Quota};
 use crate::plan::facts::{Fact, Facts};
-use crate::plan::{Decision, Goal, Resumption, Step, WorkloadTarget, collect, decide};
+use crate::plan::{Decision, Goal, Resumption, Step, WorkloadTarget, collect, decide, lookup};
 use crate::record::Entry;
 use crate::settings::Settings;
 
@@ -139,7 +139,7 @@ struct Reconciliation {
 impl Reconciliation {
     /// `None` when the workload has gone.
     async fn check(&self, run: &Run<'_>) -> Fact<Option<(Facts, Decision)>> {
-        let workload = collect::workload(&run.cluster, &self.open.workload).await?;
+        let workload = lookup::workload(&run.cluster, &self.open.workload).await?;
         let found: Vec<_> =
             workload.filter(|one| self.open.is_about(one)).map(|one| (self.open.clone(), one)).into_iter().collect();
         let Some(mut facts) =
@@ -294,7 +294,8 @@ async fn next_change<T: Object>(run: &Run<'_>, address: &Address) -> Fact<()> {
 
 async fn rollout_end(run: &Run<'_>, workload: &Workload) -> Fact<()> {
     let name = &workload.metadata.name;
-    let address = workload.kind.api.within(&workload.metadata.namespace).with_fields(format!("metadata.name={name}"));
+    let address =
+        workload.stored_kind().api.within(&workload.metadata.namespace).with_fields(format!("metadata.name={name}"));
     let (mut reflector, mut has_rolled) = (run.cluster.reflector::<Workload>(&address).await?, false);
     while let Some(seen) = reflector.peek(|store| store.group(name).next().cloned()) {
         has_rolled |= seen.is_observed() && seen.is_mid_rollout();

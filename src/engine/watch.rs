@@ -4,13 +4,15 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::future::OptionFuture;
 use jiff::Timestamp;
 use tokio::time::{Instant, sleep_until};
 
 use crate::cluster::{Api, Cluster, Reflector};
 use crate::kinds::{Revision, Snapshot, Workload};
-use crate::objects::{Event, Object, Pod};
+use crate::objects::{Event, Meta, Object, Pod};
 use crate::plan::facts::Fact;
+use crate::plan::lookup;
 
 /// Leaves out the routine events of a rollout, which are most of them.
 const NOTABLE_EVENTS: &str = "reason!=Scheduled,reason!=Pulling,reason!=Pulled,reason!=Created,reason!=Started,\
@@ -29,6 +31,8 @@ pub struct WorkloadWatch {
     cluster: Cluster,
     revisions_api: Api,
     workloads: Reflector<Workload>,
+    /// For one whose template is in a Deployment.
+    sources: Option<Reflector<Workload>>,
     revisions: Reflector<Revision>,
     pods: Reflector<Pod>,
     events: Reflector<Event>,
@@ -42,15 +46,19 @@ impl WorkloadWatch {
         let Some(rollout) = &workload.kind.rollout else { return Ok(None) };
         let namespace = &workload.metadata.namespace;
         let related = |api: Api| if scope == Scope::Namespace { api.within(namespace) } else { workload.selected(api) };
-        let only_this =
-            if scope == Scope::Namespace { String::new() } else { format!("metadata.name={}", workload.metadata.name) };
+        let only = |name: &str| if scope == Scope::Namespace { String::new() } else { format!("metadata.name={name}") };
+        let sources = async {
+            let address = Api::DEPLOYMENTS.within(namespace).with_fields(only(&workload.metadata.name));
+            if workload.runner.is_some() { cluster.reflector(&address).await.map(Some) } else { Ok(None) }
+        };
         let addresses = (
-            workload.kind.api.within(namespace).with_fields(only_this),
+            workload.kind.api.within(namespace).with_fields(only(workload.name())),
             related(rollout.revisions),
             related(Api::PODS),
             Api::EVENTS.within(namespace).with_fields(NOTABLE_EVENTS),
         );
-        let (workloads, revisions, pods, events) = tokio::try_join!(
+        let (sources, workloads, revisions, pods, events) = tokio::try_join!(
+            sources,
             cluster.reflector(&addresses.0),
             cluster.reflector(&addresses.1),
             cluster.reflector(&addresses.2),
@@ -61,11 +69,12 @@ impl WorkloadWatch {
             earlier.map(|event| (event.metadata.uid.clone(), event.occurrences())).collect()
         });
         let (cluster, revisions_api) = (cluster.clone(), rollout.revisions);
-        Ok(Some(Self { cluster, revisions_api, workloads, revisions, pods, events, earlier_events }))
+        Ok(Some(Self { cluster, revisions_api, workloads, sources, revisions, pods, events, earlier_events }))
     }
 
     fn is_down(&self) -> bool {
         self.workloads.peek(|store| store.error.is_some())
+            || self.sources.as_ref().is_some_and(|sources| sources.peek(|store| store.error.is_some()))
             || self.revisions.peek(|store| store.error.is_some())
             || self.pods.peek(|store| store.error.is_some())
     }
@@ -75,6 +84,7 @@ impl WorkloadWatch {
         let deadline = if self.is_down() { deadline.min(Instant::now() + FALLBACK_INTERVAL) } else { deadline };
         tokio::select! {
             () = self.workloads.changed() => {}
+            Some(()) = OptionFuture::from(self.sources.as_mut().map(Reflector::changed)) => {}
             () = self.revisions.changed() => {}
             () = self.pods.changed() => {}
             () = self.events.changed() => {}
@@ -85,15 +95,26 @@ impl WorkloadWatch {
     /// From the watches, unless one is down. `known` is the latest version that we have seen, which they may not have
     /// caught up with.
     pub async fn cached(&self, known: &Arc<Workload>) -> Fact<Option<Snapshot>> {
-        let watched =
-            self.workloads.peek(|store| store.group(&known.metadata.name).find(|one| is_same(one, known)).cloned());
-        let Some(watched) = watched.filter(|_| !self.is_down()) else { return self.read(known).await };
+        let find = |watch: &Reflector<Workload>, meta: &Meta| {
+            watch.peek(|store| store.group(&meta.name).find(|one| is_same(&one.metadata, meta)).cloned())
+        };
+        let own = find(&self.workloads, known.own_metadata());
+        let stored = self.sources.as_ref().map_or(own.clone(), |sources| find(sources, &known.metadata));
+        let Some((own, watched)) = own.zip(stored).filter(|_| !self.is_down()) else { return self.read(known).await };
         let version = |workload: &Workload| {
             (workload.metadata.generation, workload.metadata.resource_version.parse::<u128>().ok())
         };
+        let newer = |watched: Arc<Workload>, known: &Arc<Workload>| {
+            if version(&watched) >= version(known) { watched } else { known.clone() }
+        };
+        let stored = newer(watched, known);
         let mut seen = Snapshot {
-            workload: if version(&watched) >= version(known) { watched } else { known.clone() },
-            revisions: self.revisions.peek(|store| store.group(&known.metadata.uid).cloned().collect()),
+            workload: known
+                .runner
+                .as_ref()
+                .map(|runner| newer(own, runner).with_template_of(&stored).into())
+                .unwrap_or(stored),
+            revisions: self.revisions.peek(|store| store.group(&known.own_metadata().uid).cloned().collect()),
             ..Snapshot::default()
         };
         seen.pods = self
@@ -104,14 +125,18 @@ impl WorkloadWatch {
 
     /// From the API server. `None` when the workload has been deleted or recreated.
     pub async fn read(&self, known: &Workload) -> Fact<Option<Snapshot>> {
-        let addresses = (known.address(), known.selected(self.revisions_api), known.selected(Api::PODS));
+        let addresses = (known.reference(), known.selected(self.revisions_api), known.selected(Api::PODS));
         let (workload, mut revisions, pods) = tokio::try_join!(
-            self.cluster.get(&addresses.0),
+            lookup::workload(&self.cluster, &addresses.0),
             self.cluster.list::<Revision>(&addresses.1),
             self.cluster.list::<Pod>(&addresses.2)
         )?;
-        let Some(workload) = workload.filter(|one| is_same(one, known)) else { return Ok(None) };
-        revisions.retain(|revision| revision.group() == known.metadata.uid);
+        let Some(workload) = workload
+            .filter(|one| is_same(&one.metadata, &known.metadata) && is_same(one.own_metadata(), known.own_metadata()))
+        else {
+            return Ok(None);
+        };
+        revisions.retain(|revision| revision.group() == known.own_metadata().uid);
         let mut seen = Snapshot { workload, revisions, is_fresh: true, ..Snapshot::default() };
         let owners = seen.pod_owners();
         seen.pods = pods.into_iter().filter(|pod| owners.contains(&pod.group())).collect();
@@ -133,6 +158,6 @@ impl WorkloadWatch {
     }
 }
 
-fn is_same(workload: &Arc<Workload>, known: &Workload) -> bool {
-    workload.metadata.uid == known.metadata.uid && !workload.metadata.is_terminating()
+fn is_same(object: &Meta, known: &Meta) -> bool {
+    object.uid == known.uid && !object.is_terminating()
 }

@@ -24,6 +24,14 @@ pub struct Checkout {
     contents: Memo<PathBuf, Result<Arc<[u8]>, String>>,
 }
 
+/// A submodule's `.git` is a file that points to its folder, and a linked worktree's folder points on to the main one.
+fn git_folder(top: &Path) -> PathBuf {
+    let line_of = |file: PathBuf| std::fs::read_to_string(file).ok().map(|text| text.trim().to_owned());
+    let pointer = line_of(top.join(".git"));
+    let own = top.join(pointer.as_deref().and_then(|line| line.strip_prefix("gitdir: ")).unwrap_or(".git"));
+    own.join(line_of(own.join("commondir")).unwrap_or_default())
+}
+
 impl Checkout {
     pub fn open(folder: &Path) -> io::Result<Self> {
         let named = folder.canonicalize()?;
@@ -32,7 +40,7 @@ impl Checkout {
         }
         // Other environments may read these files from anywhere in the repository.
         let top = named.ancestors().find(|above| above.join(".git").exists()).unwrap_or(&named).to_owned();
-        let config = std::fs::read_to_string(top.join(".git/config")).unwrap_or_default();
+        let config = std::fs::read_to_string(git_folder(&top).join("config")).unwrap_or_default();
         let urls = config.lines().filter_map(|line| line.trim().strip_prefix("url = "));
         Ok(Self {
             folder: named.strip_prefix(&top).unwrap_or(Path::new("")).to_owned(),

@@ -56,14 +56,28 @@ impl Patches {
     fn add(&mut self, planned: &Planned, change: &Change, rows: &mut [Row]) {
         let workload = &planned.facts.workload;
         let Meta { namespace, name, .. } = &workload.metadata;
-        let key = (workload.kind.to_string(), namespace.clone(), name.clone());
+        let key = (workload.stored_kind().to_string(), namespace.clone(), name.clone());
         let file = file_name(&key);
-        self.insert(key, workload.kind.api, workload_patch(workload, change));
+        // Kustomize does not know to merge a custom resource's containers by name, and would replace them.
+        let takes_a_patch = !workload.stored_kind().is_custom;
+        if takes_a_patch {
+            self.insert(key, workload.stored_kind().api, workload_patch(workload, change));
+        }
         let mut values = release(workload).map(|release| self.helm.entry((namespace.clone(), release)).or_default());
         for (wanted, changed) in
             planned.target.containers.iter().filter_map(|wanted| Some((wanted, change.container(&wanted.container)?)))
         {
-            wanted.rows.iter().for_each(|index| rows[*index].notes.push(format!("Written to {file}.")));
+            for index in &wanted.rows {
+                if takes_a_patch {
+                    rows[*index].notes.push(format!("Written to {file}."));
+                } else if values.is_none() {
+                    hold_back(
+                        &mut rows[*index],
+                        Skip::NotInGit,
+                        "a patch for a Rollout has to fit its manifest, so use --git DIR",
+                    );
+                }
+            }
             let Some(values) = values.as_mut() else { continue };
             // Rows that repeat each other need only one path between them.
             let placed: Vec<_> = wanted.rows.iter().map(|index| values.place(&rows[*index], changed.after)).collect();
@@ -71,7 +85,7 @@ impl Patches {
             let sizes = changed.after.describe();
             values.unplaced.push(format!("{} container {}: {sizes} ({why})", planned.target.workload, changed.name));
             let detail = format!("its Helm release's values file lacks {sizes}, because {why}");
-            wanted.rows.iter().for_each(|index| hold_back(&mut rows[*index], &detail));
+            wanted.rows.iter().for_each(|index| hold_back(&mut rows[*index], Skip::NoValuesPath, &detail));
         }
         // The row that carried the workload's restarts may be one of those held back.
         let mut indexes = planned.target.containers.iter().flat_map(|wanted| &wanted.rows);
@@ -170,9 +184,9 @@ impl Patches {
 }
 
 /// Its saving then counts as held back.
-fn hold_back(row: &mut Row, detail: &str) {
+fn hold_back(row: &mut Row, skip: Skip, detail: &str) {
     let Outcome { before, frees, .. } = *row.result();
-    row.set_outcome(Outcome { before, after: before, frees, ..Outcome::skipped(Skip::NoValuesPath, detail) });
+    row.set_outcome(Outcome { before, after: before, frees, ..Outcome::skipped(skip, detail) });
 }
 
 /// Fills in what an earlier patch set and this one does not. Lists of containers are matched by name.

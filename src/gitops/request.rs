@@ -58,7 +58,11 @@ impl Miss {
 
 impl Request<'_> {
     pub(super) fn id(&self) -> ObjectId {
-        ObjectId::new(self.workload.kind.name(), &self.workload.metadata.namespace, &self.workload.metadata.name)
+        ObjectId::new(
+            self.workload.stored_kind().name(),
+            &self.workload.metadata.namespace,
+            &self.workload.metadata.name,
+        )
     }
 
     pub(super) fn container_path(&self, name: &str) -> KeyPath {

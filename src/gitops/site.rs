@@ -34,8 +34,8 @@ pub struct Site {
 }
 
 impl Site {
-    pub async fn read(cluster: &Cluster, argo: &Cluster) -> Result<Self, ClusterError> {
-        let (api_versions, argo_versions) = tokio::try_join!(cluster.api_versions(), argo.api_versions())?;
+    pub async fn read(cluster: &Cluster, argo: &Cluster) -> Self {
+        let (api_versions, argo_versions) = (cluster.api_versions(), argo.api_versions());
         let list = async |(group, plural): (&str, &str)| {
             let (holder, served) = if group == ARGO_GROUP { (argo, &argo_versions) } else { (cluster, &api_versions) };
             let versions = served.iter().filter(|version| version.split('/').next() == Some(group));
@@ -48,16 +48,17 @@ impl Site {
             }
             Ok(Vec::new())
         };
-        let lists: Vec<Result<Vec<Value>, ClusterError>> = join_all(DEPLOYERS.map(list)).await;
+        let (lists, version): (Vec<Result<Vec<Value>, ClusterError>>, _) =
+            tokio::join!(join_all(DEPLOYERS.map(list)), cluster.version());
         let name = |cluster: &Cluster| cluster.identity().context.clone().unwrap_or_default();
-        Ok(Self {
+        Self {
             context: name(cluster),
             argo_context: name(argo),
-            version: cluster.version().to_owned(),
-            unread: lists.iter().find_map(|list| list.as_ref().err().cloned()),
+            version: version.clone().unwrap_or_default(),
+            unread: lists.iter().find_map(|list| list.as_ref().err().cloned()).or(version.err()),
             objects: lists.into_iter().flatten().flatten().collect(),
             api_versions: api_versions.into_iter().chain([Api::PODS.api_version()]).collect(),
-        })
+        }
     }
 
     /// The context of the cluster that this object was read from.

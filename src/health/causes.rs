@@ -1,7 +1,8 @@
 //! Reasons to take a change back that no pod shows. The record stores each with its message.
 
 use crate::cluster::ClusterError;
-use crate::model::{Cause, Change, Diagnosis};
+use crate::kinds::Abort;
+use crate::model::{Cause, Change, Diagnosis, words};
 use crate::plan::admission::Objection;
 
 pub fn stopped() -> Diagnosis {
@@ -46,4 +47,12 @@ pub fn no_current_revision() -> Diagnosis {
 
 pub fn amid_another_change(cause: Diagnosis) -> Diagnosis {
     Diagnosis { message: format!("{}, after someone else also changed the template", cause.message), ..cause }
+}
+
+pub fn aborted(abort: &Abort) -> Diagnosis {
+    let message = match &abort.reason {
+        Some(reason) => format!("Argo Rollouts aborted the update ({})", words::excerpt(reason)),
+        None => "someone aborted the update".to_owned(),
+    };
+    Diagnosis::new(Cause::Aborted, message)
 }

@@ -107,7 +107,9 @@ fn resembled(words: &[String]) -> Option<Role> {
 pub fn kind_named(words: &[String]) -> Option<Kind> {
     let joined = words.concat();
     let name = joined.strip_suffix("name").unwrap_or(&joined);
-    Kind::ALL.into_iter().find(|kind| kind.name().eq_ignore_ascii_case(name) || kind.api.plural == name)
+    // A column headed `Rollout` is more often about the plan for the change.
+    let mut kinds = Kind::ALL.into_iter().filter(|kind| !kind.is_custom || name != joined);
+    kinds.find(|kind| kind.name().eq_ignore_ascii_case(name) || kind.api.plural == name)
 }
 
 /// `New CPU / Memory`, `Memory (request / limit)`: what is before the slash in its cells, and what is after it.

@@ -19,6 +19,7 @@ pub static DEFINITION: Definition = Definition {
     pod_name_parts: &[pod_names::is_number, pod_names::is_random],
     runs_on_every_node: false,
     is_stateful: false,
+    is_custom: false,
     annotations_raise_generation: false,
     rollout: None,
     in_place: None,

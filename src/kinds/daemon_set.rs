@@ -16,6 +16,7 @@ pub static DEFINITION: Definition = Definition {
     pod_name_parts: &[pod_names::is_random],
     runs_on_every_node: true,
     is_stateful: false,
+    is_custom: false,
     annotations_raise_generation: false,
     rollout: Some(Rollout {
         revisions: Api::CONTROLLER_REVISIONS,

@@ -17,15 +17,16 @@ pub static DEFINITION: Definition = Definition {
     template_path: &["spec", "template"],
     decoder: Decoder::of::<Manifest<Spec, Status>>(),
     pod_owner: Some(Api::REPLICA_SETS),
-    owner_of,
+    owner_of: |pod| owner_by_hash(pod, "pod-template-hash"),
     pod_name_parts: &[pod_names::is_hash, pod_names::is_random],
     runs_on_every_node: false,
     is_stateful: false,
+    is_custom: false,
     annotations_raise_generation: true,
     rollout: Some(Rollout {
         revisions: Api::REPLICA_SETS,
         newest_revision,
-        is_revision_of: |set, pod| pod.metadata.controller().is_some_and(|owner| owner.uid == set.metadata.uid),
+        is_revision_of,
         create_failure,
         waits_for_unready_pods: false,
     }),
@@ -72,12 +73,16 @@ fn newest_revision<'a>(workload: &Workload, sets: &'a [Arc<Revision>]) -> Option
 }
 
 /// A Deployment names each ReplicaSet after itself and the pods' hash.
-fn owner_of(pod: &Pod) -> Option<&str> {
+pub(super) fn owner_by_hash<'a>(pod: &'a Pod, label: &str) -> Option<&'a str> {
     let set = pod.metadata.controller().filter(|owner| owner.kind == "ReplicaSet")?;
-    set.name.strip_suffix(pod.metadata.label("pod-template-hash")?)?.strip_suffix('-')
+    set.name.strip_suffix(pod.metadata.label(label)?)?.strip_suffix('-')
 }
 
-fn create_failure(seen: &Snapshot) -> Option<&str> {
+pub(super) fn is_revision_of(set: &Revision, pod: &Pod) -> bool {
+    pod.metadata.controller().is_some_and(|owner| owner.uid == set.metadata.uid)
+}
+
+pub(super) fn create_failure(seen: &Snapshot) -> Option<&str> {
     let failure = condition(&seen.current_revision()?.conditions, "ReplicaFailure", "True")?;
     (failure.reason == "FailedCreate").then_some(&failure.message)
 }

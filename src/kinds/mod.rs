@@ -1,8 +1,11 @@
 //! The kinds of workload that can be resized. Each is one file with a [`Definition`], and one entry in [`Kind::ALL`].
 
+mod argo_rollout;
 mod cron_job;
 mod daemon_set;
+mod delivery;
 mod deployment;
+mod json_patch;
 mod pod_names;
 mod revision;
 mod rollout;
@@ -14,6 +17,7 @@ use std::sync::Arc;
 use std::{cmp, fmt, hash, ops};
 
 pub use self::cron_job::Schedule;
+pub use self::delivery::{Abort, Delivery, Wait};
 pub use self::revision::Revision;
 pub use self::rollout::{RollingUpdate, Strategy};
 pub use self::snapshot::Snapshot;
@@ -45,6 +49,8 @@ pub struct Definition {
     pub runs_on_every_node: bool,
     /// Its pods keep data, so that losing one costs more than a restart.
     pub is_stateful: bool,
+    /// A custom resource, which only some clusters serve.
+    pub is_custom: bool,
     /// Its generation rises when an annotation changes, as well as with its spec.
     pub annotations_raise_generation: bool,
     /// `None` where a new template starts no pods.
@@ -99,14 +105,21 @@ pub enum InPlaceStep {
 
 impl Kind {
     pub const DEPLOYMENT: Self = Self(&deployment::DEFINITION);
+    pub const ROLLOUT: Self = Self(&argo_rollout::DEFINITION);
     /// In the order in which reports list them.
-    pub const ALL: [Self; 4] =
-        [Self::DEPLOYMENT, Self(&stateful_set::DEFINITION), Self(&daemon_set::DEFINITION), Self(&cron_job::DEFINITION)];
+    pub const ALL: [Self; 5] = [
+        Self::DEPLOYMENT,
+        Self(&stateful_set::DEFINITION),
+        Self(&daemon_set::DEFINITION),
+        Self(&cron_job::DEFINITION),
+        Self::ROLLOUT,
+    ];
 
     /// Reads the spellings that kubectl takes, in any letter case and spacing.
     pub fn parse(text: &str) -> Option<Self> {
         let simple = simplify(text);
-        Self::ALL.into_iter().find(|kind| is_spelling_of(&simple, kind.api, kind.short_name))
+        let simple = simple.strip_prefix("argo").filter(|rest| rest.starts_with("rollout")).unwrap_or(&simple);
+        Self::ALL.into_iter().find(|kind| is_spelling_of(simple, kind.api, kind.short_name))
     }
 
     pub fn is_replica_set(text: &str) -> bool {

@@ -5,6 +5,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use serde::Deserialize;
 use serde_json::Value;
 
+use super::argo_rollout::HASH_LABEL;
 use super::deployment::REVISION_ANNOTATION;
 use crate::model::Resource;
 use crate::objects::{Condition, Meta, Object, PodSpec};
@@ -53,7 +54,7 @@ impl From<Wire> for Revision {
         Self {
             // Other controllers keep ControllerRevisions of their own form, which are never ours to judge.
             spec: PodSpec::deserialize(&template["spec"]).unwrap_or_default(),
-            shape: shape(template),
+            shape: shape(without_delivery_marks(template, &wire.metadata)),
             metadata: wire.metadata,
             conditions: wire.status.conditions,
             number: wire.revision,
@@ -61,6 +62,26 @@ impl From<Wire> for Revision {
             observed_generation: wire.status.observed_generation,
         }
     }
+}
+
+/// Argo Rollouts marks a ReplicaSet's template as the canary or the stable one, and keeps the two sets' pods apart.
+fn without_delivery_marks(mut template: Value, set: &Meta) -> Value {
+    if set.label(HASH_LABEL).is_none() {
+        return template;
+    }
+    let marks =
+        set.annotation("rollout.argoproj.io/ephemeral-metadata").and_then(|text| serde_json::from_str(text).ok());
+    let (marks, metadata): (Value, Value) = (marks.unwrap_or_default(), template["metadata"].take());
+    let own = |section| {
+        let all = metadata[section].as_object().into_iter().flatten();
+        Value::from_iter(
+            all.filter(|(key, _)| *key != HASH_LABEL && marks[section].get(key).is_none())
+                .map(|(key, value)| (key.clone(), value.clone())),
+        )
+    };
+    let mut spec = template["spec"].take();
+    spec.as_object_mut().map(|fields| fields.remove("affinity"));
+    serde_json::json!({"metadata": {"labels": own("labels"), "annotations": own("annotations")}, "spec": spec})
 }
 
 fn shape(mut template: Value) -> u64 {

@@ -56,6 +56,11 @@ impl Workload {
     /// Pods of an older template remain, or the controller has yet to look.
     pub fn is_mid_rollout(&self) -> bool {
         let updated = self.status.updated_replicas;
+        if let Some(delivery) =
+            self.delivery.as_ref().filter(|delivery| !delivery.is_promoted() || delivery.keeps_old_pods)
+        {
+            return !self.is_observed() || !delivery.is_promoted();
+        }
         !self.is_observed()
             || self.pods_to_roll() > 0 && updated < self.status.replicas.saturating_sub(self.partition())
     }

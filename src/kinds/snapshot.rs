@@ -65,7 +65,9 @@ impl Snapshot {
 
     /// Whether the pod runs on from an older template, and has some of these values.
     pub fn is_left_behind(&self, pod: &Pod, values: &Change) -> bool {
-        let Some(own) = self.revision_of(pod).filter(|_| pod.is_active()) else { return false };
+        let Some(own) = self.revision_of(pod).filter(|_| pod.is_active() && !self.workload.has_retired(pod)) else {
+            return false;
+        };
         let has_values = |spec: &PodSpec| !values.live_part(|name| spec.resources_of(name)).is_empty();
         if has_values(&own.spec) {
             return !own.spec.has_sizes_of(self.workload.spec());

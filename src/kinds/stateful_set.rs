@@ -17,6 +17,7 @@ pub static DEFINITION: Definition = Definition {
     pod_name_parts: &[pod_names::is_number],
     runs_on_every_node: false,
     is_stateful: true,
+    is_custom: false,
     annotations_raise_generation: false,
     rollout: Some(Rollout {
         revisions: Api::CONTROLLER_REVISIONS,

@@ -7,7 +7,8 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::{Kind, Schedule, Strategy};
+use super::json_patch::WholeResources;
+use super::{Delivery, Kind, Schedule, Strategy};
 use crate::cluster::{Address, Api, Decode, Page};
 use crate::model::{Change, WorkloadRef};
 use crate::objects::{Condition, Meta, Object, Pod, PodSpec, Selector, Template};
@@ -28,6 +29,10 @@ pub struct Workload {
     pub starts_in_order_from: Option<u32>,
     /// For one that runs now and then.
     pub schedule: Option<Box<Schedule>>,
+    pub delivery: Option<Box<Delivery>>,
+    /// The Rollout by itself, where `metadata` and `template` are those of the Deployment that it refers to.
+    pub runner: Option<Arc<Workload>>,
+    pub whole_resources: Option<Box<WholeResources>>,
     /// Our annotation, which is not kept in `metadata` as well.
     pub record: Result<Arc<Record>, RecordError>,
 }
@@ -115,6 +120,9 @@ impl Workload {
             min_ready_seconds: 0,
             starts_in_order_from: None,
             schedule: None,
+            delivery: None,
+            runner: None,
+            whole_resources: None,
         }
     }
 
@@ -127,15 +135,16 @@ impl Workload {
     }
 
     pub fn name(&self) -> &str {
-        &self.metadata.name
+        &self.own_metadata().name
     }
 
     pub fn reference(&self) -> WorkloadRef {
-        WorkloadRef { namespace: self.metadata.namespace.clone(), kind: self.kind, name: self.metadata.name.clone() }
+        WorkloadRef { namespace: self.metadata.namespace.clone(), kind: self.kind, name: self.name().to_owned() }
     }
 
+    /// Where its template is written.
     pub fn address(&self) -> Address {
-        Address::of(&self.reference())
+        self.stored_kind().api.within(&self.metadata.namespace).named(&self.metadata.name)
     }
 
     /// Where to look for its pods or revisions. Selectors overlap, so what is found must be checked by owner.
@@ -144,7 +153,7 @@ impl Workload {
     }
 
     pub fn as_event_subject(&self) -> Value {
-        let Meta { name, namespace, uid, .. } = &self.metadata;
+        let Meta { name, namespace, uid, .. } = self.own_metadata();
         json!({"apiVersion": self.kind.api.api_version(), "kind": self.kind.name(), "namespace": namespace, "name": name, "uid": uid})
     }
 

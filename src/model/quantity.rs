@@ -216,7 +216,11 @@ impl Serialize for Quantity {
 
 impl<'de> Deserialize<'de> for Quantity {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let text = String::deserialize(deserializer)?;
+        // A custom resource keeps a number as it was written.
+        let text = match serde_json::Value::deserialize(deserializer)? {
+            serde_json::Value::String(text) => text,
+            other => other.to_string(),
+        };
         Self::parse(&text).ok_or_else(|| de::Error::custom(format!("{text:?} is not a quantity")))
     }
 }

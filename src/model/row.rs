@@ -2,7 +2,7 @@
 
 use arcstr::ArcStr;
 
-use super::{Edits, Field, Kind, Outcome, Resource, Resources, WorkloadRef};
+use super::{Amount, Edits, Field, Kind, Outcome, Resource, Resources, WorkloadRef};
 
 #[derive(Clone, Debug, Default)]
 pub struct Recommendation {
@@ -18,6 +18,15 @@ pub struct Recommendation {
 }
 
 impl Recommendation {
+    /// Going by the file's own current values.
+    pub fn frees_per_pod(&self) -> Amount {
+        let freed = |field| {
+            let both = self.current.get(field).flatten().zip(self.target.get(field).flatten());
+            both.map_or(0, |(current, target)| current.milli() - target.milli())
+        };
+        Amount { cpu: freed(Field::CpuRequest), memory: freed(Field::MemoryRequest) }
+    }
+
     /// We round `1.1Gi` up to whole bytes, and the API server keeps its fraction of a byte. A target that is one of the
     /// container's or its pod's values but for that takes the very value, so that it is neither a change nor above it.
     pub fn aligned_with(&self, container: &Resources, pod: &Resources) -> Self {

@@ -139,7 +139,10 @@ impl Pod {
 
     /// The hash that ties it to a revision of its workload's template.
     pub fn revision(&self) -> Option<&str> {
-        self.metadata.label(REVISION_LABEL).or(self.metadata.label("pod-template-hash"))
+        self.metadata
+            .label(REVISION_LABEL)
+            .or(self.metadata.label("pod-template-hash"))
+            .or(self.metadata.label("rollouts-pod-template-hash"))
     }
 
     /// What a container runs with, which lags the spec during a resize.

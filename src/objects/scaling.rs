@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::meta::plain_object;
 use super::{Meta, Object};
-use crate::model::{Field, HpaTarget, Quantity, Resource, WorkloadRef};
+use crate::model::{Field, HpaTarget, Kind, Quantity, Resource, WorkloadRef};
 
 plain_object!(Vpa, PodMetrics);
 
@@ -21,7 +21,7 @@ pub struct TargetRef {
 
 impl TargetRef {
     pub fn is(&self, workload: &WorkloadRef) -> bool {
-        self.qualified_kind() == workload.kind.name() && self.name == workload.name
+        Kind::parse(&self.qualified_kind()) == Some(workload.kind) && self.name == workload.name
     }
 
     /// Other API groups reuse the built-in kinds' names.

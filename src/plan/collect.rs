@@ -12,37 +12,12 @@ use super::options::read_config_maps;
 use super::{Found, Goal, WorkloadTarget, evidence};
 use crate::cluster::{Address, Api, Cluster};
 use crate::kinds::Workload;
-use crate::model::{Field, Kind, Resources, WorkloadRef};
+use crate::model::{Field, Resources, WorkloadRef};
 use crate::objects::{Claim, Named, Node, Object, PersistentVolume, Pod, PodMetrics};
 use crate::policy::Policies;
 
 /// An aggregated API that is down stays down for far longer than a run should wait.
 const METRICS_TIMEOUT: Duration = Duration::from_secs(4);
-
-pub type Workloads = HashMap<WorkloadRef, Fact<Option<Arc<Workload>>>>;
-
-pub async fn workloads(cluster: &Cluster, targets: &BTreeSet<WorkloadRef>) -> Workloads {
-    let kinds = Kind::ALL.map(|kind| {
-        let query = |target: &WorkloadRef| Query {
-            key: target.clone(),
-            namespace: target.namespace.clone(),
-            alone: Address::of(target),
-            expected: 1,
-        };
-        let queries = targets.iter().filter(|target| target.kind == kind).map(query).collect();
-        batch_get(cluster, kind.api, queries, |workload: &Workload| Some(workload.reference()))
-    });
-    join_all(kinds)
-        .await
-        .into_iter()
-        .flatten()
-        .map(|(target, found)| (target, found.map(|mut found| found.pop())))
-        .collect()
-}
-
-pub async fn workload(cluster: &Cluster, target: &WorkloadRef) -> Fact<Option<Arc<Workload>>> {
-    cluster.get(&Address::of(target)).await
-}
 
 pub async fn pods(cluster: &Cluster, workloads: &[&Arc<Workload>]) -> HashMap<WorkloadRef, Listed<Pod>> {
     let query = |workload: &&Arc<Workload>| Query {
@@ -52,7 +27,15 @@ pub async fn pods(cluster: &Cluster, workloads: &[&Arc<Workload>]) -> HashMap<Wo
         expected: workload.replicas as usize,
     };
     let queries = workloads.iter().filter(|workload| workload.kind.rollout.is_some()).map(query).collect();
-    batch_get(cluster, Api::PODS, queries, Workload::of_pod).await
+    let mut found = batch_get(cluster, Api::PODS, queries, Workload::of_pod).await;
+    for workload in workloads.iter().filter(|workload| workload.delivery.is_some()) {
+        found
+            .get_mut(&workload.reference())
+            .into_iter()
+            .flatten()
+            .for_each(|pods| pods.retain(|pod| !workload.has_retired(pod)));
+    }
+    found
 }
 
 /// The facts of each target, in order.
@@ -263,12 +246,4 @@ async fn metrics(
         )
     });
     join_all(reads.collect::<Vec<_>>()).await.into_iter().collect()
-}
-
-/// Every workload, in order of namespace, kind and name.
-pub async fn everything(cluster: &Cluster, namespaces: &[String]) -> Fact<Vec<Arc<Workload>>> {
-    let lists = Kind::ALL.map(async |kind| cluster.list_in::<Workload>(&kind.api.everywhere(), namespaces).await);
-    let mut workloads = futures::future::try_join_all(lists).await?.concat();
-    workloads.sort_by_cached_key(|workload| workload.reference());
-    Ok(workloads)
 }

@@ -107,9 +107,8 @@ pub struct Features {
 
 impl Features {
     pub async fn read(cluster: &Cluster) -> Fact<Self> {
-        let (groups, core, has_status) =
-            tokio::try_join!(cluster.api_groups(), cluster.core_resources(), has_autoscaler_status(cluster))?;
-        let serves = |group: &str| groups.iter().any(|name| name == group);
+        let (core, has_status) = tokio::try_join!(cluster.core_resources(), has_autoscaler_status(cluster))?;
+        let serves = |group: &str| cluster.has_group(group);
         let node_autoscaler = serves("karpenter.sh")
             .then_some("Karpenter")
             .or((has_status == Some(true)).then_some("Cluster Autoscaler"));

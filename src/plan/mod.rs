@@ -14,6 +14,7 @@ pub mod facts;
 mod guard;
 pub mod holds;
 pub mod in_place;
+pub mod lookup;
 mod options;
 mod resolve;
 mod runs;

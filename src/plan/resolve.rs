@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use futures::future::join_all;
 
-use super::collect::{self, Workloads};
+use super::lookup::{self, Workloads};
 use super::{ContainerTarget, Found, Goal, WorkloadTarget};
 use crate::cluster::{Api, Cluster};
 use crate::input::select::refuse_contradictions;
@@ -18,7 +18,7 @@ const MOST_NAMESPACES_SEARCHED: usize = 20;
 pub async fn resolve(cluster: &Cluster, rows: &mut [Row]) -> Vec<Found> {
     let open_targets =
         |rows: &[Row]| rows.iter().filter(|row| row.outcome.is_none()).filter_map(Row::target).collect::<BTreeSet<_>>();
-    let mut found = collect::workloads(cluster, &open_targets(rows)).await;
+    let mut found = lookup::workloads(cluster, &open_targets(rows)).await;
     follow_replica_sets(cluster, rows, &found).await;
     let mut further = open_targets(rows);
     for row in rows.iter().filter(|row| row.outcome.is_none()) {
@@ -27,12 +27,13 @@ pub async fn resolve(cluster: &Cluster, rows: &mut [Row]) -> Vec<Found> {
         }
     }
     further.retain(|target| !found.contains_key(target));
-    found.extend(collect::workloads(cluster, &further).await);
+    found.extend(lookup::workloads(cluster, &further).await);
     for row in rows.iter_mut().filter(|row| row.outcome.is_none()) {
         if let Err(outcome) = settle_kind(row, &found).and_then(|()| settle_container(row, &found)) {
             row.outcome = Some(outcome);
         }
     }
+    follow_template_references(rows, &mut found);
     // Two spellings of one workload only show as such now.
     refuse_contradictions(rows, |_| String::new());
 
@@ -103,8 +104,12 @@ fn settle_kind(row: &mut Row, found: &Workloads) -> Result<(), Box<Outcome>> {
     let (mut existing, mut fitting) = (Vec::new(), Vec::new());
     for target in of_every_kind(row) {
         match found.get(&target) {
+            Some(Err(error)) if target.kind.is_custom && error.is_forbidden() => {}
             // The kind that we could not read may be the second answer.
             Some(Err(error)) => return Err(Outcome::new(Status::Failed, error.to_string()).into()),
+            // It is found under the name of its Deployment too.
+            Some(Ok(Some(workload)))
+                if workload.runner.is_some() && target.kind.is_custom && workload.metadata.name == target.name => {}
             Some(Ok(Some(workload))) => {
                 existing.push(target.kind);
                 fitting.extend(workload.spec().container(&row.container).map(|_| target.kind));
@@ -140,7 +145,23 @@ fn settle_container(row: &mut Row, found: &Workloads) -> Result<(), Box<Outcome>
     Ok(())
 }
 
-/// A `ReplicaSet` row that names no Deployment means the Deployment that owns the ReplicaSet.
+/// A row about a Deployment that only holds a Rollout's template is about that Rollout.
+fn follow_template_references(rows: &mut [Row], found: &mut Workloads) {
+    for row in rows.iter_mut().filter(|row| row.outcome.is_none()) {
+        let Some(Ok(Some(workload))) = row.target().and_then(|target| found.get(&target)) else { continue };
+        if workload.runner.is_some() {
+            row.notes.push(format!(
+                "Deployment {} holds the template of Rollout {}.",
+                workload.metadata.name,
+                workload.name()
+            ));
+            (row.kind, row.workload) = (workload.kind.name().into(), workload.name().into());
+            found.insert(workload.reference(), Ok(Some(workload.clone())));
+        }
+    }
+}
+
+/// A `ReplicaSet` row that names no Deployment means the Deployment or Rollout that owns the ReplicaSet.
 async fn follow_replica_sets(cluster: &Cluster, rows: &mut [Row], found: &Workloads) {
     let names_no_deployment = |row: &&mut Row| {
         row.outcome.is_none()
@@ -151,15 +172,18 @@ async fn follow_replica_sets(cluster: &Cluster, rows: &mut [Row], found: &Worklo
         match cluster.get::<Named>(&Api::REPLICA_SETS.within(&row.namespace).named(&row.workload)).await {
             Ok(None) => {}
             Ok(Some(replica_set)) => match replica_set.metadata.controller() {
-                Some(owner) if owner.kind == "Deployment" => {
-                    row.notes.push(format!("ReplicaSet {} belongs to Deployment {}.", row.workload, owner.name));
+                Some(owner) if Kind::parse(&owner.kind).is_some_and(Kind::revisions_own_pods) => {
+                    row.notes.push(format!("ReplicaSet {} belongs to {} {}.", row.workload, owner.kind, owner.name));
+                    if owner.kind != Kind::DEPLOYMENT.name() {
+                        row.kind = owner.kind.as_str().into();
+                    }
                     row.workload = owner.name.as_str().into();
                 }
                 owner => {
                     let owner = owner
                         .map_or_else(|| "no Deployment".to_owned(), |owner| format!("{} {}", owner.kind, owner.name));
                     let detail = format!(
-                        "ReplicaSet {} belongs to {owner}, so a changed template would not roll out",
+                        "ReplicaSet {} belongs to {owner}, so a changed template would not roll out; set the values there",
                         row.workload
                     );
                     row.set_outcome(Outcome::skipped(Skip::UnsupportedKind, detail));
@@ -188,7 +212,11 @@ async fn hints(cluster: &Cluster, missing: &BTreeSet<WorkloadRef>) -> HashMap<Wo
             );
             return targets.into_iter().map(|target| (target.clone(), hint.clone())).collect();
         }
-        let lists = join_all(Kind::ALL.map(|kind| names(kind.api.within(namespace)))).await;
+        let of_kind = async |kind: Kind| match kind.is_custom && !cluster.serves(kind.api).await.unwrap_or(false) {
+            true => Vec::new(),
+            false => names(kind.api.within(namespace)).await,
+        };
+        let lists = join_all(Kind::ALL.map(of_kind)).await;
         let hint = |target: &WorkloadRef| {
             let nearest = words::nearest(&target.name, lists.iter().flatten().map(String::as_str))?;
             let (kind, _) = Kind::ALL.iter().zip(&lists).find(|(_, names)| names.iter().any(|name| name == nearest))?;

@@ -273,6 +273,11 @@ impl Entry {
             fields["f:spec"]["f:updateStrategy"] = json!({"f:rollingUpdate": {".": {}, "f:partition": {}}});
         }
         self.owners.note(&workload.metadata, &fields);
+        if workload.stored_kind().is_custom {
+            // Unless its CRD says otherwise, a list is owned as a whole.
+            self.owners
+                .note(&workload.metadata, &workload.nest(json!({"f:containers": {}, "f:initContainers": {}}), "f:"));
+        }
     }
 }
 

@@ -20,7 +20,7 @@ pub fn owners() -> impl Iterator<Item = (&'static str, Api)> {
         ("ReplicationController", Api::REPLICATION_CONTROLLERS),
         ("Job", Api::JOBS),
     ];
-    Kind::ALL.into_iter().map(|kind| (kind.name(), kind.api)).chain(others)
+    Kind::ALL.into_iter().filter(|kind| !kind.is_custom).map(|kind| (kind.name(), kind.api)).chain(others)
 }
 
 type Read = Result<Option<Arc<Named>>, ClusterError>;

@@ -28,7 +28,7 @@ const ALLOWANCE_WINDOW: Duration = Duration::from_secs(600);
 
 /// What the pods that stand in for each other share. In a paused rollout, a Deployment's are in two ReplicaSets.
 pub fn family(pod: &Pod) -> String {
-    let deployment = Workload::of_pod(pod).filter(|owner| owner.kind == Kind::DEPLOYMENT);
+    let deployment = Workload::of_pod(pod).filter(|owner| owner.kind.revisions_own_pods());
     deployment.map_or_else(|| pod.group().to_owned(), |deployment| deployment.to_string())
 }
 

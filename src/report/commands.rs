@@ -52,8 +52,17 @@ impl Commands {
         )
     }
 
-    pub fn patch(&self, workload: &WorkloadRef, patch: &Value) -> String {
-        format!("{} -p '{}'", self.on("kubectl patch", workload), patch.to_string().replace('\'', r"'\''"))
+    pub fn patch(&self, workload: &Workload, patch: Value) -> String {
+        let stored =
+            WorkloadRef { kind: workload.stored_kind(), name: workload.metadata.name.clone(), ..workload.reference() };
+        let patch = workload.to_wire(patch);
+        let form = if patch.is_array() { " --type=json" } else { "" };
+        format!("{}{form} -p '{}'", self.on("kubectl patch", &stored), patch.to_string().replace('\'', r"'\''"))
+    }
+
+    pub fn promote(&self, rollout: &WorkloadRef) -> String {
+        let WorkloadRef { name, namespace, .. } = rollout;
+        format!("kubectl argo rollouts promote {name} -n {namespace}{}{}", self.kubeconfig_flag, self.cluster_flags)
     }
 
     /// With no namespaces, it covers them all.

@@ -116,6 +116,14 @@ fn describe(result: &TransactionResult, container: &str, commands: &Commands) ->
             );
             Outcome::failed(Status::RolledBack, cause.clone(), detail)
         }
+        Verdict::Unwatched { skip: skip @ Skip::ManualPromotion, is_hpa_pending } => {
+            let hpas = is_hpa_pending.then(|| format!("{} once every pod has them", hpa_advice(&entry.change)));
+            let promote = commands.promote(&result.workload.reference());
+            unverified(
+                format!("{}; promote it with `{promote}`{}", unwatchable(*skip), hpas.unwrap_or_default()),
+                Some(Reason::Skip(*skip)),
+            )
+        }
         Verdict::Unwatched { skip, is_hpa_pending } => {
             let hpas = is_hpa_pending.then(|| format!("{} once every pod has them", hpa_advice(&entry.change)));
             unverified(format!("{}{}", unwatchable(*skip), hpas.unwrap_or_default()), Some(Reason::Skip(*skip)))
@@ -170,6 +178,7 @@ fn unwatchable(skip: Skip) -> &'static str {
         Skip::Paused => {
             "the template is changed, but it is paused or partitioned, so not every pod has tried the new values"
         }
+        Skip::ManualPromotion => "its first pods are ready on the new values, and it now waits for a person",
         Skip::OnDelete => "the template is changed, and its pods take the new values only as someone deletes them",
         _ => "the template is changed, but no pod is running to prove the new values",
     }
@@ -254,7 +263,9 @@ fn incomplete(result: &TransactionResult, shortfall: &Shortfall, commands: &Comm
         _ if matches!(shortfall, Shortfall::Rewritten(_)) => {
             format!("exempt it from that policy, and `{}`", on("kubectl edit"))
         }
-        Some(_) => format!("run the same command again, or finish it with: {}", commands.patch(&target, &patch)),
+        Some(_) => {
+            format!("run the same command again, or finish it with: {}", commands.patch(workload, patch.clone()))
+        }
         None if workload.paused => format!("its pods follow once you run `{}`", on("kubectl rollout resume")),
         None if entry.method == Method::InPlace => {
             format!("`{}` replaces any pod that kept the other size", on("kubectl rollout restart"))

@@ -82,7 +82,7 @@ fn a_proxy_needs_no_scheme_and_no_proxy_may_end_in_a_comma() {
         .run()
         .exits(0);
     mentions(proxy.heard(), &[&format!("CONNECT {FAR}:443"), &BASE64_STANDARD.encode("me:p:s@s")]);
-    mentions(api.heard(), &["GET /version", "Bearer from-plugin"]);
+    mentions(api.heard(), &["GET /apis", "Bearer from-plugin"]);
     assert!(!api.heard().contains("Basic") && !proxy.heard().contains("from-plugin"));
     let runs = files.read("runs");
     assert!(runs.lines().count() == 1 && runs.contains(FAR), "the plugin runs once and is told the cluster: {runs}");
@@ -112,7 +112,7 @@ fn a_proxy_may_speak_tls_or_socks_or_forward_plain_http() {
     for (proxy, scheme, server, heard) in [
         (Server::tunnel(&api, Some(&files)), "https", "https", [format!("CONNECT {FAR}:443"), password.clone()]),
         (Server::socks(&api), "socks5", "https", [FAR.to_owned(), "me:secret".to_owned()]),
-        (Server::plain(), "http", "http", [format!("GET http://{FAR}/version"), password.clone()]),
+        (Server::plain(), "http", "http", [format!("GET http://{FAR}/apis"), password.clone()]),
     ] {
         let url = format!("{scheme}://me:secret@{}", proxy.address);
         history(&files, json!({"server": format!("{server}://{FAR}"), "proxy-url": url}), json!({})).run().exits(0);

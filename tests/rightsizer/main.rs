@@ -6,6 +6,7 @@ mod admission;
 mod advice;
 mod api_trouble;
 mod approval;
+mod argo_rollouts;
 mod blame;
 mod chaos;
 mod chart;

@@ -128,6 +128,6 @@ async fn follow_up_commands(session: &Session, fleet: &Fleet) -> Vec<String> {
 
 /// As `undo --run` does when it is given no namespace.
 async fn may_list_everywhere(cluster: &Cluster) -> bool {
-    let lists = Kind::ALL.map(|kind| ("list", kind.api.everywhere()));
+    let lists = Kind::ALL.into_iter().filter(|kind| !kind.is_custom).map(|kind| ("list", kind.api.everywhere()));
     cluster.with_retry_timeout(std::time::Duration::ZERO).denied(lists).await.is_ok_and(|denied| denied.is_empty())
 }

@@ -70,7 +70,7 @@ fn needed_permissions(plan: &Plan, settings: &Settings) -> Vec<Permission> {
         match settings.dry_run {
             DryRun::Off if engine::may_change(planned, settings) => permissions::to_change(planned, settings),
             DryRun::Server if planned.steps().next().is_some() => {
-                vec![("patch", workload.kind.api.within(&workload.namespace))]
+                vec![("patch", planned.facts.workload.stored_kind().api.within(&workload.namespace))]
             }
             _ => Vec::new(),
         }

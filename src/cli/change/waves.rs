@@ -26,6 +26,9 @@ pub async fn carry_out(
     stop: &Stop,
 ) -> Vec<String> {
     let (at_once, is_apply) = (work.fleet.at_once, matches!(work.targets, Targets::InRows));
+    // Files are written all at once, so no wave waits for another.
+    let is_written = |row: &Row| matches!(row.result().status, Status::Written | Status::WouldWrite);
+    let is_for_git = work.fleet.members.iter().flat_map(|member| &member.rows).any(is_written);
     let (learnt, holds) = (RefCell::new(Elsewhere::default()), RefCell::new(Vec::new()));
     let (mut plans, mut blocker) = (plans.into_iter(), None::<String>);
     let mut waves = work.fleet.members.chunk_by_mut(|one, other| one.wave == other.wave).peekable();
@@ -63,7 +66,7 @@ pub async fn carry_out(
         let turns = stream::iter(wave.iter_mut().zip(&mut plans)).map(take_turn).buffer_unordered(at_once);
         let first = turns.collect::<Vec<_>>().await.into_iter().flatten().min();
         // Taking changes back is never held up.
-        if let Some(why) = first.filter(|_| is_apply && blocker.is_none() && waves.peek().is_some()) {
+        if let Some(why) = first.filter(|_| is_apply && !is_for_git && blocker.is_none() && waves.peek().is_some()) {
             let verb = if settings.is_dry_run() { "would not start" } else { "did not start" };
             work.notes.push(format!("The waves after wave {number} {verb}, because {why}"));
             blocker = Some(format!("wave {number} did not release the next, because {why}"));

@@ -14,7 +14,7 @@ use super::prometheus::{PrometheusFlags, WhenAway};
 use super::{Exit, Refusal, Session};
 use crate::cluster::Cluster;
 use crate::model::{Outcome, Row, Status, words};
-use crate::plan::{Found, Guard, collect};
+use crate::plan::{Found, Guard, lookup};
 use crate::settings::Settings;
 
 const EXAMPLES: &str = "\
@@ -106,7 +106,7 @@ async fn targets(
     rows: &mut Vec<Row>,
 ) -> Result<Vec<Found>, Refusal> {
     let (mut found, reported) = (Vec::new(), Vec::from_iter(rows.iter().filter_map(Row::target)));
-    for workload in collect::everything(cluster, &settings.namespaces).await? {
+    for workload in lookup::everything(cluster, &settings.namespaces).await? {
         match &workload.record {
             Err(error) if guard.run.as_ref().is_none_or(|run| error.mentions(run)) => {
                 let outcome = Outcome::new(Status::Failed, format!("it cannot be guarded: {error}"));

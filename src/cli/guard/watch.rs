@@ -19,7 +19,7 @@ use crate::health;
 use crate::kinds::Workload;
 use crate::model::{Cause, Row, Status, WorkloadRef};
 use crate::objects::Pod;
-use crate::plan::{Decision, Guard, Plan, collect};
+use crate::plan::{Decision, Guard, Plan, lookup};
 use crate::settings::Settings;
 use crate::stop::Stop;
 
@@ -93,7 +93,7 @@ impl Watch<'_> {
 
     /// Returns rows only for a workload that is to be rolled back.
     async fn examine(&self, cluster: &Cluster, context: &str, workload: &WorkloadRef) -> Result<Vec<Row>, Refusal> {
-        let (workload, mut rows) = (collect::workload(cluster, workload).await?, Vec::new());
+        let (workload, mut rows) = (lookup::workload(cluster, workload).await?, Vec::new());
         let found = workload.and_then(|workload| Some((self.guard.target(&workload, &mut rows)?, workload)));
         let Some(found) = found.filter(|_| self.allowance.get() > 0) else { return Ok(Vec::new()) };
         let mut plan = Plan::make(cluster, async { vec![found] }, self.settings).await?;

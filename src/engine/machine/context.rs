@@ -45,6 +45,7 @@ pub(super) enum Handled {
     Resized { uid: String, version: String },
     Deleted { uid: String },
     MarkedOutdated { uid: String },
+    SkippedSteps { version: String },
 }
 
 pub(super) struct Context<'a> {

@@ -242,11 +242,10 @@ impl Draft {
     fn expect(&self, workload: &Workload) -> Expected {
         let raises_generation = !workload.spec().holds(&self.sizes)
             || !self.strategy.is_empty()
-            || self.record.is_some() && workload.kind.annotations_raise_generation;
+            || self.record.is_some() && workload.stored_kind().annotations_raise_generation;
         Expected::after(workload, &self.sizes, workload.metadata.generation + i64::from(raises_generation))
     }
 
-    /// As a strategic merge patch.
     pub fn patch(&self, workload: &Workload) -> Option<Value> {
         self.expected.as_ref()?;
         let mut patch = self.managed_fields.clone().unwrap_or_else(|| workload.patch_for(&self.sizes));
@@ -261,6 +260,6 @@ impl Draft {
             }
         }
         self.record.iter().for_each(|record| record.write_into(&mut patch));
-        Some(patch)
+        Some(workload.to_wire(patch))
     }
 }

@@ -36,6 +36,8 @@ pub enum Action {
     },
     /// Makes a revision, or pods, look older than the template, so that the controller rolls the pods out.
     MarkOutdated(Api, Vec<Meta>),
+    /// Promotes a progressive delivery in full. Only ever on the way back.
+    SkipSteps,
     Delete(Api, Vec<Meta>),
     ListEvents(Arc<Pod>),
     MeasureNodes(Arc<Pod>),

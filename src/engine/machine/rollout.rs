@@ -13,7 +13,7 @@ use crate::cluster::Api;
 use crate::engine::capacity::NodeFit;
 use crate::engine::{Stage, Supersession, Unfinished, Verdict};
 use crate::health::{self, DEFERRAL, Health, MonitorConfig, Resize, RolloutMonitor, causes};
-use crate::kinds::Workload;
+use crate::kinds::{Wait, Workload};
 use crate::model::{Cause, Change, Diagnosis, HpaTarget, Method, Skip};
 use crate::objects::{Meta, OUTDATED, Pod};
 use crate::plan::admission::Objection;
@@ -102,6 +102,7 @@ impl Monitoring {
         let end = |why: Unfinished| Err(Error::Ended(Verdict::Unfinished(why)));
         let concludes_from_silence = !self.config.soak.is_zero() || is_rollback && self.config.on_pods.is_some();
         match self.monitor.judge(seen, context.moment.now, context.moment.neighbours) {
+            Health::Pending(_) if self.waits_for_a_person(context) => Err(unwatchable(Skip::ManualPromotion)),
             Health::Pending(deadline) => match self.metrics.as_mut().filter(|_| self.monitor.is_soaking()) {
                 Some(metrics) => metrics.while_soaking(context, deadline),
                 None => Ok(self.wait(context, deadline)),
@@ -126,6 +127,12 @@ impl Monitoring {
             Health::TimedOut(cause) => fail(context, &self.monitor, cause),
             Health::Healthy => self.healthy(context),
         }
+    }
+
+    fn waits_for_a_person(&self, context: &Context) -> bool {
+        let is_waiting = context.seen.delivery().is_some_and(|delivery| delivery.wait == Some(Wait::ForPerson));
+        // A rollback times out instead, since it is not done.
+        is_waiting && !self.config.is_rollback && !(context.is_undo() && context.seen.delivers_only_sizes())
     }
 
     fn follow_circumstances(&mut self, context: &mut Context) -> Result<(), Error> {
@@ -205,6 +212,7 @@ impl Monitoring {
         let is_short = restores && context.seen.pods.len() < context.workload().replicas as usize;
         let help = (is_short.then(|| set_zero_partition(context)).flatten())
             .or_else(|| delete_stuck_pods(context, &self.config.leaving, may_delete))
+            .or_else(|| restores.then(|| skip_steps(context)).flatten())
             .or_else(|| self.resize_stragglers(context));
         if let Some(step) = help {
             return step;
@@ -245,6 +253,15 @@ impl Monitoring {
         let applied = Verdict::Applied { pods: self.monitor.progress(&context.seen), soak: self.config.soak };
         Ok(context.retarget(HpaTarget::falls).then(Phase::Healthy(applied)))
     }
+}
+
+/// Values that ran before need no canary, and the failing ones would serve all through its steps.
+fn skip_steps(context: &mut Context) -> Option<Step> {
+    let is_stepping =
+        context.seen.delivery().is_some_and(|delivery| !delivery.is_promoted() && !delivery.is_skipping_steps);
+    let version = context.workload().own_metadata().resource_version.clone();
+    let is_due = is_stepping && context.seen.delivers_only_sizes();
+    (is_due && context.handled.insert(Handled::SkippedSteps { version })).then(|| Step::ask(Action::SkipSteps))
 }
 
 /// The template is already right, so these pods are made to look older than it.

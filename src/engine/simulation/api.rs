@@ -84,7 +84,7 @@ impl Client {
             Action::Observe(read) => {
                 return Ok(Reply::Observed { snapshot: Some(self.observe(world, *read, known)), took: Duration::ZERO });
             }
-            Action::ReadMetrics { .. } => panic!("the simulation has no Prometheus"),
+            Action::ReadMetrics { .. } | Action::SkipSteps => panic!("the simulation has no model of {action:?}"),
             Action::Reread => return Ok(Reply::Reread(Some(world.workload.clone()))),
             Action::Update(update) => return self.update(world, update, known.clone()),
             Action::PatchRevision(revision, sizes) => {

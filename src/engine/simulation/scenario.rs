@@ -108,6 +108,7 @@ impl Scenario {
         // Those that have two methods get twice the share.
         let kinds = Kind::ALL
             .into_iter()
+            .filter(|kind| !kind.is_custom)
             .flat_map(|kind| std::iter::repeat_n(kind, 1 + 2 * usize::from(kind.in_place.is_some())));
         let kind = random.choice(Vec::from_iter(kinds)).unwrap();
         let crashes = App::CrashesAfter(random.i64(0..SOAK_SECONDS - 2));

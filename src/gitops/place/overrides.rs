@@ -11,6 +11,7 @@ use crate::gitops::inputs::{is_kustomization, kustomization_in};
 use crate::gitops::render::{Part, Rendered};
 use crate::gitops::source::{Base, ObjectId};
 use crate::gitops::yaml::{self, Key, KeyPath, fields, items, joined, text};
+use crate::kinds::Kind;
 
 const MOST_DOCUMENTS_TRIED: usize = 3;
 
@@ -103,6 +104,25 @@ fn whole_file(file: PathBuf) -> Location {
     Location { file, document: 0, path: Vec::new() }
 }
 
+/// For a custom resource, whose containers Kustomize does not know to merge by name. The test makes the build fail
+/// if they are ever reordered.
+fn as_json_patch(object: &Value, assignments: &[Assignment]) -> Option<Value> {
+    let kind = Kind::parse(text(&object["kind"])).filter(|kind| kind.is_custom)?;
+    let (mut changed, mut operations) = (object.clone(), Vec::new());
+    assignments.iter().try_for_each(|one| yaml::put(&mut changed, &one.path, one.value.as_ref()))?;
+    for list in ["initContainers", "containers"].map(|list| format!("/{}/spec/{list}", kind.template_path.join("/"))) {
+        let containers = |of: &Value| of.pointer(&list).map_or(Vec::new(), |found| items(found).to_vec());
+        for (index, (_, new)) in
+            containers(object).into_iter().zip(containers(&changed)).enumerate().filter(|(_, (old, new))| old != new)
+        {
+            operations.push(json!({"op": "test", "path": format!("{list}/{index}/name"), "value": new["name"]}));
+            operations
+                .push(json!({"op": "add", "path": format!("{list}/{index}/resources"), "value": new["resources"]}));
+        }
+    }
+    Some(operations.into())
+}
+
 /// The name that a patch in this kustomization knows the object by, since patches come before prefixes.
 fn name_before<'a>(kustomization: &Value, name: &'a str) -> &'a str {
     let name = name.strip_prefix(text(&kustomization["namePrefix"])).unwrap_or(name);
@@ -136,6 +156,10 @@ impl Placer<'_> {
             );
             target
         };
+        let by_position = |list: &[Key], target: Value| {
+            let patch = Key::Item("patch", yaml::to_text(&as_json_patch(object, assignments)?));
+            Some(Assignment::set([list, &[patch], &fields(&["target"])].concat(), target))
+        };
         if let Base::Kustomization(folder) = &part.recipe.base
             && let Some(Ok(file)) = kustomization_in(self.checkout, folder).map(|file| self.own(rendered, part, &file))
         {
@@ -144,7 +168,7 @@ impl Placer<'_> {
             let patch = self.free_patch_name(folder, &kustomization, id, name);
             let entry = [fields(&["patches"]), vec![Key::Item("path", patch.clone())]].concat();
             let mut attempt =
-                edits_at(&whole_file(file), &[Assignment::set(joined(&entry, &["target"]), target(name))]);
+                edits_at(&whole_file(file.clone()), &[Assignment::set(joined(&entry, &["target"]), target(name))]);
             let header = patch_document(object, name, &[]);
             let header =
                 ["apiVersion", "kind", "metadata"].map(|key| Assignment::set(fields(&[key]), header[key].clone()));
@@ -152,11 +176,19 @@ impl Placer<'_> {
                 attempt.extend(edits_at(&whole_file(patch), &[&header[..], &as_patch(object, assignments)].concat()));
                 attempts.push(attempt);
             }
+            attempts.extend(
+                by_position(&fields(&["patches"]), target(name)).map(|entry| edits_at(&whole_file(file), &[entry])),
+            );
         }
         if let Some(at) = &part.recipe.inline_at {
             let patch = Key::Item("patch", yaml::to_text(&patch_document(object, name, assignments)));
             let entry = Assignment::set([&at[..], &[patch], &fields(&["target"])].concat(), target(name));
-            attempts.extend(self.in_deployer(rendered, &[entry]));
+            attempts.extend(
+                [entry]
+                    .into_iter()
+                    .chain(by_position(at, target(name)))
+                    .flat_map(|entry| self.in_deployer(rendered, &[entry])),
+            );
         }
         attempts
     }

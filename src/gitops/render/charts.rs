@@ -51,8 +51,19 @@ impl Charts {
             if lacks_a_dependency(checkout, folder)? {
                 let fetch = |verb: &str| tools.run(Program::Helm, &["dependency".into(), verb.into()], &copy);
                 // `build` keeps to the lock file, but takes only repositories that the user has added.
+                let pins = || {
+                    let lock = std::fs::read_to_string(copy.join("Chart.lock")).ok()?;
+                    Some(serde_saphyr::from_str::<serde_json::Value>(&lock).ok()?["dependencies"].take())
+                };
+                let pinned = pins();
                 let fetched = fetch("build").or_else(|_| fetch("update"));
                 fetched.map_err(|why| format!("the dependencies of its chart could not be fetched: {why}"))?;
+                if pinned.is_some() && pinned != pins() {
+                    return Err(
+                        "the versions in its Chart.lock could not be fetched; run `helm dependency build` in the chart"
+                            .into(),
+                    );
+                }
             }
             finish(copy)
         })

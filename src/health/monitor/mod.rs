@@ -19,7 +19,7 @@ pub use self::blockage::{DEFERRAL, NodeSupply, Resize};
 use self::soak::Soak;
 use super::{Assessment, Baseline, Criteria, Evidence};
 use crate::health;
-use crate::kinds::Snapshot;
+use crate::kinds::{Snapshot, Wait};
 use crate::model::{Cause, Change, Diagnosis, words};
 use crate::objects::Pod;
 
@@ -95,6 +95,8 @@ pub struct RolloutMonitor {
     blockage: Option<Blockage>,
     soak: Soak,
     ready: u32,
+    /// Of a progressive delivery.
+    step: Option<usize>,
     was_healthy: bool,
     has_rolled_out: bool,
     /// Someone scaled it up, or took pods away.
@@ -114,6 +116,7 @@ impl RolloutMonitor {
             blockage: None,
             soak: Soak::default(),
             ready: 0,
+            step: None,
             was_healthy: false,
             has_rolled_out: false,
             is_disturbed: false,
@@ -178,6 +181,12 @@ impl RolloutMonitor {
         if let Some(failure) = failure.filter(is_final) {
             return Health::Failed(failure.clone());
         }
+        if let Some(abort) =
+            seen.delivery().and_then(|delivery| delivery.abort.as_ref()).filter(|_| !self.config.is_rollback)
+        {
+            return Health::Failed(health::causes::aborted(abort));
+        }
+        self.note_steps(seen, &assessment, now);
         let obstruction = blockage::find(seen, self.config.on_pods.as_ref());
         if self.has_all_pods(seen, &assessment) || obstruction.is_some() && self.lacks_only_extras(seen, &assessment) {
             return self.judge_soak(seen, &assessment, now);
@@ -222,6 +231,16 @@ impl RolloutMonitor {
             self.has_foreign_template |= *self.config.shape.get_or_insert(revision.shape) != revision.shape;
         }
         assessment
+    }
+
+    /// The time that a progressive delivery takes by its own plan is not held against it.
+    fn note_steps(&mut self, seen: &Snapshot, assessment: &Assessment, now: Instant) {
+        let Some(delivery) = seen.delivery().filter(|delivery| !delivery.is_promoted()) else { return };
+        let is_stuck = self.config.is_rollback && delivery.wait == Some(Wait::ForPerson);
+        self.was_healthy = delivery.wait.is_some() && !is_stuck && assessment.unready.is_empty();
+        if std::mem::replace(&mut self.step, delivery.step) != delivery.step || self.was_healthy {
+            self.last_progress = now;
+        }
     }
 
     fn criteria(&self, now: Instant) -> Criteria<'_> {

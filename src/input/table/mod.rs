@@ -126,8 +126,13 @@ impl<'a> Table<'a> {
         if let Some(defect) = &line.defect {
             row.set_outcome(Outcome::new(Status::Invalid, format!("row {} {defect}", row.number)));
         } else if !has_known_kind(&row) && self.defect(line, Role::Kind).is_none() && could_be_kind(&row.kind) {
-            let detail = format!("the kind is {}; only {} can be resized", row.kind, words::list(Kind::ALL));
-            row.set_outcome(Outcome::skipped(Skip::UnsupportedKind, detail));
+            let detail = format!(
+                "the kind is {}; only {} can be resized, so set the values in its own spec, or in whatever creates it",
+                row.kind,
+                words::list(Kind::ALL)
+            );
+            let frees = self.recommendation(line, conventions, &mut Vec::new(), &mut Vec::new()).frees_per_pod();
+            row.set_outcome(Outcome { frees, ..Outcome::skipped(Skip::UnsupportedKind, detail) });
         } else {
             let mut problems = self.identity_problems(line, &row, environment);
             row.recommendation = self.recommendation(line, conventions, &mut problems, &mut row.notes);

@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{Answer, Objection, Preview, Trial, Trials, policies};
-use crate::cluster::{Api, Cluster, ClusterError};
+use crate::cluster::{Api, Cluster, ClusterError, guarded};
 use crate::kinds::Workload;
 use crate::model::Change;
 use crate::objects::{Pod, PodSpec, newest_pod};
@@ -82,7 +82,7 @@ async fn trial(cluster: &Cluster, facts: &Facts, asked: PodSpec) -> Fact<Trial> 
         Err(error) => return Err(error),
     };
     if !trial.template_rewrite().is_empty() {
-        trial.template_policies = policies::mutating(cluster, facts, facts.workload.kind.api, &stored).await;
+        trial.template_policies = policies::mutating(cluster, facts, facts.workload.stored_kind().api, &stored).await;
     }
     if !trial.pod_rewrite(facts).is_empty() {
         trial.pod_policies = policies::mutating(cluster, facts, Api::PODS, template).await;
@@ -93,10 +93,10 @@ async fn trial(cluster: &Cluster, facts: &Facts, asked: PodSpec) -> Fact<Trial> 
 /// What would be stored, and the generation that it was made from. Guarded by version, so that someone else's edit
 /// is not taken for a policy's. It ends in a conflict once the sizes are no longer those of `checked`.
 async fn dry_run_patch(cluster: &Cluster, checked: &Arc<Workload>, asked: &PodSpec) -> Fact<(Value, i64)> {
-    let (address, mut patch) = (checked.address(), checked.patch_for(&checked.spec().change_to(asked)));
+    let (address, change) = (checked.address(), checked.spec().change_to(asked));
     let (mut current, mut conflicts) = (checked.clone(), 0);
     loop {
-        patch["metadata"]["resourceVersion"] = current.metadata.resource_version.clone().into();
+        let patch = guarded(current.to_wire(current.patch_for(&change)), &current.metadata);
         match cluster.dry_run_patch(&address, &patch).await {
             Err(error) if error.is_conflict() && conflicts < MOST_CONFLICTS => {
                 let latest = cluster.get::<Workload>(&address).await?;
@@ -141,7 +141,8 @@ fn pod_of(template: &Value, workload: &Value, facts: &Facts) -> Value {
     pod
 }
 
-const CONTROLLER_LABELS: [&str; 5] = [
+const CONTROLLER_LABELS: [&str; 6] = [
+    "rollouts-pod-template-hash",
     "pod-template-hash",
     "pod-template-generation",
     "controller-revision-hash",

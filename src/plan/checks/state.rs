@@ -8,6 +8,7 @@ use crate::objects::Pdb;
 /// States in which the pods would not follow the template.
 pub fn pods_would_follow(case: &Case) -> Findings {
     let workload = case.workload;
+    let manual_stop = workload.delivery.as_ref().and_then(|delivery| delivery.manual_stop.as_ref());
     let found = [
         (workload.paused, Skip::Paused, "its rollouts are paused; resume them first".to_owned()),
         (
@@ -24,6 +25,11 @@ pub fn pods_would_follow(case: &Case) -> Findings {
             workload.kind.rollout.is_some() && workload.replicas == 0,
             Skip::Unverifiable,
             "it has no replicas, so no pod could prove the new values".to_owned(),
+        ),
+        (
+            manual_stop.is_some(),
+            Skip::ManualPromotion,
+            format!("{}, so it would wait for someone to promote it", manual_stop.map_or("", String::as_str)),
         ),
         (
             workload.updates_on_delete() && case.method == Method::Rollout,

@@ -1,0 +1,110 @@
+//! Progressive delivery: a rollout that goes by steps of its own, and may take its template from a Deployment.
+
+use std::sync::Arc;
+
+use super::{Kind, Revision, Snapshot, Workload, argo_rollout};
+use crate::objects::{Meta, Pod};
+
+#[derive(Clone, Debug, Default)]
+pub struct Delivery {
+    /// What in its plan would stop and wait for a person, as a clause.
+    pub manual_stop: Option<String>,
+    pub wait: Option<Wait>,
+    pub abort: Option<Abort>,
+    pub step: Option<usize>,
+    /// A full promotion has been asked for.
+    pub is_skipping_steps: bool,
+    /// Its old pods stay for a while after they have stopped serving.
+    pub(super) keeps_old_pods: bool,
+    pub(super) current_hash: String,
+    pub(super) stable_hash: String,
+    /// The kind and name of the object that holds its template, and the generation of that which it has acted on.
+    pub template_from: Option<(String, String)>,
+    pub(super) observed_source_generation: i64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Wait {
+    /// A timed pause, an analysis or an experiment.
+    ForStep,
+    ForPerson,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Abort {
+    /// `None` when a person asked for it.
+    pub reason: Option<String>,
+    pub has_failed_analysis: bool,
+}
+
+impl Delivery {
+    pub fn is_promoted(&self) -> bool {
+        self.current_hash == self.stable_hash
+    }
+}
+
+impl Workload {
+    /// The Deployment that holds its template.
+    pub fn template_source(&self) -> Option<&str> {
+        let (kind, name) = self.delivery.as_ref()?.template_from.as_ref()?;
+        (kind == Kind::DEPLOYMENT.name()).then_some(name)
+    }
+
+    /// One workload out of two objects. It has the Deployment's metadata, since the values and the record are written
+    /// there in one patch. `stored` may itself be such a workload.
+    pub fn with_template_of(self: &Arc<Self>, stored: &Self) -> Self {
+        let (mut metadata, mut status) = (stored.metadata.clone(), self.status.clone());
+        let ours = self.metadata.annotations.iter().filter(|(key, _)| key.starts_with("k8s-rightsizer/"));
+        metadata.annotations.extend(ours.map(|(key, value)| (key.clone(), value.clone())));
+        let observed = self.delivery.as_ref().filter(|_| self.is_observed());
+        status.observed_generation = observed.map_or(0, |delivery| delivery.observed_source_generation);
+        Self {
+            metadata,
+            status,
+            template: stored.template.clone(),
+            record: stored.record.clone(),
+            selector: if self.selector.query().is_empty() { &stored.selector } else { &self.selector }.clone(),
+            runner: Some(self.clone()),
+            whole_resources: None,
+            ..Self::clone(self)
+        }
+    }
+
+    /// This workload, with a newer version of the object that holds its template.
+    pub fn updated_to(&self, stored: Arc<Self>) -> Arc<Self> {
+        self.runner.as_ref().map(|runner| runner.with_template_of(&stored).into()).unwrap_or(stored)
+    }
+
+    /// Of the object that owns its revisions, and that people know it by.
+    pub fn own_metadata(&self) -> &Meta {
+        self.runner.as_ref().map_or(&self.metadata, |runner| &runner.metadata)
+    }
+
+    /// Of the object that holds its template.
+    pub fn stored_kind(&self) -> Kind {
+        if self.runner.is_some() { Kind::DEPLOYMENT } else { self.kind }
+    }
+
+    /// It serves no more, and only waits to be scaled down.
+    pub fn has_retired(&self, pod: &Pod) -> bool {
+        self.delivery.as_ref().is_some_and(|delivery| {
+            delivery.keeps_old_pods
+                && delivery.is_promoted()
+                && argo_rollout::hash_of(pod) != Some(&delivery.stable_hash)
+        })
+    }
+}
+
+impl Snapshot {
+    /// How its delivery stands, once that is about the present template.
+    pub fn delivery(&self) -> Option<&Delivery> {
+        self.workload.delivery.as_deref().filter(|_| self.current_revision().is_some())
+    }
+
+    /// Whether all that is being delivered is a size, so that skipping the steps lets no one else's change through.
+    pub fn delivers_only_sizes(&self) -> bool {
+        let stable = |delivery: &Delivery| argo_rollout::with_hash(&self.revisions, &delivery.stable_hash).cloned();
+        let is_alike = |(stable, current): (Arc<Revision>, &Arc<Revision>)| stable.shape == current.shape;
+        self.delivery().and_then(stable).zip(self.current_revision()).is_some_and(is_alike)
+    }
+}

@@ -1,0 +1,141 @@
+//! Reads workloads by name, or all of them. A Rollout and the Deployment that holds its template are read as one.
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+
+use futures::future::{join_all, try_join_all};
+
+use super::batch::{Query, batch_get, per_namespace};
+use super::facts::{Fact, Listed};
+use crate::cluster::{Address, Cluster, ClusterError};
+use crate::kinds::Workload;
+use crate::model::{Kind, WorkloadRef};
+
+/// The name of a Deployment that a Rollout uses gives that Rollout.
+pub type Workloads = HashMap<WorkloadRef, Fact<Option<Arc<Workload>>>>;
+
+pub async fn workloads(cluster: &Cluster, targets: &BTreeSet<WorkloadRef>) -> Workloads {
+    let is_built_in = |target: &&WorkloadRef| !target.kind.is_custom;
+    let (mut found, rollouts) =
+        tokio::join!(by_name(cluster, targets.iter().filter(is_built_in)), rollouts_around(cluster, targets));
+    let of_namespace = |target: &WorkloadRef| rollouts.get(&target.namespace).cloned().unwrap_or(Ok(Vec::new()));
+    let named =
+        |target: &WorkloadRef| of_namespace(target).map(|all| all.into_iter().find(|one| one.name() == target.name));
+    let custom: Vec<_> =
+        targets.iter().filter(|target| !is_built_in(target)).map(|target| (target, named(target))).collect();
+    let sources =
+        BTreeSet::from_iter(custom.iter().filter_map(|(_, rollout)| source_of(rollout.as_ref().ok()?.as_ref()?)));
+    let unread = sources.iter().filter(|source| !found.contains_key(source)).collect::<Vec<_>>();
+    found.extend(by_name(cluster, unread.into_iter()).await);
+
+    let siblings = |target: &WorkloadRef| of_namespace(target).unwrap_or_default();
+    for (target, mut rollout) in custom {
+        if let Ok(Some(alone)) = rollout.clone() {
+            let source = source_of(&alone).and_then(|source| found.get(&source).cloned()).unwrap_or(Ok(None));
+            rollout = source.and_then(|source| joined(alone, source.as_deref(), &siblings(target))).map(Some);
+        }
+        found.insert(target.clone(), rollout);
+    }
+    for (target, answer) in found.iter_mut().filter(|(target, _)| target.kind == Kind::DEPLOYMENT) {
+        // An account that may not list Rollouts is taken to have none to do with.
+        let all = match rollouts.get(&target.namespace) {
+            Some(Ok(all)) => all,
+            Some(Err(error)) if !error.is_forbidden() => {
+                *answer = Err(error.clone());
+                continue;
+            }
+            _ => continue,
+        };
+        if let (Ok(Some(source)), Some(rollout)) =
+            (&*answer, all.iter().find(|one| one.template_source() == Some(&target.name)))
+        {
+            *answer = joined(rollout.clone(), Some(source), all).map(Some);
+        }
+    }
+    found
+}
+
+/// For one that has been found before, by its own name.
+pub async fn workload(cluster: &Cluster, target: &WorkloadRef) -> Fact<Option<Arc<Workload>>> {
+    let Some(alone) = cluster.get::<Workload>(&Address::of(target)).await? else { return Ok(None) };
+    let Some(source) = source_of(&alone) else { return Ok(Some(alone)) };
+    Ok(cluster.get::<Workload>(&Address::of(&source)).await?.map(|source| alone.with_template_of(&source).into()))
+}
+
+/// In order of namespace, kind and name.
+pub async fn everything(cluster: &Cluster, namespaces: &[String]) -> Fact<Vec<Arc<Workload>>> {
+    let list = async |kind: Kind| {
+        if kind.is_custom && !cluster.serves(kind.api).await? {
+            return Ok(Vec::new());
+        }
+        match cluster.list_in::<Workload>(&kind.api.everywhere(), namespaces).await {
+            Err(error) if kind.is_custom && error.is_forbidden() => {
+                tracing::warn!("{kind}s are left out: {error}");
+                Ok(Vec::new())
+            }
+            listed => listed,
+        }
+    };
+    let mut workloads = try_join_all(Kind::ALL.map(list)).await?.concat();
+    let mut runners = HashMap::new();
+    workloads.retain(|one| source_of(one).map(|source| runners.insert(source, one.clone())).is_none());
+    for workload in workloads.iter_mut().filter(|_| !runners.is_empty()) {
+        if let Some(runner) = runners.get(&workload.reference()) {
+            *workload = runner.with_template_of(workload).into();
+        }
+    }
+    workloads.sort_by_cached_key(|workload| workload.reference());
+    Ok(workloads)
+}
+
+async fn by_name(cluster: &Cluster, targets: impl Iterator<Item = &WorkloadRef> + Clone) -> Workloads {
+    let query = |target: &WorkloadRef| Query {
+        key: target.clone(),
+        namespace: target.namespace.clone(),
+        alone: Address::of(target),
+        expected: 1,
+    };
+    let kinds = Kind::ALL.map(|kind| {
+        let queries = targets.clone().filter(|target| target.kind == kind).map(query).collect();
+        batch_get(cluster, kind.api, queries, |workload: &Workload| Some(workload.reference()))
+    });
+    let answers = join_all(kinds).await.into_iter().flatten();
+    answers.map(|(target, found)| (target, found.map(|mut found| found.pop()))).collect()
+}
+
+/// By namespace, wherever a target is a Rollout or could be used by one.
+async fn rollouts_around(cluster: &Cluster, targets: &BTreeSet<WorkloadRef>) -> HashMap<String, Listed<Workload>> {
+    let concerned = targets.iter().filter(|target| [Kind::DEPLOYMENT, Kind::ROLLOUT].contains(&target.kind));
+    let namespaces = Vec::from_iter(BTreeSet::from_iter(concerned.map(|target| target.namespace.as_str())));
+    if namespaces.is_empty() {
+        return HashMap::new();
+    }
+    match cluster.serves(Kind::ROLLOUT.api).await {
+        Ok(true) => per_namespace(cluster, Kind::ROLLOUT.api, &namespaces).await,
+        Ok(false) => HashMap::new(),
+        Err(error) => namespaces.iter().map(|namespace| ((*namespace).to_owned(), Err(error.clone()))).collect(),
+    }
+}
+
+fn source_of(workload: &Workload) -> Option<WorkloadRef> {
+    let name = workload.template_source()?.to_owned();
+    Some(WorkloadRef { namespace: workload.metadata.namespace.clone(), kind: Kind::DEPLOYMENT, name })
+}
+
+fn joined(rollout: Arc<Workload>, source: Option<&Workload>, siblings: &[Arc<Workload>]) -> Fact<Arc<Workload>> {
+    let Some((kind, name)) = rollout.delivery.as_ref().and_then(|delivery| delivery.template_from.clone()) else {
+        return Ok(rollout);
+    };
+    let refuse = |why: String| Err(ClusterError::new(format!("use the template of Rollout {}", rollout.name()), why));
+    let shares_it = |other: &&Arc<Workload>| other.name() != rollout.name() && other.template_source() == Some(&name);
+    match (source, siblings.iter().find(shares_it)) {
+        (None, _) => {
+            refuse(format!("it is in {kind} {name}, which is not an existing Deployment; set the values there"))
+        }
+        (_, Some(other)) => refuse(format!(
+            "it is in Deployment {name}, which Rollout {} uses too, and we can watch only one",
+            other.name()
+        )),
+        (Some(source), None) => Ok(rollout.with_template_of(source).into()),
+    }
+}
