@@ -246,6 +246,10 @@ impl Reconciliation {
         slot.enter(&Stage::Waiting(block, longest));
         let news = async {
             match block {
+                // Its state is spread over two objects.
+                TransientBlock::Rollout if facts.workload.runner.is_some() => {
+                    next_change::<Workload>(run, &facts.workload.kind.api.within(namespace)).await
+                }
                 TransientBlock::Rollout => rollout_end(run, &facts.workload).await,
                 TransientBlock::Nodes => next_change::<Node>(run, &Api::NODES.everywhere()).await,
                 TransientBlock::Quota => next_change::<Quota>(run, &Api::QUOTAS.within(namespace)).await,
@@ -294,8 +298,7 @@ async fn next_change<T: Object>(run: &Run<'_>, address: &Address) -> Fact<()> {
 
 async fn rollout_end(run: &Run<'_>, workload: &Workload) -> Fact<()> {
     let name = &workload.metadata.name;
-    let address =
-        workload.stored_kind().api.within(&workload.metadata.namespace).with_fields(format!("metadata.name={name}"));
+    let address = workload.kind.api.within(&workload.metadata.namespace).with_fields(format!("metadata.name={name}"));
     let (mut reflector, mut has_rolled) = (run.cluster.reflector::<Workload>(&address).await?, false);
     while let Some(seen) = reflector.peek(|store| store.group(name).next().cloned()) {
         has_rolled |= seen.is_observed() && seen.is_mid_rollout();

@@ -112,6 +112,9 @@ impl Locator<'_> {
             if sources.iter().all(|source| source.deployer().is_none()) && Manager::is_from_chart(meta) {
                 sources.extend(self.charts(request, release));
             }
+        } else {
+            // A chart that sets no labels often names the workload after its release.
+            sources.extend(self.catalog.deployers_of_release(&meta.name));
         }
         // Its marks name a deployer that we cannot see, so any that we can see is another's.
         sources.retain(|source| source.deployer().is_none() || Manager::deployer_of(meta).is_none());
@@ -308,7 +311,9 @@ fn absence(request: &Request, passed_over: &[Source]) -> Miss {
             format!("; its marks name {id}, so if Argo CD runs on another cluster, name that with --argocd-context")
         }
         (Some(id), None) => format!(", though its marks name {id}"),
-        (None, _) => String::new(),
+        (None, _) => {
+            ", going by its name and labels; if it is not deployed from Git, apply its row without --git".into()
+        }
     };
     Miss::not_in_git(format!("nothing in the checkout renders it{cure}"))
 }

@@ -130,7 +130,8 @@ impl SavingsReport {
             .set_print_fit_to_pages(1, 0);
         let lines = self.lines.iter().map(|(key, savings)| (key.iter().map(String::as_str).collect(), *savings));
         let end = self.write_table(sheet, 0, &GROUPINGS, lines)?;
-        sheet.autofilter(0, 0, end - 1, 2)?;
+        // Sorting moves only the columns that the filter covers.
+        sheet.autofilter(0, 0, end - 1, if self.prices.is_some() { 8 } else { 6 })?;
         workbook.save_to_buffer()
     }
 
