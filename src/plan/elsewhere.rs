@@ -12,10 +12,20 @@ use crate::record::Record;
 #[derive(Clone, Debug, Default)]
 pub struct Elsewhere(HashMap<WorkloadRef, BTreeMap<String, Arc<Record>>>);
 
-/// `shop-staging` and `shop-prod` hold the same workloads as `shop`.
+const REGIONS: [&str; 16] = [
+    "us", "eu", "ap", "uk", "ca", "sa", "au", "apac", "emea", "asia", "europe", "east", "west", "north", "south",
+    "central",
+];
+
+/// `shop-staging` and `shop-prod-us-east1` hold the same workloads as `shop`.
+fn without_environment(namespace: &str) -> String {
+    let is_region = |word: &str| REGIONS.contains(&word.trim_end_matches(|letter: char| letter.is_ascii_digit()));
+    let words = namespace.split('-').filter(|word| Stage::named_in(word).is_none() && !is_region(word));
+    words.collect::<Vec<_>>().join("-")
+}
+
 fn across_clusters(workload: &Workload) -> WorkloadRef {
-    let words = workload.metadata.namespace.split('-').filter(|word| Stage::named_in(word).is_none());
-    WorkloadRef { namespace: words.collect::<Vec<_>>().join("-"), ..workload.reference() }
+    WorkloadRef { namespace: without_environment(&workload.metadata.namespace), ..workload.reference() }
 }
 
 impl Elsewhere {
@@ -32,5 +42,20 @@ impl Elsewhere {
 
     pub fn records_of(&self, workload: &Workload) -> impl Iterator<Item = (&String, &Arc<Record>)> {
         (!self.is_empty()).then(|| self.0.get(&across_clusters(workload))).flatten().into_iter().flatten()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_stage_or_a_region_does_not_make_another_namespace() {
+        for (namespace, expected) in [
+            ("shop-staging", "shop"),
+            ("prod-shop", "shop"),
+            ("shop-prod-us-east1", "shop"),
+            ("shop-users", "shop-users"),
+        ] {
+            assert_eq!(super::without_environment(namespace), expected);
+        }
     }
 }
