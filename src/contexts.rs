@@ -133,6 +133,16 @@ pub fn mismatch<'a>(
     names.iter().find_map(of_another_stage).or(unmatched)
 }
 
+const REGIONS: [&str; 16] = [
+    "us", "eu", "ap", "uk", "ca", "sa", "au", "apac", "emea", "asia", "europe", "east", "west", "north", "south",
+    "central",
+];
+
+/// For one word of a name, in lower case.
+pub fn is_region(word: &str) -> bool {
+    REGIONS.contains(&word.trim_end_matches(|letter: char| letter.is_ascii_digit()))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

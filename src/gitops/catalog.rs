@@ -9,11 +9,12 @@ use serde_json::Value;
 use wildmatch::WildMatch;
 
 use super::Site;
-use super::checkout::{Checkout, Draft, is_yaml};
+use super::checkout::{Checkout, Draft, is_yaml, resolve};
 use super::deployer::{self, Surroundings, is_deployer};
 use super::inputs::{Inputs, first_document, is_kustomization};
 use super::source::{Base, ObjectId, Objects, Recipe, Source};
 use super::yaml::{self, text};
+use crate::contexts::Stage;
 
 /// Applications of Applications go no deeper in practice, and a loop of them must end.
 const MOST_LEVELS: usize = 6;
@@ -52,6 +53,8 @@ pub struct Catalog {
     pub loose_files: Vec<PathBuf>,
     /// Each with its name.
     pub charts: Vec<(PathBuf, String)>,
+    /// What the symbolic links lead to.
+    pub linked: Vec<PathBuf>,
     pub references: Objects,
     pub shared_by_clusters: Vec<WildMatch>,
     definitions: Vec<Definition>,
@@ -65,7 +68,8 @@ pub struct Catalog {
 
 impl Catalog {
     pub fn of(checkout: &Checkout, sites: &[Site]) -> Self {
-        let (files, mut catalog) = (checkout.files(), Self::default());
+        let (files, linked) = checkout.files_and_link_targets();
+        let mut catalog = Self { linked, ..Self::default() };
         for file in files.iter().filter(|file| file.ends_with("Chart.yaml")) {
             let name = first_document(checkout, file, &Draft::new()).map(|chart| text(&chart["name"]).to_owned());
             catalog.charts.extend(file.parent().map(Path::to_owned).zip(name.ok()));
@@ -110,8 +114,12 @@ impl Catalog {
             real_inputs(checkout, &[Recipe::new(Base::Kustomization(folder), "")])
         };
         let all: Vec<_> = kustomizations.into_par_iter().map(|file| (file, inputs_of(file))).collect();
+        // One stage may be built on another, which is still an environment of its own.
+        let is_base_of = |input: &PathBuf, file: &PathBuf| {
+            input != file && stage_in(input).zip(stage_in(file)).is_none_or(|(inner, outer)| inner == outer)
+        };
         let included: HashSet<&PathBuf> =
-            all.iter().flat_map(|(file, inputs)| inputs.iter().filter(move |input| input != file)).collect();
+            all.iter().flat_map(|(file, inputs)| inputs.iter().filter(move |input| is_base_of(input, file))).collect();
         let is_component =
             |file: &Path| first_document(checkout, file, &Draft::new()).is_ok_and(|one| one["kind"] == "Component");
         for (file, inputs) in all.iter().filter(|(file, _)| !included.contains(file) && !is_component(file)) {
@@ -172,7 +180,13 @@ impl Catalog {
                 file.and_then(|file| file.parent()).map(|folder| self.references_in(folder)).unwrap_or_default();
             let around = Surroundings { checkout, siblings: &nearby, others: [&self.references; 2] };
             let recipes = deployer::recipes(&whole, &around).unwrap_or_default();
-            Some(Definition { id, home: home.clone(), inputs: real_inputs(checkout, &recipes), object: whole, recipes })
+            let mut inputs = real_inputs(checkout, &recipes);
+            if whole.pointer("/spec/source/plugin").is_some() {
+                // We cannot tell what a plugin reads, so it is taken to read its whole folder.
+                let folder = resolve(Path::new(""), text(&whole["spec"]["source"]["path"]));
+                inputs.extend(folder.and_then(|folder| checkout.files_under(&folder)).unwrap_or_default());
+            }
+            Some(Definition { id, home: home.clone(), inputs, object: whole, recipes })
         };
         namesakes.iter().filter_map(define).collect()
     }
@@ -186,6 +200,19 @@ impl Catalog {
             .flatten();
         let objects = files.filter(|file| file.starts_with(folder)).flat_map(|file| self.manifests[file].0.clone());
         Objects(objects.filter(|(id, _)| REFERENCED_KINDS.contains(&id.kind.as_str())).collect())
+    }
+
+    /// Files outside the charts that look like one environment's values, though nothing says for which chart.
+    pub fn environment_values(&self) -> impl Iterator<Item = &PathBuf> {
+        self.loose_files.iter().filter(|file| {
+            let name = file.to_string_lossy();
+            let is_named_so =
+                name.contains("values") || file.iter().any(|part| part.to_string_lossy().starts_with("env"));
+            is_named_so
+                && !name.starts_with('.')
+                && stage_in(file).is_some()
+                && !self.charts.iter().any(|(chart, _)| file.starts_with(chart))
+        })
     }
 
     /// The files with an object of this kind whose name could become this one, with a prefix or a suffix.
@@ -241,6 +268,11 @@ impl Catalog {
         let undeployed = undeployed.filter_map(|overlay| Some(Source::Overlay(overlay.parent()?.to_owned())));
         deployers.iter().flat_map(|one| self.sources_of(one, above)).chain(undeployed).collect()
     }
+}
+
+/// The last one that its folders or its name mention.
+pub fn stage_in(path: &Path) -> Option<Stage> {
+    path.with_extension("").iter().rev().find_map(|part| Stage::named_in(&part.to_string_lossy()))
 }
 
 fn objects_in(checkout: &Checkout, file: &Path) -> Objects {

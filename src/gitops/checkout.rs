@@ -123,26 +123,31 @@ impl Checkout {
         Ok(files)
     }
 
-    /// Every file that Git does not ignore. Links are left out, since what they lead to is there already.
-    pub fn files(&self) -> Vec<PathBuf> {
+    /// Every file that Git does not ignore. Links are given apart, as the real paths that they lead to.
+    pub fn files_and_link_targets(&self) -> (Vec<PathBuf>, Vec<PathBuf>) {
         let mut walk = ignore::WalkBuilder::new(&self.top);
         walk.hidden(false).parents(false).git_global(false).filter_entry(|entry| entry.file_name() != ".git");
-        let found = walk.sort_by_file_name(Ord::cmp).build().flatten();
-        let files = found.filter(|entry| entry.file_type().is_some_and(|kind| kind.is_file()));
-        files.filter_map(|entry| entry.path().strip_prefix(&self.top).ok().map(Path::to_owned)).collect()
+        let (mut files, mut targets) = (Vec::new(), Vec::new());
+        for entry in walk.sort_by_file_name(Ord::cmp).build().flatten() {
+            let (Ok(path), Some(kind)) = (entry.path().strip_prefix(&self.top), entry.file_type()) else { continue };
+            files.extend(kind.is_file().then(|| path.to_owned()));
+            targets.extend(kind.is_symlink().then(|| self.real(path).ok()).flatten());
+        }
+        (files, targets)
     }
 
     fn original(&self, path: &Path) -> Option<String> {
         self.read_text(path, &Draft::new()).ok()
     }
 
-    /// In the form that `git apply` takes.
     pub fn diff(&self, draft: &Draft) -> String {
         let of_file = |(path, new): (&PathBuf, &String)| {
             let (old, name) = (self.original(path), path.display());
             let from = if old.is_some() { format!("a/{name}") } else { "/dev/null".to_owned() };
             let old = old.unwrap_or_default();
-            similar::TextDiff::from_lines(&old, new).unified_diff().header(&from, &format!("b/{name}")).to_string()
+            let diff =
+                similar::TextDiff::from_lines(&old, new).unified_diff().header(&from, &format!("b/{name}")).to_string();
+            diff.lines().map(|line| masked_context(line) + "\n").collect::<String>()
         };
         draft.iter().map(of_file).collect()
     }
@@ -171,6 +176,17 @@ impl Checkout {
         prepared.sort_by_key(|(existed, ..)| *existed);
         prepared.into_iter().try_for_each(|(_, file, whole)| file.persist(whole).map_err(|failed| failed.error))
     }
+}
+
+/// A diff ends up in logs, and the lines around an edit may hold a password or an env value.
+fn masked_context(line: &str) -> String {
+    let Some(rest) = line.strip_prefix(' ') else { return line.to_owned() };
+    let text = rest.trim_start_matches([' ', '-']);
+    let (key, value) = text.split_once(": ").unwrap_or(("", text));
+    let is_plain = ["name", "kind", "path", "cpu", "memory"].contains(&key)
+        || value.is_empty()
+        || key.is_empty() && value.ends_with(':');
+    if is_plain { line.to_owned() } else { format!("{}…", &line[..line.len() - value.len()]) }
 }
 
 fn leads_out(path: &Path) -> String {

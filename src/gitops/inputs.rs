@@ -101,6 +101,14 @@ impl<'a> Inputs<'a> {
         let file = file.ok_or_else(|| format!("{} has no kustomization.yaml", folder.display()))?;
         let kustomization = first_document(self.checkout, &file, self.draft)?;
         self.has_plugins |= PATH_LISTS[6..].iter().any(|list| !items(&kustomization[list]).is_empty());
+        // Such a kustomization is not rendered here, but it shares its chart with whatever else uses that.
+        let home = resolve(folder, kustomization["helmGlobals"]["chartHome"].as_str().unwrap_or("charts"));
+        for (chart, home) in
+            items(&kustomization["helmCharts"]).iter().filter_map(|chart| Some((chart, home.as_ref().ok()?)))
+        {
+            let values = chart["valuesFile"].as_str().and_then(|file| resolve(folder, file).ok());
+            drop((self.add_chart(&home.join(text(&chart["name"]))), values.map(|file| self.add_file(&file))));
+        }
         let add = |reference: &str| {
             let path = resolve(folder, reference)?;
             self.crosses_folders |= !path.starts_with(folder) && !self.checkout.is_folder(&path);

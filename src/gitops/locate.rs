@@ -14,6 +14,7 @@ use super::render::{Rendered, View};
 use super::source::Source;
 use super::yaml::{self, items, text};
 use super::{Manager, Miss, Request, deployer, rendered_sizes};
+use crate::contexts::is_region;
 use crate::contexts::{Stage, short_name};
 use crate::model::{Field, words};
 
@@ -47,9 +48,7 @@ impl Locator<'_> {
         let mut passed_over = Vec::new();
         for source in if is_tracked { tracked } else { self.searched(request) } {
             let fit = self.fit(&source, request);
-            let is_proven = fit.is_chosen
-                || fit.confirmed_levels > 0
-                || source.deployer().is_some_and(|id| id.kind == "Application") && is_tracked;
+            let is_proven = fit.is_chosen || fit.confirmed_levels > 0;
             match is_proven || !self.is_for_another_stage(&source, request) {
                 true => by_fit.entry(Reverse(fit)).or_default().push(source),
                 false => passed_over.push(source),
@@ -140,14 +139,23 @@ impl Locator<'_> {
         if likely.iter().any(|(_, name)| name == release) {
             likely.retain(|(_, name)| name == release);
         }
-        let mut sources = Vec::new();
+        let (mut sources, is_only_chart) = (Vec::new(), charts.len() == 1);
         for (folder, name) in if likely.is_empty() && charts.len() <= MOST_CHARTS_TRIED { charts } else { likely } {
             let is_for_it = |file: &&PathBuf| match all.iter().any(|(other, _)| file.starts_with(other)) {
                 true => is_spare_values_file(folder, file),
                 false => [name, release].iter().any(|name| contains_words(&file.to_string_lossy(), name)),
             };
-            let files: Vec<&PathBuf> = self.catalog.loose_files.iter().filter(is_for_it).collect();
-            let chosen: Vec<PathBuf> = self.chosen.iter().filter(|path| files.contains(path)).cloned().collect();
+            let mut files: BTreeSet<&PathBuf> = self.catalog.loose_files.iter().filter(is_for_it).collect();
+            files.extend(self.catalog.environment_values().filter(|_| is_only_chart));
+            let is_unclaimed = |path: &PathBuf| {
+                self.catalog.loose_files.contains(path) && !all.iter().any(|(other, _)| path.starts_with(other))
+            };
+            let may_take = |path: &&PathBuf| {
+                files.contains(path)
+                    || is_only_chart && is_unclaimed(path)
+                    || self.catalog.environment_values().any(|file| file == *path)
+            };
+            let chosen: Vec<PathBuf> = self.chosen.iter().filter(may_take).cloned().collect();
             let sets = match chosen.is_empty() {
                 true => files.into_iter().map(|file| vec![file.clone()]).chain([Vec::new()]).collect(),
                 false => vec![chosen],
@@ -206,13 +214,21 @@ impl Locator<'_> {
 
     fn is_for_another_stage(&self, source: &Source, request: &Request) -> bool {
         let paths = self.paths(source);
-        let parts = paths
-            .iter()
-            .flat_map(|path| parts_of(path))
-            .filter(|part| !contains_words(&request.workload.metadata.name, part));
-        let stages: Vec<Stage> = parts.filter_map(|part| Stage::named_in(&part)).collect();
+        let parts = paths.iter().flat_map(|path| parts_of(path));
+        let parts: Vec<String> = parts.filter(|part| !contains_words(&request.workload.metadata.name, part)).collect();
+        let stages: Vec<Stage> = parts.iter().filter_map(|part| Stage::named_in(part)).collect();
+        let (regions, own) = (regions_in(&parts), regions_in(&names_of(request)));
         stage_of(request).is_some_and(|own| !stages.is_empty() && !stages.contains(&own))
+            || !regions.is_empty() && !own.is_empty() && regions.is_disjoint(&own)
     }
+}
+
+/// Each by its first two letters, so that `eu` is `europe`.
+fn regions_in(names: &[String]) -> BTreeSet<String> {
+    let of_name = |name: &String| {
+        Vec::from_iter(as_words(name).split('-').filter(|word| is_region(word)).map(|word| word[..2].to_owned()))
+    };
+    names.iter().flat_map(of_name).collect()
 }
 
 /// What the sheet and the cluster call the place where the workload runs, the most telling first.

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use crate::contexts::Stage;
+use crate::contexts::is_region;
 use crate::kinds::Workload;
 use crate::model::WorkloadRef;
 use crate::record::Record;
@@ -12,14 +13,8 @@ use crate::record::Record;
 #[derive(Clone, Debug, Default)]
 pub struct Elsewhere(HashMap<WorkloadRef, BTreeMap<String, Arc<Record>>>);
 
-const REGIONS: [&str; 16] = [
-    "us", "eu", "ap", "uk", "ca", "sa", "au", "apac", "emea", "asia", "europe", "east", "west", "north", "south",
-    "central",
-];
-
 /// `shop-staging` and `shop-prod-us-east1` hold the same workloads as `shop`.
 fn without_environment(namespace: &str) -> String {
-    let is_region = |word: &str| REGIONS.contains(&word.trim_end_matches(|letter: char| letter.is_ascii_digit()));
     let words = namespace.split('-').filter(|word| Stage::named_in(word).is_none() && !is_region(word));
     words.collect::<Vec<_>>().join("-")
 }

@@ -11,7 +11,7 @@ use crate::cli::fleet::Member;
 use crate::cluster::Cluster;
 use crate::engine::{self, Halt, Reporter, Run};
 use crate::kinds::Workload;
-use crate::model::{Outcome, Row, Status};
+use crate::model::{Outcome, Row, Skip, Status};
 use crate::plan::{Elsewhere, Plan};
 use crate::report::{self, Commands, RunProgress};
 use crate::settings::Settings;
@@ -64,7 +64,7 @@ pub async fn carry_out(
             why_unverified(member, halt)
         };
         let turns = stream::iter(wave.iter_mut().zip(&mut plans)).map(take_turn).buffer_unordered(at_once);
-        let first = turns.collect::<Vec<_>>().await.into_iter().flatten().min();
+        let first = turns.collect::<Vec<_>>().await.into_iter().flatten().min().or_else(|| why_untried(wave));
         // Taking changes back is never held up.
         if let Some(why) = first.filter(|_| is_apply && !is_for_git && blocker.is_none() && waves.peek().is_some()) {
             let verb = if settings.is_dry_run() { "would not start" } else { "did not start" };
@@ -114,6 +114,14 @@ fn hold_back(member: &mut Member, why: &str) {
 }
 
 /// A rollback is a verdict, which later waves learn from. These are the lack of one.
+/// A wave whose rows are all mistaken has tried nothing for the next.
+fn why_untried(wave: &[Member]) -> Option<String> {
+    let mut outcomes = wave.iter().flat_map(|member| &member.rows).map(Row::result).peekable();
+    let is_mistaken = |outcome: &Outcome| outcome.status == Status::Invalid || outcome.skip() == Some(Skip::NotFound);
+    (outcomes.peek().is_some() && outcomes.all(is_mistaken))
+        .then(|| "none of its rows names a container that exists".to_owned())
+}
+
 fn why_unverified(member: &Member, halt: Option<Halt>) -> Option<String> {
     let is_unverified = |outcome: &Outcome| {
         use Status::*;

@@ -55,6 +55,15 @@ fn recipe(application: &Value, source: &Value, at: &[Key], checkout: &Checkout) 
         return Err("it is rendered by a plugin, and we run none".to_owned());
     }
     let folder = from_top(text(&source["path"]))?;
+    // Argo CD applies these last. Its image updater writes them too, and that does no harm.
+    for name in
+        [".argocd-source.yaml".to_owned(), format!(".argocd-source-{}.yaml", text(&application["metadata"]["name"]))]
+    {
+        let file = folder.join(name);
+        if checkout.read_text(&file, &Default::default()).is_ok_and(|overrides| overrides.contains("resources")) {
+            return Err(format!("{} overrides resources, so set the values there", file.display()));
+        }
+    }
     let recipe = if checkout.has_file(&folder.join("Chart.yaml"), &Default::default()) {
         of_chart(Chart::Local(folder))?
     } else if kustomization_in(checkout, &folder).is_some() {

@@ -29,6 +29,15 @@ impl Placer<'_> {
         if !real.starts_with(&self.checkout.folder) {
             return Err("is outside the folder given to --git".to_owned());
         }
+        if self.documents(&real).iter().any(|document| document["sops"].is_object()) {
+            return Err("is encrypted with SOPS".to_owned());
+        }
+        // A link that a kustomization or a deployer reads is counted among the readers.
+        if matches!(rendered.source, Source::File(_))
+            && self.catalog.linked.iter().any(|target| real.starts_with(target))
+        {
+            return Err("a symbolic link shares".to_owned());
+        }
         let is_ours = |reader: &&Source| {
             rendered.lineage().any(|level| {
                 let is_deployed_by = |folder: &PathBuf| {
@@ -56,14 +65,18 @@ impl Placer<'_> {
             rendered.parent.as_ref().is_some_and(|parent| !matches!(parent.source, Source::Cluster(_)));
         let has_spare_values = |chart: &Path| {
             let spare = |other: &PathBuf| is_spare_values_file(chart, other);
-            self.catalog.loose_files.iter().any(spare) || part.recipe.values_files().any(|own| own != file)
+            let may_be_given_others = rendered.deployer.is_none() && self.catalog.environment_values().next().is_some();
+            may_be_given_others
+                || self.catalog.loose_files.iter().any(spare)
+                || part.recipe.values_files().any(|own| own != file)
         };
         if shared_path.is_some_and(|path| self.catalog.shared_by_clusters.iter().any(|pattern| pattern.matches(&path)))
-            && !is_defined_here
         {
             Some("an ApplicationSet gives to other clusters too")
         } else if is_chart_values && part.recipe.folder().is_some_and(has_spare_values) {
             Some("holds the chart's defaults for every environment")
+        } else if is_values_file && !is_defined_here && is_named_as_shared(file) {
+            Some("is named as if several environments shared it")
         } else if is_values_file
             && !is_defined_here
             && part.recipe.values_files().next_back().is_some_and(|last| last != file)
@@ -73,4 +86,9 @@ impl Placer<'_> {
             None
         }
     }
+}
+
+fn is_named_as_shared(file: &Path) -> bool {
+    let name = file.file_stem().unwrap_or_default().to_string_lossy().to_lowercase();
+    name.split(['-', '_', '.']).any(|word| ["common", "base", "shared", "global", "defaults"].contains(&word))
 }

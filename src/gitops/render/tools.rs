@@ -96,6 +96,9 @@ impl Tools {
                 Ok(output) => {
                     let said = String::from_utf8_lossy(&output.stderr).replace(&format!("{}/", folder.display()), "");
                     let error = said.find("rror: ").map_or(said.as_str(), |at| &said[at + 6..]);
+                    // Kustomize goes on to quote the patch or the literal at fault, which may be a Secret's.
+                    let quotation = error.find(['[', '{', '\n']).filter(|_| matches!(program, Program::Kustomize));
+                    let error = &error[..quotation.unwrap_or(error.len())];
                     Err(format!("{name} says: {}", words::excerpt(&words::without_credentials(error))))
                 }
             };
