@@ -110,12 +110,22 @@ impl<'a> Inputs<'a> {
             drop((self.add_chart(&home.join(text(&chart["name"]))), values.map(|file| self.add_file(&file))));
         }
         let add = |reference: &str| {
-            let path = resolve(folder, reference)?;
+            let path = resolve(folder, reference).inspect_err(|_| self.add_own_remote_base(reference))?;
             self.crosses_folders |= !path.starts_with(folder) && !self.checkout.is_folder(&path);
             self.add_resource(&path)
         };
         let results: Vec<_> = references(&kustomization).map(add).collect();
         self.add_file(&file).and(results.into_iter().collect())
+    }
+
+    /// A base such as `https://host/repo//base?ref=main` is not rendered, but may be a folder of this very checkout.
+    fn add_own_remote_base(&mut self, reference: &str) {
+        let address = reference.split('?').next().unwrap_or_default();
+        let parts = address.rsplit_once("://").map_or(address, |(_, rest)| rest).split_once("//");
+        let inside = parts.filter(|(repository, _)| self.checkout.may_be_clone_of(repository));
+        if let Some(Ok(folder)) = inside.map(|(_, folder)| resolve(Path::new(""), folder)) {
+            drop(self.add_kustomization(&folder));
+        }
     }
 
     pub fn add_chart(&mut self, folder: &Path) -> Result<(), String> {

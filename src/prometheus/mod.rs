@@ -243,17 +243,16 @@ impl Prometheus {
         let recent = self.query(&query, Span::Present).await;
         // A gate's silence counts only if it was asked after the samples that vouch for it had come.
         let fired = self.fired_gates(workload, change, Span::PresentSince(Instant::now())).await?;
+        let mut reading = Reading::Fine;
         if !fired.is_empty() {
             let earlier = self.fired_gates(workload, change, Span::Past(Some(*changed_at))).await?;
-            return Ok(match fired.iter().find(|(container, _)| !earlier.contains_key(*container)) {
-                Some((_, gate)) => Reading::Failed(Diagnosis::new(Cause::GateFailed, gate)),
-                None => Reading::Unknown(format!(
-                    "{}, as it did before the change",
-                    words::list(BTreeSet::from_iter(fired.values()))
-                )),
-            });
+            if let Some((_, gate)) = fired.iter().find(|(container, _)| !earlier.contains_key(*container)) {
+                return Ok(Reading::Failed(Diagnosis::new(Cause::GateFailed, gate)));
+            }
+            let gates = words::list(BTreeSet::from_iter(fired.values()));
+            reading = Reading::Unknown(format!("{gates}, as it did before the change"));
         }
-        let (recent, mut reading) = (recent?, Reading::Fine);
+        let recent = recent?;
         for changed in &change.containers {
             let is_its = |one: &&Series| {
                 one.label("container") == changed.name && subject.pods.iter().any(|pod| pod.name() == one.label("pod"))

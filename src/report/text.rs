@@ -100,7 +100,7 @@ fn record(row: &Row) -> Record {
 impl Report<'_> {
     pub fn write_text(&self, out: &mut impl Write, terminal: &Term) -> io::Result<()> {
         if let Some(diff) = self.diff.as_ref().filter(|diff| !diff.is_empty()) {
-            // In a pipe it stays as it is, for `git apply`.
+            // In a pipe it stays as it is, for a pager or a colouring tool.
             let shown = |line: &str| {
                 if terminal.is_term() { printable(line.trim_end_matches('\r')).into_owned() } else { line.to_owned() }
             };

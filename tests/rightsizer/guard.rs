@@ -174,6 +174,7 @@ fn a_change_that_apply_is_at_work_on_or_that_has_no_record_is_not_guarded() {
     ns.sheet(&["deploy/git app keep keep keep 20Mi"]);
     ns.run("verify sheet.csv --use-limits").expect(&[KILLED]).exits(1).row_says(0, &["no record", "Git"]);
     mentions(&ns.run("guard").exits(0).json["summary"]["notes"], &["nothing to guard"]);
+    ns.run("guard --run mistyped").refuses(&["no change is recorded for run mistyped"]);
 }
 
 #[test]

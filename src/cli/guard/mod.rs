@@ -58,7 +58,10 @@ pub async fn run(args: Args, session: &Session) -> Exit {
     let opening = async {
         settings.prometheus = args.prometheus.connect(WhenAway::GoOn).await?;
         let sink = session.report_sink(&args.run_flags.report, "guard", None)?;
-        let fleet = Fleet::of_contexts(session, &args.fleet).await?;
+        let mut fleet = Fleet::of_contexts(session, &args.fleet).await?;
+        if let Some(run) = &args.run {
+            require_run(&mut fleet, run, &settings).await?;
+        }
         if let Some(length) = args.length.filter(|_| !settings.is_dry_run()) {
             let question = format!("For {}, roll back any recorded change that fails?", words::duration(length));
             session.confirm(&fleet.describe(), &question, |_, _| Ok(())).await?;
@@ -95,6 +98,23 @@ pub async fn run(args: Args, session: &Session) -> Exit {
     match is_stopped {
         true => change::finish(session, &settings, work).await,
         false => change::run(session, &settings, async { Ok(work) }, async |_, _, _| Ok(())).await,
+    }
+}
+
+/// A mistyped id would guard nothing, and alert nobody.
+async fn require_run(fleet: &mut Fleet, run: &str, settings: &Settings) -> Result<(), Refusal> {
+    let found =
+        fleet.on_each(async |_, cluster, _| Ok(lookup::everything(cluster, &settings.namespaces).await?)).await?;
+    let is_known = found.iter().flatten().flatten().any(|workload| match &workload.record {
+        Ok(record) => record.0.iter().any(|entry| entry.run == run),
+        Err(error) => error.mentions(run),
+    });
+    match is_known || fleet.has_trouble() {
+        true => Ok(()),
+        false => Err(Refusal(format!(
+            "no change is recorded for run {run} in {}; `history` lists what is",
+            fleet.describe()
+        ))),
     }
 }
 

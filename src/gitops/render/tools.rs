@@ -98,7 +98,7 @@ impl Tools {
                     let error = said.find("rror: ").map_or(said.as_str(), |at| &said[at + 6..]);
                     // Kustomize goes on to quote the patch or the literal at fault, which may be a Secret's.
                     let quotation = error.find(['[', '{', '\n']).filter(|_| matches!(program, Program::Kustomize));
-                    let error = &error[..quotation.unwrap_or(error.len())];
+                    let error = error[..quotation.unwrap_or(error.len())].trim_end_matches([' ', ':', '`']);
                     Err(format!("{name} says: {}", words::excerpt(&words::without_credentials(error))))
                 }
             };

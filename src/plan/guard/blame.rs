@@ -1,6 +1,6 @@
 //! Whether a failure is the doing of a size that we set. No person checks this, so a doubt leaves the size alone.
 
-use super::Guard;
+use super::{Guard, may_be_abandoned};
 use crate::health;
 use crate::model::{Cause, Diagnosis, Field};
 use crate::objects::Pod;
@@ -17,7 +17,8 @@ pub enum Finding<'a> {
 }
 
 pub fn find<'a>(guard: &Guard, facts: &'a Facts) -> Finding<'a> {
-    let mut in_force = guard.entries(&facts.workload).filter(|entry| entry.is_in_force()).rev();
+    let mut in_force =
+        guard.entries(&facts.workload).filter(|entry| entry.is_in_force() || may_be_abandoned(entry, facts)).rev();
     let killed = in_force.find_map(|entry| Some((entry, kill_at_our_value(entry, facts)?)));
     let measured = || match &facts.reading {
         Some(Reading::Failed(cause)) => Some((guard.measured(facts)?.0, cause.clone())),

@@ -60,7 +60,10 @@ impl Guard {
             return match entry.failure.as_ref().filter(|failure| failure.late && entry.state == State::RollingBack) {
                 // A guard began this, and may have been killed.
                 Some(failure) => take_back(containers, facts, entry, failure.diagnosis()),
-                None => leave_to_its_run(containers, facts, entry),
+                None => match blame::find(self, facts) {
+                    Finding::Ours(failed, cause) if failed.id == entry.id => take_back(containers, facts, entry, cause),
+                    _ => leave_to_its_run(containers, facts, entry),
+                },
             };
         }
         let (entry, cause) = match blame::find(self, facts) {
@@ -105,12 +108,17 @@ fn leave(containers: &[ContainerTarget], facts: &Facts, cause: Option<&Diagnosis
     Decision { outcomes: containers.iter().map(outcome).collect(), ..Decision::default() }
 }
 
-/// A run that was killed, or that ended without a verdict, never comes back by itself. So a failure is told in the end.
+/// A run that was killed, or that ended without a verdict, never comes back by itself. One that is still at work would
+/// have seen an OOM kill at once.
+fn may_be_abandoned(entry: &Entry, facts: &Facts) -> bool {
+    entry.state == State::Pending && facts.now.duration_since(entry.at) > LONGEST_USUAL_CHANGE
+}
+
 fn leave_to_its_run(containers: &[ContainerTarget], facts: &Facts, entry: &Entry) -> Decision {
     let why = format!("run {} has not finished with it", entry.run);
-    let may_be_abandoned = facts.now.duration_since(entry.at) > LONGEST_USUAL_CHANGE;
+    let is_old = facts.now.duration_since(entry.at) > LONGEST_USUAL_CHANGE;
     let mut decision = leave(containers, facts, None, &format!("{why}; if that run is over, repeat or undo it"));
-    for outcome in decision.outcomes.iter_mut().filter(|one| !may_be_abandoned || one.status != Status::Unhealthy) {
+    for outcome in decision.outcomes.iter_mut().filter(|one| !is_old || one.status != Status::Unhealthy) {
         *outcome = Outcome::skipped(Skip::RolloutInProgress, format!("{why}, so it is left to that run"));
     }
     decision

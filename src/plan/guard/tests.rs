@@ -70,8 +70,8 @@ fn only_a_failure_at_a_value_that_we_lowered_is_taken_back() {
             "apply was abandoned",
             vec![entry(json!({"state": "pending", "at": at(-7200)}))],
             killed(),
-            false,
-            "Unhealthy",
+            true,
+            "due to be rolled back",
         ),
         ("a guard was interrupted", vec![entry(interrupted)], json!({}), true, "due to be rolled back"),
         (

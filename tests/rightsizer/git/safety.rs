@@ -92,3 +92,46 @@ fn a_live_value_that_git_lacks_is_written_and_only_checks_on_our_own_patch_fall_
         .row_says(0, &["a sync would have taken them back"]);
     repo.check("", &["deploy/web app 900m keep => SKIPPED above-limit"]);
 }
+
+#[test]
+#[ignore = "needs a cluster"]
+fn what_another_environment_may_read_is_never_edited_and_no_secret_is_shown() {
+    let ns = TestNamespace::new();
+    ns.start([deployment("web").replicas(0)]);
+    let web = manifest("web").replace("      - name: logs\n        RUN\n", "");
+    let base = format!("=== base/web.yaml\n{web}=== base/kustomization.yaml\nresources: [web.yaml]\n");
+    let prod = "=== prod/kustomization.yaml\nresources: [../base]\n";
+    let chart = format!(
+        "=== chart/Chart.yaml\n{{apiVersion: v2, name: web, version: 1.0.0}}\n=== chart/values.yaml\nresources: {{}}\n\
+         === chart/templates/web.yaml\n{}        resources: {{{{ toJson .Values.resources }}}}\n",
+        web.split("        resources:").next().unwrap()
+    );
+    let labels = json!({"helm.sh/chart": "web-1.0.0", "app.kubernetes.io/instance": "web"});
+    ns.patch("deploy/web", json!({"metadata": {"labels": labels}}));
+    let in_staging = &["staging/kustomization.yaml", "staging/web-resources.yaml"][..];
+    let in_prod = &["prod/kustomization.yaml", "prod/web-resources.yaml"][..];
+    for (files, source, expected) in [
+        (format!("{base}{prod}=== staging/kustomization.yaml\nresources: [../prod]"), "staging", in_staging),
+        (
+            format!("{base}{prod}=== staging/kustomization.yaml\nresources: ['https://git.invalid/r//base']"),
+            "prod",
+            in_prod,
+        ),
+        (format!("{base}{prod}secretGenerator: [{{name: db, literals: [hunter2]}}]"), "prod", &[]),
+        (
+            format!("{chart}=== envs/prod/values.yaml\npassword: hunter2"),
+            "envs/prod/values.yaml",
+            &["envs/prod/values.yaml"],
+        ),
+        (format!("{chart}=== envs/prod/values.yaml\nsops: {{mac: x}}"), "envs/prod/values.yaml", &[]),
+        (format!("{chart}=== chart/values-common.yaml\nreplicas: 1"), "chart/values-common.yaml", &[]),
+    ] {
+        let repo = Checkout::new(&ns, &files);
+        let ran = ns.apply(&["deploy/web app 5m keep"], &format!("--git repo --dry-run --git-source {source}"));
+        let mut edited = Vec::from_iter(items(&ran.row(0)["files"]).iter().map(text));
+        edited.sort_unstable();
+        assert_eq!(edited, expected, "{}", ran.stdout);
+        assert!(!ran.stdout.contains("hunter2") && !ran.stderr.contains("hunter2"), "{}", ran.stdout);
+        std::fs::remove_dir_all(repo.path("")).unwrap();
+    }
+}
