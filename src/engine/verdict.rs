@@ -51,6 +51,8 @@ pub enum Unfinished {
     ScaledOrDrained(Diagnosis),
     NodeLost(Diagnosis),
     TheirImage(Diagnosis),
+    /// Our change went out together with someone else's, which a rollback would start again.
+    TheirUpdateAborted(Diagnosis),
     AdmissionChanged {
         cause: Diagnosis,
         way_back: Option<Objection>,

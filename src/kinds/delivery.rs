@@ -15,12 +15,14 @@ pub struct Delivery {
     /// A full promotion has been asked for.
     pub is_skipping_steps: bool,
     /// Its old pods stay for a while after they have stopped serving.
-    pub(super) keeps_old_pods: bool,
+    pub keeps_old_pods: bool,
     pub(super) current_hash: String,
     pub(super) stable_hash: String,
     /// The kind and name of the object that holds its template, and the generation of that which it has acted on.
     pub template_from: Option<(String, String)>,
     pub(super) observed_source_generation: i64,
+    /// The pods that the Deployment runs of its own, as in a migration.
+    pub source_replicas: u32,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -38,6 +40,10 @@ pub struct Abort {
 }
 
 impl Delivery {
+    pub fn is_stable(&self, pod: &Pod) -> bool {
+        argo_rollout::hash_of(pod) == Some(&self.stable_hash)
+    }
+
     pub fn is_promoted(&self) -> bool {
         self.current_hash == self.stable_hash
     }
@@ -58,7 +64,9 @@ impl Workload {
         metadata.annotations.extend(ours.map(|(key, value)| (key.clone(), value.clone())));
         let observed = self.delivery.as_ref().filter(|_| self.is_observed());
         status.observed_generation = observed.map_or(0, |delivery| delivery.observed_source_generation);
+        let source_replicas = stored.delivery.as_ref().map_or(stored.replicas, |joined| joined.source_replicas);
         Self {
+            delivery: self.delivery.clone().map(|own| Delivery { source_replicas, ..*own }.into()),
             metadata,
             status,
             template: stored.template.clone(),
@@ -85,13 +93,15 @@ impl Workload {
         if self.runner.is_some() { Kind::DEPLOYMENT } else { self.kind }
     }
 
+    pub fn abort(&self) -> Option<&Abort> {
+        self.delivery.as_ref()?.abort.as_ref()
+    }
+
     /// It serves no more, and only waits to be scaled down.
     pub fn has_retired(&self, pod: &Pod) -> bool {
-        self.delivery.as_ref().is_some_and(|delivery| {
-            delivery.keeps_old_pods
-                && delivery.is_promoted()
-                && argo_rollout::hash_of(pod) != Some(&delivery.stable_hash)
-        })
+        self.delivery
+            .as_ref()
+            .is_some_and(|delivery| delivery.keeps_old_pods && delivery.is_promoted() && !delivery.is_stable(pod))
     }
 }
 

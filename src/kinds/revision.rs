@@ -80,8 +80,18 @@ fn without_delivery_marks(mut template: Value, set: &Meta) -> Value {
         )
     };
     let mut spec = template["spec"].take();
-    spec.as_object_mut().map(|fields| fields.remove("affinity"));
-    serde_json::json!({"metadata": {"labels": own("labels"), "annotations": own("annotations")}, "spec": spec})
+    // As one list of rules, so that sections which held only the controller's own rule make no difference.
+    let affinity = spec.as_object_mut().and_then(|fields| fields.remove("affinity")).unwrap_or_default();
+    let mut rules = Vec::new();
+    for (kind, sections) in affinity.as_object().into_iter().flatten() {
+        for (section, terms) in sections.as_object().into_iter().flatten() {
+            let terms = terms.as_array().map_or(std::slice::from_ref(terms), Vec::as_slice);
+            rules.extend(
+                terms.iter().map(|term| format!("{kind} {section} {term}")).filter(|rule| !rule.contains(HASH_LABEL)),
+            );
+        }
+    }
+    serde_json::json!({"metadata": {"labels": own("labels"), "annotations": own("annotations")}, "spec": spec, "affinity": rules})
 }
 
 fn shape(mut template: Value) -> u64 {

@@ -18,6 +18,12 @@ pub fn sentence(clause: &str) -> String {
     text
 }
 
+/// The reverse of [`sentence`].
+pub fn clause(sentence: &str) -> String {
+    let mut letters = sentence.trim_end_matches('.').chars();
+    letters.next().into_iter().flat_map(char::to_lowercase).chain(letters).collect()
+}
+
 pub fn serialize_sentence<S: Serializer>(clause: &str, serializer: S) -> Result<S::Ok, S::Error> {
     serializer.serialize_str(&sentence(clause))
 }

@@ -70,6 +70,10 @@ fn needs_no_checks(asked: &ContainerTarget, wanted: &ContainerTarget, facts: &Fa
         (Some(_), Err(error)) => {
             Some(Outcome::new(Status::Failed, format!("{} cannot be changed: {error}", workload.reference())))
         }
+        (Some(live), _) if live.holds(&wanted.recommendation.target) && workload.abort().is_some() => {
+            let why = "its template has the values, but its last update was aborted; retry or undo that";
+            Some(Outcome::skipped(Skip::RolloutInProgress, why))
+        }
         (Some(live), _) if live.holds(&wanted.recommendation.target) => {
             let is_as_asked = live.holds(&asked.recommendation.target);
             Some(Outcome::new(

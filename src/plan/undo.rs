@@ -9,6 +9,7 @@ use crate::kinds::Workload;
 use crate::model::{
     Change, ContainerChange, HpaChange, HpaTarget, Method, Note, NoteKind, Outcome, Row, Skip, Status, WorkloadRef,
 };
+use crate::objects::Pod;
 use crate::record::{Entry, Owners, Record, State};
 use crate::settings::Settings;
 
@@ -198,11 +199,35 @@ pub(super) fn objection(facts: &Facts, step: &Step, settings: &Settings) -> Opti
     let (skip, why) = if (workload.paused || workload.partition() > 0) && !settings.allows(Skip::Paused) {
         let why = "it is paused or partitioned, so its pods would not follow; resume it first, or pass --allow paused";
         (Skip::Paused, why.to_owned())
+    } else if has_anothers_aborted_update(facts, step) {
+        let why =
+            "someone's later update of it was aborted, and any patch would start that again; revert that update first";
+        (Skip::RolloutInProgress, why.to_owned())
     } else {
-        let (skip, why) = certain_refusal(facts, step, settings).filter(|_| !workload.spec().holds(&step.change))?;
+        // Its old pods may still be there, and it stops none of the present ones for lack of room.
+        let needs_no_room = workload.delivery.as_ref().is_some_and(|delivery| delivery.keeps_old_pods);
+        let matters = |(skip, _): &(Skip, String)| {
+            !(workload.spec().holds(&step.change) || needs_no_room && *skip == Skip::Quota)
+        };
+        let (skip, why) = certain_refusal(facts, step, settings).filter(matters)?;
         (skip, format!("the old values cannot come back: {why}"))
     };
     Some(Outcome { is_blocked_undo: true, ..Outcome::skipped(skip, why) })
+}
+
+/// The update is another's if the stable pods have our values already, or other images than the template.
+fn has_anothers_aborted_update(facts: &Facts, step: &Step) -> bool {
+    let (workload, ours) = (&facts.workload, step.change.reversed());
+    let Some(delivery) = workload.delivery.as_ref().filter(|delivery| delivery.abort.is_some()) else { return false };
+    let has_other_image = |pod: &Pod| {
+        // Admission may put a mirror's host before it, or a digest after.
+        workload
+            .spec()
+            .all_containers()
+            .any(|own| pod.spec.container(&own.name).is_none_or(|running| !running.image.contains(&own.image)))
+    };
+    let mut stable = facts.pods.iter().flatten().filter(|pod| delivery.is_stable(pod));
+    !ours.is_empty() && stable.any(|pod| pod.spec.holds(&ours) || has_other_image(pod))
 }
 
 /// The values that are still ours, reversed. An HPA's target goes back with any request that it is a percentage of,

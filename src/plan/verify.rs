@@ -67,6 +67,14 @@ fn verify_pods(wanted: &ContainerTarget, facts: &Facts, pods: &[Arc<Pod>], event
     if workload.schedule.is_some() {
         return runs::verify(name, &wanted.recommendation.target, facts.jobs.as_deref().unwrap_or_default(), facts);
     }
+    let lacks_values = |pod: &Arc<Pod>| {
+        pod.is_active() && pod.spec.resources_of(name).is_some_and(|has| !has.holds(&wanted.recommendation.target))
+    };
+    if let Some(cause) = workload.abort().filter(|_| pods.iter().any(lacks_values)).map(health::causes::aborted) {
+        let detail =
+            format!("the template holds the values, but {}; undo it, or the next release carries them", cause.message);
+        return Outcome::failed(Status::Unhealthy, cause, detail);
+    }
     if workload.replicas == 0 {
         return Outcome::skipped(
             Skip::Unverifiable,

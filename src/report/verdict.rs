@@ -120,7 +120,12 @@ fn describe(result: &TransactionResult, container: &str, commands: &Commands) ->
             let hpas = is_hpa_pending.then(|| format!("{} once every pod has them", hpa_advice(&entry.change)));
             let promote = commands.promote(&result.workload.reference());
             unverified(
-                format!("{}; promote it with `{promote}`{}", unwatchable(*skip), hpas.unwrap_or_default()),
+                format!(
+                    "{}, with {} on the new values; promote it with `{promote}`{}",
+                    unwatchable(*skip),
+                    words::count(result.workload.status.updated_replicas, "pod"),
+                    hpas.unwrap_or_default()
+                ),
                 Some(Reason::Skip(*skip)),
             )
         }
@@ -178,7 +183,9 @@ fn unwatchable(skip: Skip) -> &'static str {
         Skip::Paused => {
             "the template is changed, but it is paused or partitioned, so not every pod has tried the new values"
         }
-        Skip::ManualPromotion => "its first pods are ready on the new values, and it now waits for a person",
+        Skip::ManualPromotion => {
+            "it is at a pause or an inconclusive analysis, and waits for a person to promote or abort it"
+        }
         Skip::OnDelete => "the template is changed, and its pods take the new values only as someone deletes them",
         _ => "the template is changed, but no pod is running to prove the new values",
     }
@@ -199,6 +206,10 @@ fn unfinished(why: &Unfinished) -> String {
             format!("it rolled out, but was then scaled or drained, and {}", cause.message)
         }
         Unfinished::NodeLost(cause) => format!("a node has stopped reporting, and {}", cause.message),
+        Unfinished::TheirUpdateAborted(cause) => format!(
+            "{}, which also holds someone else's change; a rollback would start that again, so revert theirs first",
+            cause.message
+        ),
         Unfinished::TheirImage(cause) => format!("someone else changed its image meanwhile, and {}", cause.message),
         Unfinished::AdmissionChanged { cause, way_back: None } => cause.message.clone(),
         Unfinished::AdmissionChanged { cause, way_back: Some(objection) } => {

@@ -149,6 +149,11 @@ fn a_rollout_takes_its_own_steps_forward_and_none_back() {
         argo.report("6666b", "6666b", json!({}));
         ns.run("verify sheet.csv").expect(&["LIVE"]);
 
+        // A patch would start someone's later, aborted update again.
+        argo.report("9999b", "6666b", json!({"abort": true}));
+        ns.run(&format!("undo {}", row.to_lowercase())).expect(&["SKIPPED rollout-in-progress"]).exits(1);
+        argo.report("6666b", "6666b", json!({}));
+
         let mut undoing = ns.tool(&format!("undo {} -n {} -o json", row.to_lowercase(), ns.name)).spawn();
         argo.await_cpu("10m");
         argo.run("7777b");
@@ -168,9 +173,13 @@ fn a_rollout_takes_its_own_steps_forward_and_none_back() {
         argo.report("8888b", "7777b", paused_at(1));
         let waiting = applying.finish().expect(&["UNVERIFIED manual-promotion"]).exits(0);
         waiting.row_says(0, &[&format!("kubectl argo rollouts promote {name}")]);
+        argo.report("8888b", "7777b", json!({"abort": true}));
+        ns.run("verify sheet.csv").expect(&["UNHEALTHY Aborted"]);
         // The deployer still owns the values, so this is no conflict.
         argo.deploy(steps());
     }
+    ns.patch("deploy/api-template", json!({"spec": {"replicas": 1}}));
+    ns.apply(&["Rollout/api app 7m keep"], "--dry-run").row_says(0, &["runs pods of its own"]);
     assert_eq!(ns.run("export all.xlsx").exits(0).json["rows"], 2);
 
     let mut repo = Checkout::new(

@@ -313,6 +313,9 @@ pub(super) fn fail(context: &Context, monitor: &RolloutMonitor, cause: Diagnosis
     if cause.reason == Cause::ImagePullBackOff && is_forwards && seen.workload.spec().images() != context.entry.images {
         return Err(Error::Ended(Verdict::Unfinished(Unfinished::TheirImage(cause))));
     }
+    if cause.reason == Cause::Aborted && is_forwards && !seen.delivers_only_sizes() {
+        return Err(Error::Ended(Verdict::Unfinished(Unfinished::TheirUpdateAborted(cause))));
+    }
     let is_amid_another = is_forwards && monitor.has_foreign_template();
     let is_probed = |pod: &&Arc<Pod>| {
         let container = cause.container.as_ref().and_then(|name| pod.spec.container(name));

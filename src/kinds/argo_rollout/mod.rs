@@ -192,6 +192,7 @@ impl From<Manifest<Spec, Progress>> for Workload {
             current_hash: progress.current_pod_hash,
             stable_hash: progress.stable_hash,
             template_from: spec.workload_ref.map(|source| (source.kind, source.name)),
+            source_replicas: 0,
             observed_source_generation: progress.workload_observed_generation.parse().unwrap_or(0),
         };
         let status = Status {

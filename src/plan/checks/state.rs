@@ -27,6 +27,14 @@ pub fn pods_would_follow(case: &Case) -> Findings {
             "it has no replicas, so no pod could prove the new values".to_owned(),
         ),
         (
+            workload.delivery.as_ref().is_some_and(|delivery| delivery.source_replicas > 0),
+            Skip::UnsupportedKind,
+            format!(
+                "its Deployment {} runs pods of its own, which would change unwatched; scale that to 0 first",
+                workload.metadata.name
+            ),
+        ),
+        (
             manual_stop.is_some(),
             Skip::ManualPromotion,
             format!("{}, so it would wait for someone to promote it", manual_stop.map_or("", String::as_str)),

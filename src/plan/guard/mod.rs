@@ -10,7 +10,7 @@ use self::blame::Finding;
 use super::facts::Facts;
 use super::{ContainerTarget, Decision, Goal, Resumption, Step, TakeBack, WorkloadTarget, undo, verify};
 use crate::kinds::Workload;
-use crate::model::{Change, Diagnosis, Field, Note, NoteKind, Outcome, Row, Skip, Status};
+use crate::model::{Change, Diagnosis, Field, Note, NoteKind, Outcome, Row, Skip, Status, words};
 use crate::record::{Entry, State};
 use crate::settings::Settings;
 
@@ -74,7 +74,7 @@ impl Guard {
         let step =
             Step { change: facts.workload.live_part(&entry.change).reversed(), method: entry.method, undoes: None };
         match undo::objection(facts, &step, settings) {
-            Some(objection) => leave(containers, facts, Some(&cause), &objection.detail),
+            Some(objection) => leave(containers, facts, Some(&cause), &words::clause(&objection.detail)),
             None => take_back(containers, facts, entry, cause),
         }
     }
