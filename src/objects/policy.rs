@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use serde::Deserialize;
 
 use super::meta::plain_object;
@@ -22,18 +21,9 @@ pub struct Pdb {
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
-#[serde(rename_all = "camelCase")]
 pub struct PdbSpec {
     /// Absent matches nothing; empty matches everything.
     pub selector: Option<Selector>,
-    pub min_available: Option<IntOrString>,
-}
-
-impl Pdb {
-    /// It asks for a number of pods, and has them. `maxUnavailable: 0` and `100%` ask that no pod be disturbed at all.
-    pub fn has_its_count(&self) -> bool {
-        matches!(self.spec.min_available, Some(IntOrString::Int(least)) if least <= self.status.current_healthy)
-    }
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]

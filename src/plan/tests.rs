@@ -90,25 +90,6 @@ fn a_node_must_match_the_pod() {
 }
 
 #[test]
-fn a_budget_for_a_number_of_pods_lets_through_a_rollout_that_keeps_that_number() {
-    let rolling = |surge: u32| {
-        let limits = json!({"maxSurge": surge, "maxUnavailable": 1 - surge});
-        Some(json!({"spec": {"strategy": {"type": "RollingUpdate", "rollingUpdate": limits}}}))
-    };
-    for (surge, least, expected) in [
-        (1, json!(1), GO),
-        (0, json!(1), "pdb"),
-        (1, json!(2), "pdb"),
-        (1, json!("100%"), "pdb"),
-        (1, Value::Null, "pdb"),
-    ] {
-        let budget = json!({"spec": {"selector": {}, "minAvailable": least}, "status": {"currentHealthy": 1}});
-        let scene = Scene { workload: rolling(surge), budget: Some(budget), ..Scene::default() };
-        assert_eq!(decided(scene), expected, "{surge} {least}");
-    }
-}
-
-#[test]
 fn a_budget_counts_only_when_it_selects_the_pods() {
     for (selector, expected) in [
         (Value::Null, GO),

@@ -74,7 +74,7 @@ fn what_needs_a_new_pod_is_skipped_in_place_and_rolled_out_in_auto() {
         deployment("lowered"),
         daemon_set("agent"),
         deployment("budgeted"),
-        closed_pdb("budgeted"),
+        pdb("budgeted", 1),
     ]);
     let rows = [
         "deploy/qos app 50m 128Mi",

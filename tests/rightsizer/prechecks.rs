@@ -10,7 +10,7 @@ fn each_state_is_skipped_with_its_reason_and_left_untouched() {
         deployment("paused"),
         stateful_set("partitioned"),
         deployment("budgeted"),
-        closed_pdb("budgeted"),
+        pdb("budgeted", 1),
         deployment("spare").replicas(2),
         pdb("spare", 1),
         stateful_set("manual").spec(json!({"updateStrategy": {"type": "OnDelete"}})),
@@ -127,7 +127,7 @@ fn a_rollout_in_progress_is_given_time_to_settle() {
 #[ignore = "needs a cluster"]
 fn checks_are_made_again_just_before_the_patch_and_at_the_end() {
     let ns = TestNamespace::new();
-    ns.start([deployment("slow").stuck_at_5m(), deployment("late"), deployment("budgeted"), closed_pdb("budgeted")]);
+    ns.start([deployment("slow").stuck_at_5m(), deployment("late"), deployment("budgeted"), pdb("budgeted", 1)]);
     let rows = ["deploy/slow app 5m keep", "deploy/late app 20m keep", "deploy/budgeted app 20m keep"];
     let mut running = ns.applying(&rows, "--workers 1").spawn();
     ns.pod_where("slow", |pod| cpu_of(pod) == "5m");
@@ -148,7 +148,7 @@ fn the_log_does_not_call_a_row_skipped_that_the_second_look_applies() {
         if request.url.contains("/poddisruptionbudgets") {
             looks += 1;
             if looks == 2 {
-                call("PATCH", &budget, &json!({"spec": {"minAvailable": "100%"}}));
+                call("PATCH", &budget, &json!({"spec": {"minAvailable": 1}}));
                 until("the budget to close", || {
                     call("GET", &budget, &Value::Null)["status"]["disruptionsAllowed"] == 0
                 });

@@ -3,7 +3,6 @@
 use super::{Case, Finding, Findings, known, one};
 use crate::health;
 use crate::model::{Method, Skip, words};
-use crate::objects::Pdb;
 
 /// States in which the pods would not follow the template.
 pub fn pods_would_follow(case: &Case) -> Findings {
@@ -90,9 +89,7 @@ pub fn pdb(case: &Case) -> Findings {
     let budgets = known(&case.facts.namespace.budgets)?;
     let mut covering =
         budgets.iter().filter(|budget| budget.spec.selector.as_ref().is_some_and(|selector| selector.matches(labels)));
-    // A rollout that stops no pod until its replacement is ready never lowers the count.
-    let is_kept = |budget: &Pdb| case.workload.must_surge() && budget.has_its_count();
-    one(covering.find(|budget| budget.status.disruptions_allowed <= 0 && !is_kept(budget)).map(|budget| {
+    one(covering.find(|budget| budget.status.disruptions_allowed <= 0).map(|budget| {
         let (name, status) = (&budget.metadata.name, &budget.status);
         let counts = format!("{} healthy, {} required", status.current_healthy, status.desired_healthy);
         Finding::skip(Skip::Pdb, format!("PodDisruptionBudget {name} allows no disruption ({counts})"))

@@ -80,11 +80,6 @@ pub fn pdb(app: &str, min_available: u32) -> Manifest {
     )
 }
 
-/// Allows no pod to be disturbed.
-pub fn closed_pdb(app: &str) -> Manifest {
-    pdb(app, 0).spec(json!({"minAvailable": "100%"}))
-}
-
 pub fn quota(hard: Value) -> Manifest {
     object("v1", "ResourceQuota", &format!("ceiling-{}", fastrand::u32(..)), json!({"hard": hard}))
 }
