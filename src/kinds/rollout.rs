@@ -66,7 +66,8 @@ impl Workload {
     }
 
     pub fn has_stalled(&self) -> bool {
-        self.is_observed() && condition(&self.status.conditions, "Progressing", "False").is_some()
+        self.abort().is_some()
+            || self.is_observed() && condition(&self.status.conditions, "Progressing", "False").is_some()
     }
 
     pub fn is_fully_available(&self) -> bool {
