@@ -56,7 +56,7 @@ fn each_state_is_skipped_with_its_reason_and_left_untouched() {
         "deploy/crashing app 5m keep => SKIPPED pod-errors",
         "deploy/no-image app 5m keep => SKIPPED pod-errors",
         "deploy/recovered app 5m keep => SKIPPED pod-errors",
-        "Rollout/web app 5m keep => SKIPPED unsupported-kind",
+        "Job/web app 5m keep => SKIPPED unsupported-kind",
     ];
     ns.check("", &table)
         .exits(0)
