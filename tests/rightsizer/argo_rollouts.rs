@@ -57,7 +57,7 @@ impl Controller<'_> {
 
     /// With the manager and the method of a deployer.
     fn deploy(&self, steps: Value) {
-        let usual = deployment(self.name).app(json!({"resources": {"limits": {"cpu": 1, "ephemeral-storage": "1Gi"}}}));
+        let usual = deployment(self.name).app(json!({"resources": {"requests": {"ephemeral-storage": "0"}, "limits": {"cpu": 1, "ephemeral-storage": "1Gi"}}}));
         let mut spec = json!({"selector": usual.0["spec"]["selector"], "strategy": {"canary": {"steps": steps}}});
         let mut all = Vec::new();
         match self.source {
