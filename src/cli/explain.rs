@@ -114,7 +114,7 @@ async fn of_workload(cluster: &Cluster, api: Api, namespace: &str, name: &str) -
     let found = match Kind::served_at(api) {
         Some(kind) => {
             let target = WorkloadRef { namespace: namespace.to_owned(), kind, name: name.to_owned() };
-            lookup::workloads(cluster, &[target.clone()].into()).await.remove(&target).transpose()?.flatten()
+            lookup::named(cluster, &target).await?
         }
         None => cluster.get::<Workload>(&address).await?,
     };

@@ -88,8 +88,7 @@ async fn candidates(args: &Args, session: &Session, cluster: &Cluster) -> Result
         return Ok(lookup::everything(cluster, &session.global.namespaces).await?);
     };
     let target = WorkloadRef { namespace: session.one_namespace(cluster)?, kind: *kind, name: name.clone() };
-    let mut found = lookup::workloads(cluster, &[target.clone()].into()).await;
-    Ok(Vec::from_iter(found.remove(&target).transpose()?.flatten()))
+    Ok(Vec::from_iter(lookup::named(cluster, &target).await?))
 }
 
 /// After the rows to restore, it adds a failed row for each record that may be involved but cannot be read.

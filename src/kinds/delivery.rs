@@ -111,6 +111,10 @@ impl Snapshot {
         self.workload.delivery.as_deref().filter(|_| self.current_revision().is_some())
     }
 
+    pub fn abort(&self) -> Option<&Abort> {
+        self.delivery()?.abort.as_ref()
+    }
+
     /// Whether all that is being delivered is a size, so that skipping the steps lets no one else's change through.
     pub fn delivers_only_sizes(&self) -> bool {
         let stable = |delivery: &Delivery| argo_rollout::with_hash(&self.revisions, &delivery.stable_hash).cloned();

@@ -55,6 +55,11 @@ pub async fn workloads(cluster: &Cluster, targets: &BTreeSet<WorkloadRef>) -> Wo
     found
 }
 
+/// For a name that a user typed.
+pub async fn named(cluster: &Cluster, target: &WorkloadRef) -> Fact<Option<Arc<Workload>>> {
+    workloads(cluster, &[target.clone()].into()).await.remove(target).unwrap_or(Ok(None))
+}
+
 /// For one that has been found before, by its own name.
 pub async fn workload(cluster: &Cluster, target: &WorkloadRef) -> Fact<Option<Arc<Workload>>> {
     let Some(alone) = cluster.get::<Workload>(&Address::of(target)).await? else { return Ok(None) };

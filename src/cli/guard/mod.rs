@@ -55,6 +55,7 @@ impl Args {
 
 pub async fn run(args: Args, session: &Session) -> Exit {
     let (guard, mut settings) = (args.guard(), args.run_flags.settings(&session.global));
+    let grace_period = settings.grace_period;
     let opening = async {
         settings.prometheus = args.prometheus.connect(WhenAway::GoOn).await?;
         let sink = session.report_sink(&args.run_flags.report, "guard", None)?;
@@ -68,8 +69,7 @@ pub async fn run(args: Args, session: &Session) -> Exit {
         }
         Ok((sink, fleet))
     };
-    let ((sink, mut fleet), stop) =
-        session.prepare(args.run_flags.settings(&session.global).grace_period, opening).await?;
+    let ((sink, mut fleet), stop) = session.prepare(grace_period, opening).await?;
     let most = if settings.max_failures == 0 { usize::MAX } else { settings.max_failures };
     let allowances = Vec::from_iter(fleet.members.iter().map(|_| Cell::new(most)));
     if let Some(length) = args.length {

@@ -18,10 +18,7 @@ impl RolloutMonitor {
             _ if pod.is_some_and(|pod| has_old_size(pod)) => false,
             Cause::OomKilled if has_less_memory => true,
             _ if self.has_foreign_template => false,
-            Cause::Aborted => seen
-                .delivery()
-                .and_then(|delivery| delivery.abort.as_ref())
-                .is_some_and(|abort| abort.has_failed_analysis),
+            Cause::Aborted => seen.abort().is_some_and(|abort| abort.has_failed_analysis),
             Cause::Unschedulable | Cause::FailedCreate if self.is_disturbed => false,
             Cause::Unschedulable if self.config.node_supply == NodeSupply::Unknown => false,
             // The old size would have found no place for a surge pod either.

@@ -181,9 +181,7 @@ impl RolloutMonitor {
         if let Some(failure) = failure.filter(is_final) {
             return Health::Failed(failure.clone());
         }
-        if let Some(abort) =
-            seen.delivery().and_then(|delivery| delivery.abort.as_ref()).filter(|_| !self.config.is_rollback)
-        {
+        if let Some(abort) = seen.abort().filter(|_| !self.config.is_rollback) {
             return Health::Failed(health::causes::aborted(abort));
         }
         self.note_steps(seen, &assessment, now);
