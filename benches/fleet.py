@@ -1,6 +1,7 @@
 """Planning many clusters and resizing in place, with latency added for both sides."""
 
 import re
+import statistics
 import subprocess
 import sys
 import time
@@ -58,28 +59,43 @@ def requests_of(arguments: str) -> list[Request]:
     return requests
 
 
-def round_trips(space: str, name: str) -> None:
+def round_trips(space: str, name: str, soak: int) -> None:
     """A request begins a new round trip if it was sent after an answer to the last one. It is a count, so the delay is
     made long enough for the machine's own pauses not to matter."""
-    delay = 0.25
+    delay = 0.2
     file = sheet([f"{space},Deployment,{name},app,9m,keep"])
     with far_away(["far"], delay):
-        requests = requests_of(f"apply {file} --mode in-place --post-rollout-check-sec 0")
+        requests = requests_of(f"apply {file} --mode in-place --post-rollout-check-sec {soak}")
     trips: list[list[Request]] = []
     for request in sorted(requests, key=lambda request: request.sent):
         if not trips or request.sent > min(other.answered for other in trips[-1]) - delay / 10:
             trips.append([])
         trips[-1].append(request)
-    print(f"one in-place resize of 3 pods: {len(trips)} round trips in turn, after the handshakes ({len(requests)} API requests)")
+    print(f"one in-place resize of 3 pods with a soak of {soak} s: {len(trips)} round trips in turn, after the handshakes ({len(requests)} API requests)")
     for number, trip in enumerate(trips, 1):
         for place, request in enumerate(trip):
             print(f"  {'' if place else number:>2} {request.line}", flush=True)
 
 
+def kubelet_floor(space: str, workloads: int, workers: int = 4) -> None:
+    """A worker waits for the kubelet to confirm each workload's first pod, and the run for the last one's other pods."""
+    waits: list[float] = []
+    for pod in rollouts.pods(space)[:9]:
+        path, containers = f"/api/v1/namespaces/{space}/pods/{pod['metadata']['name']}", pod["spec"]["containers"]
+        containers[0]["resources"]["requests"]["cpu"] = "8m"
+        started = time.perf_counter()
+        kube.call("PATCH", f"{path}/resize", {"spec": {"containers": containers}})
+        kube.until(lambda: kube.call("GET", path)["status"]["containerStatuses"][0]["resources"]["requests"]["cpu"] == "8m", 0.01)
+        waits.append(time.perf_counter() - started)
+    wait, turns = statistics.median(waits), workloads // workers + 1
+    print(f"the kubelet confirms a resize in {wait:.2f} s (median of 9), so {turns} in turn take {turns * wait:.1f} s", flush=True)
+
+
 def in_place(workloads: int = 12) -> None:
     """kubectl is timed on one batch of four, since under `xargs -P4` the equal batches follow each other."""
     names = rollouts.fleet("even", [(3, rollouts.SERVE.format(5))] * workloads)
-    round_trips("even", names[0])
+    round_trips("even", names[0], soak=0)
+    round_trips("even", names[1], soak=2)
 
     def side_by_side(where: str, cpu: int) -> None:
         ours, remark = rollouts.by_tool("even", names, f"{cpu}m", "--mode auto")
@@ -90,6 +106,7 @@ def in_place(workloads: int = 12) -> None:
     with far_away(["far"], ROUND_TRIP):
         measure("kubectl get sts")
         side_by_side(f"at {ADDED}", 13)
+    kubelet_floor("even", workloads)
 
 
 if __name__ == "__main__":

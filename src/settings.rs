@@ -10,7 +10,7 @@ use serde::Serialize;
 use crate::cluster::Cluster;
 use crate::health::NodeSupply;
 use crate::model::{Skip, display_as_serialized, words};
-use crate::plan::Elsewhere;
+use crate::plan::EarlierWaves;
 use crate::policy::Policies;
 use crate::prometheus::{self, Prometheus};
 
@@ -85,7 +85,7 @@ pub struct Settings {
     pub retarget_hpa: bool,
     pub destination: Destination,
     /// What failed in earlier waves, and the number of this one if it is not the first.
-    pub elsewhere: Arc<Elsewhere>,
+    pub earlier_waves: Arc<EarlierWaves>,
     pub wave: Option<usize>,
     pub prometheus: Option<Arc<prometheus::Config>>,
     pub prices: Option<Prices>,

@@ -11,7 +11,7 @@ use crate::model::words;
 #[derive(Clone, Debug, Default)]
 pub struct Stop {
     /// Start nothing new.
-    pub draining: CancellationToken,
+    pub finishing: CancellationToken,
     /// Revert what is unfinished.
     pub aborting: CancellationToken,
     /// Report what is known, now.
@@ -28,7 +28,7 @@ impl Stop {
         tokio::spawn(async move {
             let twice = async {
                 interrupt.recv().await;
-                told.draining.cancel();
+                told.finishing.cancel();
                 tracing::warn!(
                     "starting nothing new, and finishing the work in flight; press Ctrl-C again to cut it short"
                 );
@@ -39,7 +39,7 @@ impl Stop {
                 _ = terminate.recv() => {}
                 _ = hangup.recv() => {}
             }
-            told.draining.cancel();
+            told.finishing.cancel();
             told.aborting.cancel();
             tracing::warn!("stopping, within {}", words::duration(grace));
             tokio::time::sleep(grace).await;

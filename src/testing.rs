@@ -91,7 +91,7 @@ pub fn facts(workload: Arc<Workload>, pods: Vec<Arc<Pod>>) -> Facts {
         vpas: Ok(Vec::new()),
         limit_ranges: Ok(Vec::new()),
         quotas: Ok(Vec::new()),
-        deployments: Ok(Vec::new()),
+        neighbours: Ok(Vec::new()),
     };
     Facts {
         workload,
@@ -104,9 +104,11 @@ pub fn facts(workload: Arc<Workload>, pods: Vec<Arc<Pod>>) -> Facts {
         exclusive_claims: Ok(Vec::new()),
         config_maps: Arc::default(),
         jobs: Ok(Vec::new()),
+        revisions: Ok(Vec::new()),
         history: None,
         reading: None,
         previews: Vec::new(),
         now: at(0),
+        read_at: tokio::time::Instant::now(),
     }
 }

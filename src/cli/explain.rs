@@ -9,7 +9,7 @@ use super::flags::{duration, name};
 use super::{Exit, Refusal, Session};
 use crate::cluster::{Api, Cluster, ClusterError};
 use crate::health;
-use crate::kinds::Workload;
+use crate::kinds::{Workload, uncured_create_failure};
 use crate::model::{Cause, Diagnosis, Kind, WorkloadRef, words};
 use crate::objects::{Event, Object, Pod, condition};
 use crate::plan::lookup;
@@ -32,16 +32,17 @@ pub struct Args {
 
 fn subject(text: &str) -> Result<(Api, String), &'static str> {
     let (kind, rest) = text.split_once('/').unwrap_or(("pod", text));
-    let api = match kind.to_lowercase().as_str() {
-        "pod" | "pods" | "po" => Api::PODS,
-        "job" | "jobs" | "job.batch" => Api::JOBS,
-        other if Kind::is_replica_set(other) => Api::REPLICA_SETS,
-        other => {
-            Kind::parse(other)
-                .ok_or("the kind must be a Pod, Deployment, StatefulSet, DaemonSet, ReplicaSet, Job or CronJob")?
-                .api
-        }
-    };
+    let api =
+        match kind.to_lowercase().as_str() {
+            "pod" | "pods" | "po" => Api::PODS,
+            "job" | "jobs" | "job.batch" => Api::JOBS,
+            other if Kind::is_replica_set(other) => Api::REPLICA_SETS,
+            other => Kind::parse(other)
+                .ok_or(
+                    "the kind must be a Pod, Deployment, StatefulSet, DaemonSet, Rollout, ReplicaSet, Job or CronJob",
+                )?
+                .api,
+        };
     Ok((api, name(rest)?))
 }
 
@@ -102,7 +103,7 @@ async fn of_pod(
         let Some(pod) = pod else { return Ok(health::of_vanished_pod(name, &events)) };
         let found = health::explain(&pod, &events);
         // A pod that is ready can only show an earlier death.
-        let is_settled = !pod.is_ready() && !found.reason.may_pass();
+        let is_settled = !pod.is_ready() && !found.reason.is_seen_while_starting();
         if is_settled || timeout_at(deadline, reflector.changed()).await.is_err() {
             return Ok(Some(found));
         }
@@ -138,7 +139,7 @@ async fn of_workload(cluster: &Cluster, api: Api, namespace: &str, name: &str) -
     if is_scaled && pods.len() < workload.replicas as usize {
         let refusals = cluster.list::<Event>(&Api::EVENTS.within(namespace).with_fields("reason=FailedCreate")).await?;
         let own = refusals.iter().filter(|event| owners.contains(&event.involved_object.uid));
-        found.extend(own.max_by_key(|event| event.last_seen()).map(|event| health::not_created(&event.message)));
+        found.extend(uncured_create_failure(own, pods.iter()).map(health::not_created));
     }
     if let Some(failed) = condition(&workload.status.conditions, "Failed", "True").filter(|_| found.is_empty()) {
         let message = format!("Job {name} failed, and its pods are gone ({})", words::excerpt(&failed.message));

@@ -1,4 +1,4 @@
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::io::Write;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -37,8 +37,11 @@ pub async fn run(args: Args, session: &Session) -> Exit {
         Destination::prove(args.file.clone(), None, replace).map_err(|error| refuse(error.to_string()))?;
     let (mut fleet, namespaces) = (Fleet::of_contexts(session, &args.fleet).await?, &session.global.namespaces);
     let found = fleet.on_each(async |_, cluster, _| entries_of(cluster, namespaces).await).await?;
-    let workloads: usize = found.iter().flatten().map(Vec::len).sum();
-    let entries: Vec<Entry> = found.into_iter().flatten().flatten().flatten().collect();
+    // Two contexts may reach one cluster.
+    let mut seen = HashSet::new();
+    let each_once = found.into_iter().flatten().flatten().filter(|(uid, _)| seen.insert(uid.clone()));
+    let entries: Vec<Entry> = each_once.flat_map(|(_, entries)| entries).collect();
+    let workloads = seen.len();
     if entries.is_empty() {
         return Err(refuse(format!(
             "there are no workloads in {}",
@@ -61,8 +64,8 @@ pub async fn run(args: Args, session: &Session) -> Exit {
     Ok(printed.max(fleet.has_trouble().into()))
 }
 
-/// For each workload, one for each of its containers.
-async fn entries_of(cluster: &Cluster, namespaces: &[String]) -> Result<Vec<Vec<Entry>>, Refusal> {
+/// For each workload its UID, and an entry for each of its containers.
+async fn entries_of(cluster: &Cluster, namespaces: &[String]) -> Result<Vec<(String, Vec<Entry>)>, Refusal> {
     let vpas = async {
         let is_served = cluster.has_group(Api::VPAS.group);
         if is_served { cluster.list_in::<Vpa>(&Api::VPAS.everywhere(), namespaces).await } else { Ok(Vec::new()) }
@@ -81,9 +84,8 @@ async fn entries_of(cluster: &Cluster, namespaces: &[String]) -> Result<Vec<Vec<
             .filter(|vpa| vpa.targets(&reference))
             .map(|vpa| vpa.as_ref())
             .collect();
-        entries.push(
-            workload.spec().all_containers().map(|container| entry(environment, workload, container, &own)).collect(),
-        );
+        let of_containers = workload.spec().all_containers().map(|one| entry(environment, workload, one, &own));
+        entries.push((workload.metadata.uid.clone(), of_containers.collect()));
     }
     Ok(entries)
 }

@@ -165,7 +165,7 @@ impl Fleet {
         flags: &FleetFlags,
     ) -> Result<Self, Refusal> {
         let connect = async |(context, (wave, mut rows)): (String, (usize, Vec<Row>))| {
-            let connected = Cluster::connect(&connection.to(&context)).await.map_err(Refusal::from);
+            let connected = Cluster::sign_in(&connection.to(&context)).await.map_err(Refusal::from);
             let context = ArcStr::from(context);
             rows.iter_mut().for_each(|row| row.context = context.clone());
             let mut member = Member { context, wave, cluster: Err(String::new()), rows };
@@ -187,7 +187,12 @@ impl Fleet {
     ) -> Result<Vec<Option<T>>, Refusal> {
         let on_one = async |(place, member): (usize, &mut Member)| {
             let Ok(cluster) = &member.cluster else { return Ok(None) };
-            let result = work(place, cluster, &mut member.rows).await;
+            // Reached only now, so that the work on the others goes on while a silent one is waited for.
+            let result = async {
+                cluster.reach().await?;
+                work(place, cluster, &mut member.rows).await
+            };
+            let result = result.await;
             member.contain(result)
         };
         join_all(self.members.iter_mut().enumerate().map(on_one)).await.into_iter().collect()

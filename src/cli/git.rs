@@ -90,7 +90,7 @@ impl Target {
         stop: &Stop,
     ) -> Result<(), Refusal> {
         let interrupted = || Refusal("interrupted; nothing was changed".into());
-        let sites = stop.draining.run_until_cancelled(self.sites(session, work)).await.ok_or_else(interrupted)??;
+        let sites = stop.finishing.run_until_cancelled(self.sites(session, work)).await.ok_or_else(interrupted)??;
         let (mut requests, mut origins) = (Vec::new(), Vec::new());
         let planned_members = plans.iter().enumerate().filter_map(|(place, one)| Some((place, one.as_ref()?)));
         for ((place, one), site) in planned_members.zip(&sites) {
@@ -101,9 +101,9 @@ impl Target {
             }
         }
         tracing::info!("Finding and proving the edits for {}", words::count(requests.len(), "workload"));
-        let proposal = gitops::propose(&self.checkout, &sites, &requests, &self.chosen, stop.draining.clone());
+        let proposal = gitops::propose(&self.checkout, &sites, &requests, &self.chosen, stop.finishing.clone());
         let proposal = proposal.map_err(|error| Refusal(format!("cannot make a folder to render in: {error}")))?;
-        if stop.draining.is_cancelled() {
+        if stop.finishing.is_cancelled() {
             return Err(interrupted());
         }
         for ((place, planned), results) in origins.into_iter().zip(proposal.results) {

@@ -165,7 +165,7 @@ impl Session {
         let stop = self.stop.get().cloned().map_or_else(listen, Ok)?;
         self.stop.get_or_init(|| stop.clone());
         let prepared = stop
-            .draining
+            .finishing
             .run_until_cancelled(work)
             .await
             .ok_or_else(|| Refusal("interrupted; nothing was changed".into()))?;

@@ -12,7 +12,7 @@ use crate::model::words;
 pub type Permission = (&'static str, Address);
 
 impl Cluster {
-    /// Those of the permissions that this account lacks.
+    /// Those of the permissions that this account lacks. Each is asked about once in a run.
     pub async fn denied(
         &self,
         permissions: impl IntoIterator<Item = Permission>,
@@ -47,7 +47,19 @@ impl Cluster {
         ))
     }
 
-    async fn may(&self, verb: &str, address: &Address, namespace: &str) -> Result<bool, ClusterError> {
+    async fn may(&self, verb: &'static str, address: &Address, namespace: &str) -> Result<bool, ClusterError> {
+        let within = |namespace: &str| {
+            let mut address = address.clone();
+            namespace.clone_into(&mut address.namespace);
+            (verb, address)
+        };
+        let known = self.shared.allowed.lock().await;
+        if let Some(is_allowed) =
+            known.get(&within("")).filter(|everywhere| **everywhere).or(known.get(&within(namespace)))
+        {
+            return Ok(*is_allowed);
+        }
+        drop(known);
         let review = json!({"spec": {"resourceAttributes": {
             "verb": verb,
             "group": address.api.group,
@@ -56,7 +68,10 @@ impl Cluster {
             "name": address.name,
             "namespace": namespace,
         }}});
-        Ok(self.create::<Value>(&Api::ACCESS_REVIEWS.everywhere(), &review).await?["status"]["allowed"] == true)
+        let is_allowed =
+            self.create::<Value>(&Api::ACCESS_REVIEWS.everywhere(), &review).await?["status"]["allowed"] == true;
+        self.shared.allowed.lock().await.insert(within(namespace), is_allowed);
+        Ok(is_allowed)
     }
 }
 

@@ -7,6 +7,7 @@ use k8s_openapi::api::{
 };
 
 use crate::model::WorkloadRef;
+use crate::objects::Meta;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Api {
@@ -53,6 +54,10 @@ impl Api {
 
     pub fn api_version(self) -> String {
         if self.group.is_empty() { self.version.to_owned() } else { format!("{}/{}", self.group, self.version) }
+    }
+
+    pub fn object(self, metadata: &Meta) -> Address {
+        self.within(&metadata.namespace).named(&metadata.name)
     }
 
     /// The empty namespace is the whole cluster.

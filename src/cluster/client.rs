@@ -1,28 +1,43 @@
 //! The HTTP client, which is kube's own stack with kubectl's proxies, and without two delays and its retries.
 
-use http::Uri;
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::{Request, Uri};
 use hyper::rt::{Read, Write};
+use hyper_rustls::HttpsConnector;
 use hyper_util::client::legacy::connect::proxy::{SocksV5, Tunnel};
 use hyper_util::client::legacy::connect::{Connection, HttpConnector};
 use hyper_util::rt::TokioExecutor;
-use kube::client::ConfigExt;
+use kube::client::middleware::AuthLayer;
+use kube::client::{Body, ConfigExt};
 use kube::{Client, Config};
 use tower::{BoxError, Service, ServiceBuilder, ServiceExt};
 use tower_http::decompression::DecompressionLayer;
 
 use super::ClusterError;
-use super::credentials::Token;
+use super::credentials::Credential;
 use super::forwarded::Forwarded;
 use super::proxy::{Proxy, is_plain};
 use super::tls::{self, Tls};
 
-/// Blocks while any exec plugin runs.
-pub(super) fn build(mut config: Config, token: Token, proxy: Option<Proxy>) -> Result<Client, ClusterError> {
+/// A network that drops packets, as when a VPN is down, gives no other sign.
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// Marks a request that is not to share its connection.
+#[derive(Clone)]
+pub(super) struct OwnConnection;
+
+pub(super) fn build(mut config: Config, credential: Credential, proxy: Option<Proxy>) -> Result<Client, ClusterError> {
     // kube would run the plugin again to look for a certificate, and a cloud's plugin takes a second each time.
-    config.auth_info.exec.take_if(|_| token.is_some());
-    let tls = Tls::new(&config)?;
+    config.auth_info.exec = None;
+    let (mut tls, Credential { token, certificate }) = (Tls::new(&config)?, credential);
+    if let Some(certificate) = certificate {
+        tls.set_certificate(certificate);
+    }
     let mut tcp = HttpConnector::new();
     tcp.enforce_http(false);
+    tcp.set_connect_timeout(Some(CONNECT_TIMEOUT));
     // Otherwise the first request on each connection waits 40 ms for the handshake to be acknowledged.
     tcp.set_nodelay(true);
 
@@ -53,7 +68,7 @@ pub fn http_client(url: Uri, headers: Vec<(http::HeaderName, http::HeaderValue)>
     let proxy = Proxy::choose(&url, None, |name| std::env::var(name).ok());
     let mut config = Config::new(url);
     config.headers = headers;
-    build(config, None, proxy.map_err(|why| ClusterError::new("use the proxy", why))?)
+    build(config, Credential::default(), proxy.map_err(|why| ClusterError::new("use the proxy", why))?)
 }
 
 /// Without this, a proxy that is down reads as a cluster that is down.
@@ -61,7 +76,7 @@ fn blame(proxy: &Proxy, error: impl Into<BoxError>) -> BoxError {
     format!("{proxy} failed: {}", ClusterError::unanswered("connect", &*error.into()).message).into()
 }
 
-fn assemble<C>(config: Config, token: Token, tls: &Tls, connector: C) -> Result<Client, ClusterError>
+fn assemble<C>(config: Config, token: Option<Arc<AuthLayer>>, tls: &Tls, connector: C) -> Result<Client, ClusterError>
 where
     C: Service<Uri> + Clone + Send + Sync + 'static,
     C::Response: Connection + Read + Write + Send + Unpin + 'static,
@@ -69,13 +84,21 @@ where
     C::Error: Into<BoxError>,
 {
     let headers = config.extra_headers_layer().map_err(|error| ClusterError::from_transport("sign in", &error))?;
-    let https = tls.over(connector).map_err(tls::explain);
+    let pool = |https: HttpsConnector<C>| {
+        hyper_util::client::legacy::Client::builder(TokioExecutor::new()).build(https.map_err(tls::explain))
+    };
+    // Sharing one connection saves each request a handshake.
+    let (shared, separate) = (pool(tls.multiplexed_over(connector.clone())), pool(tls.over(connector)));
+    let send = move |request: Request<Body>| match request.extensions().get::<OwnConnection>() {
+        Some(OwnConnection) => separate.request(request),
+        None => shared.request(request),
+    };
     let service = ServiceBuilder::new()
         .layer(config.base_uri_layer())
         .layer(DecompressionLayer::new().gzip(!config.disable_compression))
         .option_layer(token.as_deref())
         .layer(headers)
         .map_err(BoxError::from)
-        .service(hyper_util::client::legacy::Client::builder(TokioExecutor::new()).build(https));
+        .service_fn(send);
     Ok(Client::new(service, config.default_namespace))
 }

@@ -92,8 +92,8 @@ impl Connection {
             self.kubeconfig.as_ref().map(|path| std::path::absolute(path).unwrap_or_else(|_| path.clone()));
         let identity =
             Identity { kubeconfig, context, contexts, server, default_namespace: config.default_namespace.clone() };
-        let token = self.credentials.token(&config, failed_since).await?;
-        let built = tokio::task::spawn_blocking(|| super::client::build(config, token, proxy)).await;
+        let credential = self.credentials.get(&config, failed_since).await?;
+        let built = tokio::task::spawn_blocking(|| super::client::build(config, credential, proxy)).await;
         let client = built.map_err(|error| ClusterError::unanswered("sign in", &error))?;
         Ok((client?, identity))
     }

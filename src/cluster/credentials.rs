@@ -6,21 +6,28 @@ use std::sync::Arc;
 use kube::Config;
 use kube::client::ConfigExt;
 use kube::client::middleware::AuthLayer;
+use rustls::client::ResolvesClientCert;
 use tokio::sync::{Mutex, OnceCell, Semaphore};
 use tokio::time::Instant;
 
 use super::ClusterError;
+use super::tls::Tls;
 
 /// A cloud's plugin takes a second for each cluster, so they cannot all take turns.
 const PLUGINS_AT_ONCE: usize = 4;
 
-/// `None` where the credential is no token.
-pub(super) type Token = Option<Arc<AuthLayer>>;
-type Obtained = Option<(Instant, Result<Token, ClusterError>)>;
+#[derive(Clone, Default)]
+pub(super) struct Credential {
+    pub token: Option<Arc<AuthLayer>>,
+    /// From a plugin. One that is in the kubeconfig is read with the cluster's other TLS settings.
+    pub certificate: Option<Arc<dyn ResolvesClientCert>>,
+}
+
+type Obtained = Option<(Instant, Result<Credential, ClusterError>)>;
 
 pub struct Credentials {
     /// By the plugin's whole configuration.
-    tokens: Mutex<HashMap<String, Arc<Mutex<Obtained>>>>,
+    obtained: Mutex<HashMap<String, Arc<Mutex<Obtained>>>>,
     /// By command. Its first run goes alone, since that may open a browser for a login that the others then share.
     first_runs: Mutex<HashMap<Option<String>, Arc<OnceCell<()>>>>,
     slots: Semaphore,
@@ -28,37 +35,42 @@ pub struct Credentials {
 
 impl Default for Credentials {
     fn default() -> Self {
-        Self { tokens: Mutex::default(), first_runs: Mutex::default(), slots: Semaphore::new(PLUGINS_AT_ONCE) }
+        Self { obtained: Mutex::default(), first_runs: Mutex::default(), slots: Semaphore::new(PLUGINS_AT_ONCE) }
     }
 }
 
 impl Credentials {
     /// One that was obtained before `failed_since` is obtained again.
-    pub(super) async fn token(&self, config: &Config, failed_since: Option<Instant>) -> Result<Token, ClusterError> {
+    pub(super) async fn get(&self, config: &Config, failed_since: Option<Instant>) -> Result<Credential, ClusterError> {
         let Some(plugin) = &config.auth_info.exec else { return obtain(config).await };
         let key = serde_json::json!([plugin.command, plugin.args, plugin.env, plugin.cluster]).to_string();
-        let shared = self.tokens.lock().await.entry(key).or_default().clone();
+        let shared = self.obtained.lock().await.entry(key).or_default().clone();
         let mut obtained = shared.lock().await;
-        if let Some((_, token)) = obtained.as_ref().filter(|(at, _)| Some(*at) > failed_since) {
-            return token.clone();
+        if let Some((_, credential)) = obtained.as_ref().filter(|(at, _)| Some(*at) > failed_since) {
+            return credential.clone();
         }
         let (first_run, mut first) =
             (self.first_runs.lock().await.entry(plugin.command.clone()).or_default().clone(), None);
         first_run.get_or_init(async || first = Some(obtain(config).await)).await;
-        let token = match first {
-            Some(token) => token,
+        let credential = match first {
+            Some(credential) => credential,
             None => {
                 let _slot = self.slots.acquire().await;
                 obtain(config).await
             }
         };
-        obtained.insert((Instant::now(), token)).1.clone()
+        obtained.insert((Instant::now(), credential)).1.clone()
     }
 }
 
-async fn obtain(config: &Config) -> Result<Token, ClusterError> {
+async fn obtain(config: &Config) -> Result<Credential, ClusterError> {
     let config = config.clone();
-    let layer = move || config.auth_layer().map_err(|error| ClusterError::from_transport("sign in", &error));
-    let obtained = tokio::task::spawn_blocking(layer).await;
-    Ok(obtained.map_err(|error| ClusterError::unanswered("sign in", &error))??.map(Arc::new))
+    let run_plugin = move || {
+        let token = config.auth_layer().map_err(|error| ClusterError::from_transport("sign in", &error))?;
+        // kube hands out a certificate only by running the plugin again.
+        let gives_certificate = token.is_none() && config.auth_info.exec.is_some();
+        let certificate = gives_certificate.then(|| Tls::new(&config).map(Tls::into_certificate)).transpose()?;
+        Ok(Credential { token: token.map(Arc::new), certificate })
+    };
+    tokio::task::spawn_blocking(run_plugin).await.map_err(|error| ClusterError::unanswered("sign in", &error))?
 }

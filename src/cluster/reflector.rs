@@ -188,7 +188,9 @@ impl Cluster {
             ("allowWatchBookmarks", "true"),
             ("timeoutSeconds", &seconds),
         ]);
-        let call = Call { is_stream: true, ..Call::get(format!("watch {address}"), url) };
+        let slot = self.shared.watch_slots.try_acquire();
+        let call =
+            Call { is_stream: true, has_own_connection: slot.is_err(), ..Call::get(format!("watch {address}"), url) };
         let garbled = |_| ClusterError::new(&call.action, "an event could not be understood");
         let (mut body, mut buffer) = (self.open(&call).await?.into_body(), Vec::new());
         while let Some(frame) = body.frame().await {

@@ -3,11 +3,13 @@
 use std::sync::Arc;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use hyper_rustls::builderstates::WantsProtocols2;
 use hyper_rustls::{FixedServerNameResolver, HttpsConnector, HttpsConnectorBuilder};
 use kube::Config;
 use kube::client::{ConfigExt, RustlsTlsError};
 use kube::config::AuthInfo;
 use rustls::ClientConfig;
+use rustls::client::ResolvesClientCert;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
@@ -45,12 +47,33 @@ impl Tls {
         Ok(Self { settings, server_name: server_name.map_err(|_| refused("tls-server-name is not a host name"))? })
     }
 
+    pub fn into_certificate(self) -> Arc<dyn ResolvesClientCert> {
+        self.settings.client_auth_cert_resolver
+    }
+
+    pub fn set_certificate(&mut self, certificate: Arc<dyn ResolvesClientCert>) {
+        self.settings.client_auth_cert_resolver = certificate;
+    }
+
     pub fn over<C>(&self, connector: C) -> HttpsConnector<C> {
+        self.builder().wrap_connector(connector)
+    }
+
+    /// Likewise, but with HTTP/2 where the server has it.
+    pub fn multiplexed_over<C>(&self, connector: C) -> HttpsConnector<C> {
+        // kubectl's switch, for a middlebox that offers it and then breaks it.
+        match std::env::var_os("DISABLE_HTTP2").is_some_and(|value| !value.is_empty()) {
+            true => self.over(connector),
+            false => self.builder().enable_http2().wrap_connector(connector),
+        }
+    }
+
+    fn builder(&self) -> HttpsConnectorBuilder<WantsProtocols2> {
         let mut builder = HttpsConnectorBuilder::new().with_tls_config(self.settings.clone()).https_or_http();
         if let Some(name) = &self.server_name {
             builder = builder.with_server_name_resolver(FixedServerNameResolver::new(name.clone()));
         }
-        builder.enable_http1().wrap_connector(connector)
+        builder.enable_http1()
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicI64, AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use backon::{BackoffBuilder, ExponentialBuilder};
@@ -11,13 +11,16 @@ use http_body_util::BodyExt;
 use jiff::{SignedDuration, Timestamp};
 use kube::client::Body;
 use serde::de::DeserializeOwned;
-use tokio::sync::{RwLock, Semaphore};
+use tokio::sync::{OnceCell, RwLock, Semaphore};
 use tokio::time::{Instant, sleep, timeout};
 
+use super::client::OwnConnection;
 use super::reflector::Reflectors;
-use super::{Api, ClusterError, Connection, Identity};
+use super::{Api, ClusterError, Connection, Identity, Permission};
 
 const REQUESTS_IN_FLIGHT: usize = 16;
+/// A load balancer may allow only a hundred streams on a connection, and a rollback must never queue behind watches.
+const WATCHES_ON_ONE_CONNECTION: usize = 48;
 /// Doubles with each silent attempt, since an admission webhook may really take 30 s.
 const FIRST_ATTEMPT: Duration = Duration::from_secs(10);
 /// A restarted API server forbids everything until it has loaded its roles.
@@ -36,11 +39,14 @@ pub(super) struct Shared {
     connection: Connection,
     identity: Identity,
     /// What `/apis` answered on connecting, and what has been asked since about each custom resource.
-    pub groups: OnceLock<serde_json::Value>,
+    pub groups: OnceCell<serde_json::Value>,
     pub served: tokio::sync::Mutex<BTreeMap<Api, bool>>,
+    /// The answer to each access review.
+    pub allowed: tokio::sync::Mutex<BTreeMap<Permission, bool>>,
     /// With the time that it was built.
     client: RwLock<(kube::Client, Instant)>,
     slots: Semaphore,
+    pub watch_slots: Semaphore,
     requests: AtomicU64,
     clock_offset_seconds: AtomicI64,
     /// When a connection last failed.
@@ -56,11 +62,20 @@ pub(super) struct Call {
     pub body: Option<(&'static str, Vec<u8>)>,
     /// Compression would hold back its lines.
     pub is_stream: bool,
+    pub has_own_connection: bool,
 }
 
 impl Call {
     pub fn get(action: String, url: String) -> Self {
-        Self { action, method: Method::GET, url, accept: "application/json", body: None, is_stream: false }
+        Self {
+            action,
+            method: Method::GET,
+            url,
+            accept: "application/json",
+            body: None,
+            is_stream: false,
+            has_own_connection: false,
+        }
     }
 }
 
@@ -72,25 +87,37 @@ pub(super) fn backoff() -> impl Iterator<Item = Duration> {
 
 impl Cluster {
     pub async fn connect(connection: &Connection) -> Result<Self, ClusterError> {
+        let cluster = Self::sign_in(connection).await?;
+        cluster.reach().await?;
+        Ok(cluster)
+    }
+
+    /// Sends nothing. [`Self::reach`] must come before any other use.
+    pub async fn sign_in(connection: &Connection) -> Result<Self, ClusterError> {
         let (client, identity) = connection.open(None).await?;
         let shared = Shared {
             // Pinned, so that switching context in another terminal cannot redirect a run.
             connection: identity.context.as_ref().map_or_else(|| connection.clone(), |context| connection.to(context)),
             identity,
-            groups: OnceLock::new(),
+            groups: OnceCell::new(),
             served: Default::default(),
+            allowed: Default::default(),
             client: RwLock::new((client, Instant::now())),
             slots: Semaphore::new(REQUESTS_IN_FLIGHT),
+            watch_slots: Semaphore::new(WATCHES_ON_ONE_CONNECTION),
             requests: AtomicU64::new(0),
             clock_offset_seconds: AtomicI64::new(0),
             last_outage: Mutex::default(),
             reflectors: Reflectors::default(),
         };
-        let cluster = Self { shared: Arc::new(shared), retry_timeout: DEFAULT_TIMEOUT };
-        let hello = Call::get(format!("reach the cluster {}", cluster.identity()), "/apis".to_owned());
-        let about: serde_json::Value = cluster.with_retry_timeout(FIRST_CONTACT_TIMEOUT).send(&hello).await?;
-        cluster.shared.groups.get_or_init(|| about);
-        Ok(cluster)
+        Ok(Self { shared: Arc::new(shared), retry_timeout: DEFAULT_TIMEOUT })
+    }
+
+    /// The first request, which gives up soon. Once it has been answered, this does nothing.
+    pub async fn reach(&self) -> Result<(), ClusterError> {
+        let call = Call::get(format!("reach the cluster {}", self.identity()), "/apis".to_owned());
+        let ask = async || self.with_retry_timeout(FIRST_CONTACT_TIMEOUT).send(&call).await;
+        self.shared.groups.get_or_try_init(ask).await.map(drop)
     }
 
     pub fn with_retry_timeout(&self, retry_timeout: Duration) -> Self {
@@ -181,6 +208,9 @@ impl Cluster {
             http::Request::builder().method(&call.method).uri(&call.url).header(header::ACCEPT, call.accept);
         if call.is_stream {
             request = request.header(header::ACCEPT_ENCODING, "identity");
+        }
+        if call.has_own_connection {
+            request = request.extension(OwnConnection);
         }
         let request = match &call.body {
             Some((kind, body)) => request.header(header::CONTENT_TYPE, *kind).body(Body::from(body.clone())),

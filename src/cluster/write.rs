@@ -136,7 +136,7 @@ impl Cluster {
     }
 
     async fn delete_if(&self, api: Api, object: &Meta, preconditions: Value) -> Result<bool, ClusterError> {
-        let address = api.within(&object.namespace).named(&object.name);
+        let address = api.object(object);
         was_there(
             self.write(Method::DELETE, &address, &json!({"preconditions": preconditions}), WriteEffect::Stored).await,
         )
@@ -157,9 +157,7 @@ impl Cluster {
             "metadata": {"name": pod.name, "namespace": pod.namespace},
             "deleteOptions": {"preconditions": {"uid": pod.uid}},
         });
-        was_there(
-            self.create(&Api::PODS.within(&pod.namespace).named(&pod.name).subresource("eviction"), &eviction).await,
-        )
+        was_there(self.create(&Api::PODS.object(pod).subresource("eviction"), &eviction).await)
     }
 
     /// Leaves an Event on `subject`, an object reference. The trail is a courtesy, so a failure is only logged.

@@ -3,16 +3,17 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::future::{join_all, try_join_all};
+use futures::future::{OptionFuture, join_all, try_join_all};
 use jiff::Timestamp;
 use serde_json::{Value, json};
+use tokio::task::JoinHandle;
 use tokio::time::{Instant, timeout};
 
 use super::capacity::{self, NodeFit};
 use super::machine::{Action, Moment, Notice, Read, Reply, Start, Transaction, Update};
-use super::watch::{Scope, WorkloadWatch};
+use super::watch::WorkloadWatch;
 use super::{Run, TransactionResult, Unfinished, Verdict, WorkerSlot};
-use crate::cluster::{Address, Api, Cluster, Updated, found, guarded};
+use crate::cluster::{Api, Cluster, Updated, found};
 use crate::kinds::{Snapshot, Workload};
 use crate::model::{Change, HpaChange};
 use crate::objects::{Hpa, Meta, Named, OUTDATED, Object, Pod, PodSpec, REVISION_LABEL};
@@ -25,6 +26,7 @@ use crate::record::Entry;
 const EVENTS_TIMEOUT: Duration = Duration::from_millis(500);
 /// The write itself has already been retried for as long as the API may be away.
 const REREAD_TIMEOUT: Duration = Duration::from_secs(5);
+const LONGEST_STATUS_WAIT: Duration = Duration::from_millis(200);
 const MOST_CONFLICTS: usize = 5;
 
 /// Runs one transaction to its verdict, or until the run is out of time.
@@ -35,18 +37,21 @@ pub async fn transact(slot: &mut WorkerSlot<'_>, facts: &Facts, entry: Entry, st
     slot.note_start();
     let whole = async {
         // The watches start first, so that a change that we could not watch is never made.
-        let scope = if run.is_crowded(&facts.workload.metadata.namespace) { Scope::Namespace } else { Scope::Workload };
-        let mut executor = match WorkloadWatch::open(&run.cluster, &facts.workload, scope, since).await {
+        let mut executor = match run.watch(&facts.workload, since).await {
             Err(error) if is_new => return Verdict::Refused(error),
             Err(error) => return Verdict::Unfinished(Unfinished::Api(error)),
-            Ok(_) if is_new && run.halt().is_some() => return Verdict::Outdated,
-            Ok(watch) => Executor { run, facts, watch },
+            Ok(_) if is_new && run.halt().is_some() => return Verdict::NotStarted,
+            Ok(watch) => Executor { run, facts, watch, posting: None, status_due: None },
         };
         let mut last = None;
         loop {
             let action = transaction.next(last, moment(slot));
-            transaction.take_stages().iter().for_each(|stage| slot.enter(stage));
+            for stage in transaction.take_stages() {
+                slot.adjust_to(&stage);
+                slot.announce(&stage);
+            }
             if let Action::Finish(verdict) = action {
+                executor.await_event().await;
                 return verdict;
             }
             let performing = executor.perform(&action, transaction.seen(), transaction.entry());
@@ -73,6 +78,10 @@ struct Executor<'a> {
     facts: &'a Facts,
     /// `None` for a kind with no rollout.
     watch: Option<WorkloadWatch>,
+    /// An Event is posted beside the actions that follow it, and awaited before a hold or the end.
+    posting: Option<JoinHandle<()>>,
+    /// The version of the workload that its controller is about to replace, and until when that is worth waiting for.
+    status_due: Option<(String, Instant)>,
 }
 
 impl Executor<'_> {
@@ -80,15 +89,18 @@ impl Executor<'_> {
         let (cluster, workload) = (&self.run.cluster, &seen.workload);
         match action {
             Action::Observe(read) => return self.observe(workload, *read).await,
-            Action::Update(update) => return send_update(cluster, workload, update).await,
+            Action::Update(update) => return self.update(workload, update).await,
             Action::Reread => {
                 let stored = cluster.with_retry_timeout(REREAD_TIMEOUT).get(&workload.address()).await?;
                 return Ok(Reply::Reread(stored.map(|stored| workload.updated_to(stored))));
             }
             Action::PatchRevision(revision, sizes) => {
-                let api = workload.kind.pod_owner.unwrap_or(Api::CONTROLLER_REVISIONS);
+                let api = workload.kind.pod_owner.unwrap_or(Api::REPLICA_SETS);
                 let patch = json!({"spec": {"template": {"spec": revision.spec.patch_for(sizes)}}});
-                return patch_by_uid(cluster, api, &revision.metadata, patch).await.map(Reply::Revision);
+                let sent = Instant::now();
+                let stored = patch_by_uid(cluster, api, &revision.metadata, patch).await?;
+                self.expect_status(workload, sent);
+                return Ok(Reply::Revision(stored));
             }
             Action::ResizePods { pods, sizes, revision } => {
                 // One refusal must not keep the other pods from being told.
@@ -127,11 +139,9 @@ impl Executor<'_> {
                 }
             }
             Action::SkipSteps => {
-                let own = workload.own_metadata();
-                let skip = guarded(json!([{"op": "add", "path": "/status/promoteFull", "value": true}]), own);
+                let (address, promotion) = workload.full_promotion();
                 // After a conflict, the newer version is judged afresh.
-                match cluster.patch::<Workload>(&address_of(workload.kind.api, own).subresource("status"), &skip).await
-                {
+                match cluster.patch::<Workload>(&address, &promotion).await {
                     Err(error) if !error.is_conflict() => return Err(error),
                     _ => {}
                 }
@@ -148,6 +158,34 @@ impl Executor<'_> {
         Ok(Reply::Done)
     }
 
+    async fn update(&mut self, known: &Arc<Workload>, update: &Update) -> Fact<Reply> {
+        let draft = update.draft(known);
+        if draft.entry.hold.is_some() {
+            self.await_event().await;
+        }
+        let mut latest = known.clone();
+        if let Some((watch, (version, until))) =
+            self.watch.as_mut().zip(self.status_due.take_if(|_| draft.expected.is_some()))
+        {
+            latest = watch.successor(known, &version, until).await;
+        }
+        let sent = Instant::now();
+        let reply = send_update(&self.run.cluster, &latest, update).await?;
+        if let Reply::Updated { stored: Updated::Written(stored), .. } = &reply
+            && !stored.is_observed()
+        {
+            self.expect_status(stored, sent);
+        }
+        Ok(reply)
+    }
+
+    /// A write that races the controller's answer to our last one ends in a conflict, which costs two round trips. So
+    /// that answer is waited for, but for no longer than the last one took.
+    fn expect_status(&mut self, workload: &Workload, sent: Instant) {
+        let until = Instant::now() + sent.elapsed().min(LONGEST_STATUS_WAIT);
+        self.status_due = Some((workload.metadata.resource_version.clone(), until));
+    }
+
     async fn observe(&mut self, known: &Arc<Workload>, read: Read) -> Fact<Reply> {
         let Some(watch) = &mut self.watch else { return Ok(Reply::Done) };
         if let Read::Changed(deadline) = read {
@@ -158,15 +196,17 @@ impl Executor<'_> {
         Ok(Reply::Observed { snapshot: snapshot?, took: asked.elapsed() })
     }
 
-    async fn post_event(&self, workload: &Workload, entry: &Entry, notice: &Notice) {
-        if let Some(event) = (self.run.reporter.cluster_event)(workload, entry, notice) {
-            self.run.cluster.post_event(workload.as_event_subject(), &event).await;
-        }
+    async fn post_event(&mut self, workload: &Workload, entry: &Entry, notice: &Notice) {
+        self.await_event().await;
+        let (cluster, subject) = (self.run.cluster.clone(), workload.as_event_subject());
+        let event = (self.run.reporter.cluster_event)(workload, entry, notice);
+        self.posting = event.map(|event| tokio::spawn(async move { cluster.post_event(subject, &event).await }));
     }
-}
 
-fn address_of(api: Api, object: &Meta) -> Address {
-    api.within(&object.namespace).named(&object.name)
+    async fn await_event(&mut self) {
+        OptionFuture::from(self.posting.as_mut()).await;
+        self.posting = None;
+    }
 }
 
 /// Cannot reach another object of the same name. A conflict is a busy controller's doing, and no refusal.
@@ -174,7 +214,7 @@ async fn patch_by_uid<T: Object>(cluster: &Cluster, api: Api, object: &Meta, mut
     patch["metadata"]["uid"] = object.uid.as_str().into();
     let mut conflicts = 0;
     loop {
-        match cluster.patch(&address_of(api, object), &patch).await {
+        match cluster.patch(&api.object(object), &patch).await {
             Err(error) if error.is_conflict() && conflicts < MOST_CONFLICTS => conflicts += 1,
             answer => return found(answer),
         }
@@ -184,7 +224,7 @@ async fn patch_by_uid<T: Object>(cluster: &Cluster, api: Api, object: &Meta, mut
 async fn send_update(cluster: &Cluster, known: &Arc<Workload>, update: &Update) -> Fact<Reply> {
     let (address, mut drafted, mut sent) = (known.address(), None, None);
     let stored = cluster.update(&address, known.clone(), |workload| {
-        let joined = known.runner.as_ref().map(|runner| runner.with_template_of(workload));
+        let joined = known.referring_rollout.as_ref().map(|rollout| rollout.with_template_of(workload));
         let workload = joined.as_ref().unwrap_or(workload);
         let draft = drafted.insert(Box::new(update.draft(workload)));
         draft.patch(workload).inspect(|_| sent = draft.expected.clone())
@@ -204,7 +244,7 @@ async fn resize_pod(
     sizes: &Change,
     revision: Option<&str>,
 ) -> Fact<Option<Arc<Pod>>> {
-    let address = address_of(Api::PODS, &pod.metadata);
+    let address = Api::PODS.object(&pod.metadata);
     let resize = |pod: &Pod| (!pod.spec.holds(sizes)).then(|| json!({"spec": pod.spec.patch_for(sizes)}));
     let resized = cluster.update(&address.clone().subresource("resize"), pod.clone(), resize).await?;
     let answered = if let Updated::Written(pod) = &resized { Some(pod.clone()) } else { None };

@@ -19,6 +19,7 @@ use std::cell::RefCell;
 use std::collections::HashSet;
 use std::sync::Arc;
 
+use jiff::Timestamp;
 use tokio::sync::{OnceCell, RwLock, Semaphore};
 
 use self::capacity::Capacity;
@@ -26,8 +27,9 @@ pub use self::event::{Event, Stage};
 pub use self::machine::Notice;
 pub use self::reconcile::{ContainerResult, Resolution, TransientBlock};
 use self::scheduler::{Breaker, WorkerSlot};
-pub use self::scheduler::{Halt, execute, may_change};
+pub use self::scheduler::{Halt, execute, may_change, may_lapse};
 pub use self::verdict::{Shortfall, Supersession, TransactionResult, Unfinished, Verdict};
+use self::watch::{Scope, WorkloadWatch};
 use crate::cluster::{Api, Cluster, NewEvent, Reflector};
 use crate::kinds::Workload;
 use crate::objects::Node;
@@ -57,7 +59,7 @@ pub struct Run<'a> {
     unreserved: RwLock<()>,
     breaker: RefCell<Breaker>,
     /// The namespaces in which so many workloads change that they share their watches.
-    crowded: RefCell<HashSet<String>>,
+    shared_watch_namespaces: RefCell<HashSet<String>>,
     nodes: OnceCell<Fact<Reflector<Node>>>,
 }
 
@@ -81,7 +83,7 @@ impl<'a> Run<'a> {
             capacity: Capacity::default(),
             unreserved: RwLock::default(),
             breaker: RefCell::new(Breaker::new(settings.max_failures)),
-            crowded: RefCell::default(),
+            shared_watch_namespaces: RefCell::default(),
             nodes: OnceCell::new(),
         }
     }
@@ -92,15 +94,14 @@ impl<'a> Run<'a> {
 
     /// Why nothing new may start.
     pub fn halt(&self) -> Option<Halt> {
-        self.breaker.borrow().tripped().or(self.stop.draining.is_cancelled().then_some(Halt::Interrupted))
+        self.breaker.borrow().tripped().or(self.stop.finishing.is_cancelled().then_some(Halt::Interrupted))
     }
 
-    fn is_crowded(&self, namespace: &str) -> bool {
-        self.crowded.borrow().contains(namespace)
-    }
-
-    fn is_denied_nodes(&self) -> bool {
-        self.nodes.get().is_some_and(Result::is_err)
+    /// Events from before `since` are not the change's doing. `None` for a kind with no rollout.
+    async fn watch(&self, workload: &Workload, since: Timestamp) -> Fact<Option<WorkloadWatch>> {
+        let shares_watches = self.shared_watch_namespaces.borrow().contains(&workload.metadata.namespace);
+        let scope = if shares_watches { Scope::Namespace } else { Scope::Workload };
+        WorkloadWatch::open(&self.cluster, workload, scope, since).await
     }
 
     async fn nodes(&self) -> Listed<Node> {

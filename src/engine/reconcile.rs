@@ -3,13 +3,15 @@
 use std::rc::Rc;
 use std::time::Duration;
 
+use jiff::Timestamp;
 use tokio::time::{Instant, timeout_at};
 
 use super::capacity::Footprint;
 use super::executor::transact;
 use super::machine::Start;
-use super::scheduler::{Halt, Reserved};
-use super::{Run, Stage, TransactionResult, Verdict, WorkerSlot};
+use super::scheduler::{FRESH, Halt, Reserved};
+use super::watch::WorkloadWatch;
+use super::{Run, Shortfall, Stage, TransactionResult, Unfinished, Verdict, WorkerSlot};
 use crate::cluster::{Address, Api, ClusterError};
 use crate::kinds::Workload;
 use crate::model::{Outcome, Skip};
@@ -50,6 +52,17 @@ impl ContainerResult {
         self.resumed.iter().map(|(_, ended)| ended).chain(own)
     }
 
+    /// It ended for want of the API server, so another try may get further.
+    pub fn is_cut_short(&self) -> bool {
+        let met_api_error = |result: &Rc<TransactionResult>| {
+            matches!(
+                result.verdict,
+                Verdict::Incomplete { shortfall: Shortfall::Api(_), .. } | Verdict::Unfinished(Unfinished::Api(_))
+            )
+        };
+        matches!(self.resolution, Resolution::Unreadable(_)) || self.transactions().any(met_api_error)
+    }
+
     pub fn skip(&self) -> Option<Skip> {
         if let Resolution::Decided(outcome) = &self.resolution { outcome.skip() } else { None }
     }
@@ -85,7 +98,11 @@ impl TransientBlock {
 }
 
 /// One result for each of the target's containers, in order.
-pub(super) async fn reconcile(slot: &mut WorkerSlot<'_>, target: &WorkloadTarget) -> Vec<ContainerResult> {
+pub(super) async fn reconcile(
+    slot: &mut WorkerSlot<'_>,
+    target: &WorkloadTarget,
+    mut planned_on: Option<Box<Facts>>,
+) -> Vec<ContainerResult> {
     let (run, mut attempts) = (slot.run, 0);
     let mut state = Reconciliation {
         open: target.clone(),
@@ -97,7 +114,7 @@ pub(super) async fn reconcile(slot: &mut WorkerSlot<'_>, target: &WorkloadTarget
     while !state.open.containers.is_empty() {
         slot.take_worker().await;
         let checked = match run.halt() {
-            None => run.stop.draining.run_until_cancelled(state.check(run)).await,
+            None => run.stop.finishing.run_until_cancelled(state.check(run, planned_on.take())).await,
             Some(_) => None,
         };
         match checked {
@@ -107,8 +124,10 @@ pub(super) async fn reconcile(slot: &mut WorkerSlot<'_>, target: &WorkloadTarget
                 state.resolve_all(&Resolution::Unreadable(error));
             }
             Some(Ok(None)) => state.resolve_all(&Resolution::Decided(target.outcome_if_gone().into())),
-            Some(Ok(Some((facts, _)))) if facts.changed_under_a_preview() && attempts < MOST_ATTEMPTS => attempts += 1,
-            Some(Ok(Some((facts, decision)))) => {
+            Some(Ok(Some(checked))) if checked.facts.changed_under_a_preview() && attempts < MOST_ATTEMPTS => {
+                attempts += 1
+            }
+            Some(Ok(Some(Checked { facts, decision, _watch }))) => {
                 attempts += usize::from(decision.has_work());
                 let retry = if attempts < MOST_ATTEMPTS { Retry::Allowed } else { Retry::Exhausted };
                 state.act(slot, &facts, decision, retry).await;
@@ -126,6 +145,13 @@ enum Retry {
     Exhausted,
 }
 
+struct Checked {
+    facts: Facts,
+    decision: Decision,
+    /// Opened while admission was asked. Watches are shared, so the transaction finds its own already listed.
+    _watch: Option<WorkloadWatch>,
+}
+
 struct Reconciliation {
     /// The containers that have no result yet.
     open: WorkloadTarget,
@@ -138,22 +164,30 @@ struct Reconciliation {
 
 impl Reconciliation {
     /// `None` when the workload has gone.
-    async fn check(&self, run: &Run<'_>) -> Fact<Option<(Facts, Decision)>> {
-        let workload = lookup::workload(&run.cluster, &self.open.workload).await?;
-        let found: Vec<_> =
-            workload.filter(|one| self.open.is_about(one)).map(|one| (self.open.clone(), one)).into_iter().collect();
-        let Some(mut facts) =
-            collect::facts(&run.cluster, &found, &run.features, &run.settings.policies, run.nodes()).await.pop()
-        else {
-            return Ok(None);
+    async fn check(&self, run: &Run<'_>, planned_on: Option<Box<Facts>>) -> Fact<Option<Checked>> {
+        let facts = match planned_on.filter(|facts| facts.read_at.elapsed() < FRESH) {
+            Some(facts) => Some(*facts),
+            None => self.read_facts(run).await?,
         };
+        let Some(mut facts) = facts else { return Ok(None) };
+        let mut watch = None;
         loop {
             let decision = decide(&self.open, &facts, run.settings, self.refusal.as_deref());
             let step = decision.step.as_ref().filter(|_| decision.resumption.is_none());
-            if !facts.ask_admission(&run.cluster, step).await {
-                return Ok(Some((facts, decision)));
-            }
+            let Some(step) = step.filter(|step| facts.preview_of(&step.change).is_none()) else {
+                return Ok(Some(Checked { facts, decision, _watch: watch }));
+            };
+            let workload = facts.workload.clone();
+            let (_, opened) =
+                tokio::join!(facts.ask_admission(&run.cluster, step), run.watch(&workload, Timestamp::MAX));
+            watch = opened.ok().flatten();
         }
+    }
+
+    async fn read_facts(&self, run: &Run<'_>) -> Fact<Option<Facts>> {
+        let workload = lookup::reread(&run.cluster, &self.open.workload).await?;
+        let found = Vec::from_iter(workload.filter(|one| self.open.is_about(one)).map(|one| (self.open.clone(), one)));
+        Ok(collect::facts(&run.cluster, &found, &run.features, &run.settings.policies, run.nodes()).await.pop())
     }
 
     /// Resolves what it can. Whatever stays open is checked again.
@@ -178,13 +212,15 @@ impl Reconciliation {
     ) {
         let run = slot.run;
         let footprint = Footprint::of(facts, &step.change, step.method, self.open.goal.reversibility());
-        if run.stop.draining.run_until_cancelled(slot.reserve(footprint)).await != Some(Reserved::AtOnce) {
+        if run.stop.finishing.run_until_cancelled(slot.reserve(footprint)).await != Some(Reserved::AtOnce) {
             return;
         }
-        slot.enter(&Stage::Changing(step.clone().into()));
+        slot.announce(&Stage::Changing(step.clone().into()));
         let undone = step.undoes.as_ref().map(|undoes| undoes.entry_ids.clone()).unwrap_or_default();
         let result = Rc::new(transact(slot, facts, new_entry(run, facts, step), Start::New { undone }).await);
-        if matches!(result.verdict, Verdict::Outdated) && retry == Retry::Allowed || self.note_refusal(&result) {
+        let may_roll_out = self.note_refusal(&result);
+        let may_try_again = matches!(result.verdict, Verdict::NotStarted) && retry == Retry::Allowed;
+        if may_roll_out || may_try_again {
             return;
         }
         self.resolve(planned, |container, planned| {
@@ -205,7 +241,7 @@ impl Reconciliation {
     ) {
         let Resumption { entry, containers, .. } = resumption;
         let start = Start::of(resumption, facts, slot.run.id);
-        slot.enter(&Stage::Resuming(entry.clone().into()));
+        slot.announce(&Stage::Resuming(entry.clone().into()));
         slot.force_reserve(Footprint::of(facts, &entry.change, entry.method, self.open.goal.reversibility()));
         let result = Rc::new(transact(slot, facts, entry.clone(), start).await);
         let is_still_open = matches!(result.verdict, Verdict::Incomplete { .. } | Verdict::Unfinished(_));
@@ -224,7 +260,9 @@ impl Reconciliation {
 
     /// Returns whether the change is to be decided again, now that it cannot be made in place.
     fn note_refusal(&mut self, result: &TransactionResult) -> bool {
-        matches!(&result.verdict, Verdict::NotInPlace(cause) if self.refusal.replace(cause.message.clone()).is_none())
+        let Verdict::NotInPlace(cause) = &result.verdict else { return false };
+        let earlier = self.refusal.replace(cause.message.clone());
+        earlier.is_none()
     }
 
     /// Waits, without a worker, for news of a transient block. `false` when there is no more to wait for.
@@ -243,11 +281,12 @@ impl Reconciliation {
         {
             return false;
         }
-        slot.enter(&Stage::Waiting(block, longest));
+        slot.release_worker();
+        slot.announce(&Stage::Waiting(block, longest));
         let news = async {
             match block {
                 // Its state is spread over two objects.
-                TransientBlock::Rollout if facts.workload.runner.is_some() => {
+                TransientBlock::Rollout if facts.workload.referring_rollout.is_some() => {
                     next_change::<Workload>(run, &facts.workload.kind.api.within(namespace)).await
                 }
                 TransientBlock::Rollout => rollout_end(run, &facts.workload).await,
@@ -255,7 +294,7 @@ impl Reconciliation {
                 TransientBlock::Quota => next_change::<Quota>(run, &Api::QUOTAS.within(namespace)).await,
             }
         };
-        !matches!(run.stop.draining.run_until_cancelled(timeout_at(deadline, news)).await, Some(Ok(Err(_))))
+        !matches!(run.stop.finishing.run_until_cancelled(timeout_at(deadline, news)).await, Some(Ok(Err(_))))
     }
 
     fn resolve_all(&mut self, resolution: &Resolution) {

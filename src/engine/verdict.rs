@@ -37,8 +37,8 @@ pub enum Verdict {
     Superseded(Supersession),
     /// Nothing was written.
     Refused(ClusterError),
-    /// The workload changed after it was checked, and nothing was written.
-    Outdated,
+    /// The workload changed after it was checked, or the run halted, and nothing was written.
+    NotStarted,
 }
 
 #[derive(Clone, Debug)]
@@ -107,7 +107,7 @@ pub struct TransactionResult {
     /// Pods that were running at the start and are not any more, where we saw both.
     pub restarts: Option<u32>,
     /// Rolling back was what the user asked for.
-    pub is_take_back: bool,
+    pub is_requested_rollback: bool,
     /// A rollback started containers, and was stopped before they had soaked.
     pub has_cut_soak: bool,
     pub seconds: f64,

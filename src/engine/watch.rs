@@ -48,8 +48,8 @@ impl WorkloadWatch {
         let related = |api: Api| if scope == Scope::Namespace { api.within(namespace) } else { workload.selected(api) };
         let only = |name: &str| if scope == Scope::Namespace { String::new() } else { format!("metadata.name={name}") };
         let sources = async {
-            let address = Api::DEPLOYMENTS.within(namespace).with_fields(only(&workload.metadata.name));
-            if workload.runner.is_some() { cluster.reflector(&address).await.map(Some) } else { Ok(None) }
+            let address = workload.stored_kind().api.within(namespace).with_fields(only(&workload.metadata.name));
+            if workload.referring_rollout.is_some() { cluster.reflector(&address).await.map(Some) } else { Ok(None) }
         };
         let addresses = (
             workload.kind.api.within(namespace).with_fields(only(workload.name())),
@@ -92,28 +92,42 @@ impl WorkloadWatch {
         }
     }
 
-    /// From the watches, unless one is down. `known` is the latest version that we have seen, which they may not have
-    /// caught up with.
-    pub async fn cached(&self, known: &Arc<Workload>) -> Fact<Option<Snapshot>> {
+    /// `known` is the latest version that we have seen, which the watches may not have caught up with. `None` when they
+    /// cannot tell.
+    fn latest(&self, known: &Arc<Workload>) -> Option<Arc<Workload>> {
         let find = |watch: &Reflector<Workload>, meta: &Meta| {
             watch.peek(|store| store.group(&meta.name).find(|one| is_same(&one.metadata, meta)).cloned())
         };
-        let own = find(&self.workloads, known.own_metadata());
-        let stored = self.sources.as_ref().map_or(own.clone(), |sources| find(sources, &known.metadata));
-        let Some((own, watched)) = own.zip(stored).filter(|_| !self.is_down()) else { return self.read(known).await };
         let version = |workload: &Workload| {
             (workload.metadata.generation, workload.metadata.resource_version.parse::<u128>().ok())
         };
         let newer = |watched: Arc<Workload>, known: &Arc<Workload>| {
             if version(&watched) >= version(known) { watched } else { known.clone() }
         };
-        let stored = newer(watched, known);
+        let own = find(&self.workloads, known.own_metadata()).filter(|_| !self.is_down())?;
+        let Some((sources, rollout)) = self.sources.as_ref().zip(known.referring_rollout.as_ref()) else {
+            return Some(newer(own, known));
+        };
+        let stored = newer(find(sources, &known.metadata)?, known);
+        Some(newer(own, rollout).with_template_of(&stored).into())
+    }
+
+    /// The workload once it has left this version, or as it is at `deadline`.
+    pub async fn successor(&mut self, known: &Arc<Workload>, version: &str, deadline: Instant) -> Arc<Workload> {
+        loop {
+            let latest = self.latest(known).unwrap_or_else(|| known.clone());
+            if latest.metadata.resource_version != version || Instant::now() >= deadline {
+                return latest;
+            }
+            self.changed(deadline).await;
+        }
+    }
+
+    /// From the watches, unless one is down.
+    pub async fn cached(&self, known: &Arc<Workload>) -> Fact<Option<Snapshot>> {
+        let Some(workload) = self.latest(known) else { return self.read(known).await };
         let mut seen = Snapshot {
-            workload: known
-                .runner
-                .as_ref()
-                .map(|runner| newer(own, runner).with_template_of(&stored).into())
-                .unwrap_or(stored),
+            workload,
             revisions: self.revisions.peek(|store| store.group(&known.own_metadata().uid).cloned().collect()),
             ..Snapshot::default()
         };
@@ -127,7 +141,7 @@ impl WorkloadWatch {
     pub async fn read(&self, known: &Workload) -> Fact<Option<Snapshot>> {
         let addresses = (known.reference(), known.selected(self.revisions_api), known.selected(Api::PODS));
         let (workload, mut revisions, pods) = tokio::try_join!(
-            lookup::workload(&self.cluster, &addresses.0),
+            lookup::reread(&self.cluster, &addresses.0),
             self.cluster.list::<Revision>(&addresses.1),
             self.cluster.list::<Pod>(&addresses.2)
         )?;

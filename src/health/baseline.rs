@@ -7,7 +7,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::containers::KILLED;
+use super::containers::{CRASH_JITTER, KILLED};
 use super::events;
 use crate::model::{Change, Field};
 use crate::objects::{ContainerStatus, Event, Pod, Probe, Termination};
@@ -16,8 +16,6 @@ use crate::objects::{ContainerStatus, Event, Pod, Probe, Termination};
 const START_SECONDS: i64 = 300;
 /// One crash sooner than this is a stumble at the start, and no sign of a cycle.
 const SHORTEST_CYCLE_SECONDS: i64 = 5;
-/// How much later than the last time a crash may come.
-const JITTER_SECONDS: i64 = 15;
 /// Trouble has to come this many times as often as before to count as worse.
 const MARGIN: u32 = 2;
 
@@ -126,7 +124,8 @@ impl Trouble {
             self.seconds_to_stumble = self.seconds_to_stumble.max(lasted);
         }
         let running_for = seconds(status.state.running.as_ref().and_then(|running| running.started_at), Some(now));
-        let has_settled = running_for.is_some_and(|running| running > lasted * i64::from(MARGIN) + JITTER_SECONDS);
+        let has_settled =
+            running_for.is_some_and(|running| running > lasted * i64::from(MARGIN) + CRASH_JITTER.as_secs());
         let is_cycle = lasted >= SHORTEST_CYCLE_SECONDS || status.restart_count > 1 && !status.ready;
         if is_cycle && !has_settled {
             self.seconds_to_crash = shorter(self.seconds_to_crash, Some(lasted));

@@ -3,7 +3,6 @@
 use crate::cluster::ClusterError;
 use crate::kinds::Abort;
 use crate::model::{Cause, Change, Diagnosis, words};
-use crate::plan::admission::Objection;
 
 pub fn stopped() -> Diagnosis {
     Diagnosis::new(Cause::Interrupted, "the run was stopped before the change was complete")
@@ -24,11 +23,6 @@ pub fn workload_rewritten(rewrite: &Change) -> Diagnosis {
 /// For a pod or a ReplicaSet.
 pub fn object_rewritten(name: &str, rewrite: &Change) -> Diagnosis {
     let message = format!("an admission policy gave {name} {}", rewrite.describe_as_substitution());
-    Diagnosis::new(Cause::ResizeRefused, message)
-}
-
-pub fn admission_changed(objection: &Objection) -> Diagnosis {
-    let message = format!("admission control has changed since the patch, and now {}", objection.describe());
     Diagnosis::new(Cause::ResizeRefused, message)
 }
 

@@ -11,7 +11,7 @@ use crate::objects::{ContainerStatus, Event, Pod, Termination};
 /// After running this long, a container starts its back-off afresh.
 const BACKOFF_RESET: SignedDuration = SignedDuration::from_mins(10);
 /// How much later than the last time a crash may come and be reported.
-const CRASH_JITTER: SignedDuration = SignedDuration::from_secs(15);
+pub const CRASH_JITTER: SignedDuration = SignedDuration::from_secs(15);
 /// The exit code of a process that was sent SIGKILL.
 pub const KILLED: i32 = 137;
 /// One container's OOM kill often brings another down.

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::{Baseline, Resize, critical_error, events, new_failure};
+use super::{Baseline, Resize, critical_error, events, failure_beyond_baseline};
 use crate::kinds::Workload;
 use crate::model::{Cause, Change, Diagnosis};
 use crate::objects::{Event, Pod};
@@ -47,7 +47,7 @@ impl Criteria<'_> {
     }
 
     pub fn failure(&self, pod: &Pod, events: &[Arc<Event>]) -> Option<Diagnosis> {
-        let failure = new_failure(pod, events, self.since, self.baseline);
+        let failure = failure_beyond_baseline(pod, events, self.since, self.baseline);
         match self.evidence {
             Evidence::Watched(watched) => failure.or_else(|| {
                 let usual = |container: &str| self.baseline.usual_liveness_failures(container, watched);

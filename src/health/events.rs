@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use jiff::SignedDuration;
 
-use super::about;
+use super::containers::about_container;
 use crate::cluster::FIELD_MANAGER;
 use crate::model::{Cause, Diagnosis, words};
 use crate::objects::{Event, Pod, Termination};
@@ -35,7 +35,7 @@ fn is_liveness_failure(event: &Event) -> bool {
 
 /// A kill long before this death explains an earlier one.
 pub fn killed_by_liveness(pod: &Pod, container: &str, ended: &Termination, events: &[Arc<Event>]) -> bool {
-    let grace = SignedDuration::from_secs(i64::from(pod.spec.termination_grace_period_seconds.unwrap_or(30)) + 5);
+    let grace = SignedDuration::from_secs(pod.spec.termination_grace().as_secs().cast_signed() + 5);
     let is_near = |event: &Event| {
         ended.finished_at.zip(event.last_seen()).is_none_or(|(died, killed)| died.duration_since(killed) <= grace)
     };
@@ -68,9 +68,7 @@ pub fn repeated_liveness_failure(pod: &Pod, events: &[Arc<Event>], usual: impl F
             false if failures >= LIVENESS_FAILURES + usual => format!("failed its liveness probe {failures} times"),
             false => return None,
         };
-        let diagnosis =
-            about(pod, Cause::LivenessFailed, format!("container {} of pod {} {what}", container.name, pod.name()));
-        Some(Diagnosis { container: Some(container.name.clone()), ..diagnosis })
+        Some(about_container(pod, &container.name, Cause::LivenessFailed, what))
     })
 }
 

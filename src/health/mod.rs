@@ -46,7 +46,7 @@ pub fn explain(pod: &Pod, events: &[Arc<Event>]) -> Diagnosis {
 
 impl Cause {
     /// Whether a pod that is only starting can show it.
-    pub fn may_pass(self) -> bool {
+    pub fn is_seen_while_starting(self) -> bool {
         use Cause::*;
         matches!(self, Running | Unknown | Starting | Initializing | NotReady | ReadinessFailed)
     }
@@ -61,22 +61,30 @@ fn with_present_state(pod: &Pod, mut failure: Diagnosis) -> Diagnosis {
 
 /// What has gone wrong with the pod itself since a moment. Being removed by someone else is not that.
 pub fn failure(pod: &Pod, events: &[Arc<Event>], since: Timestamp) -> Option<Diagnosis> {
-    new_failure(pod, events, since, &Baseline::default())
+    failure_beyond_baseline(pod, events, since, &Baseline::default())
 }
 
 /// Likewise, but for what it did before the change too.
-pub fn new_failure(pod: &Pod, events: &[Arc<Event>], since: Timestamp, baseline: &Baseline) -> Option<Diagnosis> {
-    let is_new = pod.metadata.creation_timestamp.is_none_or(|created| created >= since);
-    let since = if is_new { Timestamp::MIN } else { since };
+pub fn failure_beyond_baseline(
+    pod: &Pod,
+    events: &[Arc<Event>],
+    since: Timestamp,
+    baseline: &Baseline,
+) -> Option<Diagnosis> {
+    let since = counted_since(pod, since);
     containers::death(pod, events, since, baseline)
         .or_else(|| containers::cannot_start(pod, events))
         .or_else(|| removal::by_kubelet_for_its_size(pod, since))
 }
 
+/// The whole history of a pod that was made since counts, whatever its node's clock says.
+fn counted_since(pod: &Pod, since: Timestamp) -> Timestamp {
+    if pod.metadata.creation_timestamp.is_none_or(|created| created >= since) { Timestamp::MIN } else { since }
+}
+
 /// Each container's OOM kill since a moment, and an eviction for using more memory than was requested.
 pub fn oom_kills(pod: &Pod, since: Timestamp) -> impl Iterator<Item = Diagnosis> {
-    let since =
-        if pod.metadata.creation_timestamp.is_none_or(|created| created >= since) { Timestamp::MIN } else { since };
+    let since = counted_since(pod, since);
     let others = containers::cannot_start(pod, &[]).into_iter().chain(removal::by_kubelet_for_its_size(pod, since));
     containers::oom_kills(pod, since).chain(others.filter(|failure| failure.reason == Cause::OomKilled))
 }

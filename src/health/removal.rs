@@ -3,6 +3,7 @@
 use jiff::Timestamp;
 
 use super::about;
+use super::unready::bracketed;
 use crate::model::{Cause, Diagnosis, words};
 use crate::objects::Pod;
 
@@ -15,7 +16,7 @@ pub fn is_disrupted(pod: &Pod) -> bool {
 }
 
 fn terminated(pod: &Pod, by: &str, why: &str) -> Diagnosis {
-    let why = if why.is_empty() { String::new() } else { format!(" ({})", words::excerpt(why)) };
+    let why = bracketed(why);
     let diagnosis = about(pod, Cause::PodTerminated, format!("pod {} was terminated by {by}{why}", pod.name()));
     Diagnosis { terminated_by: Some(by.to_owned()), ..diagnosis }
 }
@@ -54,7 +55,8 @@ pub fn by_kubelet_for_its_size(pod: &Pod, since: Timestamp) -> Option<Diagnosis>
             format!("pod {name} was refused by its node with {} ({said})", pod.status.reason),
         ))
     } else {
-        let for_its_memory = pod.status.reason == "Evicted" && said.contains("larger consumption of memory");
+        let for_its_memory =
+            pod.status.reason == "Evicted" && pod.status.message.contains("larger consumption of memory");
         for_its_memory.then(|| {
             about(
                 pod,

@@ -29,7 +29,7 @@ pub fn despite_earlier_deaths(pod: &Pod, events: &[Arc<Event>]) -> Option<Diagno
 pub fn why(pod: &Pod, events: &[Arc<Event>]) -> Diagnosis {
     let is_unready = |status: &&ContainerStatus| !status.ready && status.state.running.is_some();
     let found = ended_by_kubelet(pod)
-        .or_else(|| unscheduled(pod))
+        .or_else(|| awaiting_scheduler(pod))
         .or_else(|| init_container(pod, events))
         .or_else(|| pod.lasting_statuses().find(is_unready).map(|status| probes(pod, status, events)))
         .or_else(|| setup_failure(pod, events));
@@ -49,7 +49,7 @@ pub fn why(pod: &Pod, events: &[Arc<Event>]) -> Diagnosis {
     })
 }
 
-fn bracketed(message: &str) -> String {
+pub fn bracketed(message: &str) -> String {
     if message.is_empty() { String::new() } else { format!(" ({})", words::excerpt(message)) }
 }
 
@@ -93,7 +93,7 @@ fn ended_by_kubelet(pod: &Pod) -> Option<Diagnosis> {
     })
 }
 
-fn unscheduled(pod: &Pod) -> Option<Diagnosis> {
+fn awaiting_scheduler(pod: &Pod) -> Option<Diagnosis> {
     let said = pod.condition("PodScheduled", "False").map(|condition| bracketed(&condition.message));
     let cause = if said.is_some() { Cause::Unschedulable } else { Cause::Starting };
     (pod.status.phase == "Pending" && pod.spec.node_name.is_empty())

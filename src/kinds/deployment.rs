@@ -35,7 +35,6 @@ pub static DEFINITION: Definition = Definition {
         hold: |_| Hold::Paused,
         steps: &[
             InPlaceStep::DeleteMatchingRevisions,
-            InPlaceStep::AnnounceHold,
             InPlaceStep::Hold,
             InPlaceStep::AwaitObservedGeneration,
             // One may have been emptied just before the pause.

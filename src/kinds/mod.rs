@@ -3,24 +3,23 @@
 mod argo_rollout;
 mod cron_job;
 mod daemon_set;
-mod delivery;
 mod deployment;
 mod json_patch;
 mod pod_names;
 mod revision;
-mod rollout;
 mod snapshot;
 mod stateful_set;
+mod strategy;
 mod workload;
 
 use std::sync::Arc;
 use std::{cmp, fmt, hash, ops};
 
+pub use self::argo_rollout::{Abort, Delivery, Wait};
 pub use self::cron_job::Schedule;
-pub use self::delivery::{Abort, Delivery, Wait};
 pub use self::revision::Revision;
-pub use self::rollout::{RollingUpdate, Strategy};
-pub use self::snapshot::Snapshot;
+pub use self::snapshot::{Snapshot, uncured_create_failure};
+pub use self::strategy::{RollingUpdate, Strategy};
 use self::workload::Decoder;
 pub use self::workload::Workload;
 use crate::cluster::{Api, Permission};
@@ -88,8 +87,6 @@ pub struct InPlace {
 pub enum InPlaceStep {
     /// Deletes any old, empty revision that has the target template, since the controller would switch to it.
     DeleteMatchingRevisions,
-    /// Posts the Event that explains the hold, so that it is there whenever a crash leaves the hold on.
-    AnnounceHold,
     Hold,
     AwaitObservedGeneration,
     PatchRevision,

@@ -16,7 +16,7 @@ pub struct Revision {
     pub metadata: Meta,
     pub spec: PodSpec,
     /// Equal for templates that differ in nothing but CPU and memory.
-    pub shape: u64,
+    pub sizeless_hash: u64,
     pub conditions: Vec<Condition>,
     pub number: i64,
     pub replicas: u32,
@@ -54,7 +54,7 @@ impl From<Wire> for Revision {
         Self {
             // Other controllers keep ControllerRevisions of their own form, which are never ours to judge.
             spec: PodSpec::deserialize(&template["spec"]).unwrap_or_default(),
-            shape: shape(without_delivery_marks(template, &wire.metadata)),
+            sizeless_hash: sizeless_hash(without_delivery_marks(template, &wire.metadata)),
             metadata: wire.metadata,
             conditions: wire.status.conditions,
             number: wire.revision,
@@ -94,7 +94,7 @@ fn without_delivery_marks(mut template: Value, set: &Meta) -> Value {
     serde_json::json!({"metadata": {"labels": own("labels"), "annotations": own("annotations")}, "spec": spec, "affinity": rules})
 }
 
-fn shape(mut template: Value) -> u64 {
+fn sizeless_hash(mut template: Value) -> u64 {
     if let Some(Value::Object(labels)) = template.pointer_mut("/metadata/labels") {
         labels.remove("pod-template-hash");
     }

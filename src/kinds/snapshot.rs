@@ -1,10 +1,11 @@
 //! A workload with its revisions, its pods and their events, at one moment.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use super::{Revision, Workload};
 use crate::model::{Change, Diagnosis};
-use crate::objects::{Event, Pod, PodSpec};
+use crate::objects::{Event, Pod};
 
 #[derive(Clone, Debug, Default)]
 pub struct Snapshot {
@@ -51,6 +52,15 @@ impl Snapshot {
         self.pods.iter().filter(move |pod| current.is_some_and(|revision| self.is_revision_of(revision, pod)))
     }
 
+    pub fn active_new_pods(&self) -> impl Iterator<Item = &Arc<Pod>> {
+        self.new_pods().filter(|pod| pod.is_active())
+    }
+
+    /// Leaves out those that only wait to be scaled down.
+    pub fn serving_pod_uids(&self) -> HashSet<String> {
+        self.active_pods().filter(|pod| !self.workload.has_retired(pod)).map(|pod| pod.metadata.uid.clone()).collect()
+    }
+
     pub fn pod_of(&self, diagnosis: &Diagnosis) -> Option<&Arc<Pod>> {
         self.pods.iter().find(|pod| Some(pod.name()) == diagnosis.pod.as_deref())
     }
@@ -68,12 +78,11 @@ impl Snapshot {
         let Some(own) = self.revision_of(pod).filter(|_| pod.is_active() && !self.workload.has_retired(pod)) else {
             return false;
         };
-        let has_values = |spec: &PodSpec| !values.live_part(|name| spec.resources_of(name)).is_empty();
-        if has_values(&own.spec) {
+        if own.spec.holds_some_of(values) {
             return !own.spec.has_sizes_of(self.workload.spec());
         }
         // A pod that was resized in place has values that its revision lacks.
-        has_values(&pod.spec) && self.current_revision().is_some_and(|current| !Arc::ptr_eq(current, own))
+        pod.spec.holds_some_of(values) && self.current_revision().is_some_and(|current| !Arc::ptr_eq(current, own))
     }
 
     pub fn waits_only_for_lost_nodes(&self) -> bool {
@@ -86,13 +95,19 @@ impl Snapshot {
         (self.workload.kind.rollout.as_ref()?.create_failure)(self)
     }
 
-    /// An event outlives its cause, so it counts only while no pod has been made since.
     pub(super) fn create_failure_in_events(&self) -> Option<&str> {
-        let failures = self.events.iter().filter(|event| event.reason == "FailedCreate");
-        let event = failures.max_by_key(|event| event.last_seen())?;
         let unfinished = self.pods.iter().filter(|pod| !pod.has_finished()).count();
         let is_short = unfinished < (self.workload.replicas + self.workload.surge()) as usize;
-        let is_cured = self.new_pods().any(|pod| pod.metadata.creation_timestamp > event.last_seen());
-        (is_short && !is_cured && !event.message.contains("already exists")).then_some(&event.message)
+        uncured_create_failure(self.events.iter(), self.new_pods()).filter(|_| is_short)
     }
+}
+
+/// An event outlives its cause, so it counts only while none of these pods has been made since.
+pub fn uncured_create_failure<'e, 'p>(
+    events: impl Iterator<Item = &'e Arc<Event>>,
+    mut pods: impl Iterator<Item = &'p Arc<Pod>>,
+) -> Option<&'e str> {
+    let event = events.filter(|event| event.reason == "FailedCreate").max_by_key(|event| event.last_seen())?;
+    let is_cured = pods.any(|pod| pod.metadata.creation_timestamp > event.last_seen());
+    (!is_cured && !event.message.contains("already exists")).then_some(&event.message)
 }

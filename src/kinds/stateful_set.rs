@@ -29,7 +29,6 @@ pub static DEFINITION: Definition = Definition {
     in_place: Some(InPlace {
         hold,
         steps: &[
-            InPlaceStep::AnnounceHold,
             InPlaceStep::PatchTemplate,
             InPlaceStep::AwaitCurrentRevision,
             InPlaceStep::Relist,

@@ -31,7 +31,7 @@ pub struct Workload {
     pub schedule: Option<Box<Schedule>>,
     pub delivery: Option<Box<Delivery>>,
     /// The Rollout by itself, where `metadata` and `template` are those of the Deployment that it refers to.
-    pub runner: Option<Arc<Workload>>,
+    pub referring_rollout: Option<Arc<Workload>>,
     pub whole_resources: Option<Box<WholeResources>>,
     /// Our annotation, which is not kept in `metadata` as well.
     pub record: Result<Arc<Record>, RecordError>,
@@ -121,7 +121,7 @@ impl Workload {
             starts_in_order_from: None,
             schedule: None,
             delivery: None,
-            runner: None,
+            referring_rollout: None,
             whole_resources: None,
         }
     }
@@ -144,7 +144,7 @@ impl Workload {
 
     /// Where its template is written.
     pub fn address(&self) -> Address {
-        self.stored_kind().api.within(&self.metadata.namespace).named(&self.metadata.name)
+        self.stored_kind().api.object(&self.metadata)
     }
 
     /// Where to look for its pods or revisions. Selectors overlap, so what is found must be checked by owner.
@@ -192,14 +192,17 @@ impl Workload {
         change.live_part(|name| self.spec().resources_of(name))
     }
 
+    /// Takes back only what still holds the change's values, so that other people's edits stand.
+    pub fn revert_of(&self, change: &Change) -> Change {
+        self.live_part(change).reversed()
+    }
+
     /// How long one pod may take to be replaced without anything being wrong.
     pub fn pod_turnaround(&self) -> Duration {
         let spec = self.spec();
         let sidecars: u64 = spec.init_containers.iter().map(|container| container.probe_seconds()).sum();
         let slowest = spec.containers.iter().map(|container| container.probe_seconds()).max().unwrap_or(0);
-        let grace = spec.termination_grace_period_seconds.unwrap_or(30);
-        Duration::from_secs(
-            (u64::from(self.min_ready_seconds) + sidecars + slowest + u64::from(grace)).min(u32::MAX.into()),
-        )
+        let grace = spec.termination_grace().as_secs();
+        Duration::from_secs((u64::from(self.min_ready_seconds) + sidecars + slowest + grace).min(u32::MAX.into()))
     }
 }

@@ -135,6 +135,10 @@ impl Change {
         Self { containers: self.containers.iter().filter_map(part).collect(), hpas: self.hpas.clone() }
     }
 
+    pub fn lowers_an_hpa(&self) -> bool {
+        !self.hpas_where(HpaTarget::falls).is_empty()
+    }
+
     /// Its moves of the HPA targets that `keep` accepts.
     pub fn hpas_where(&self, keep: impl Fn(&HpaTarget) -> bool) -> Vec<HpaChange> {
         let part = |hpa: &HpaChange| {

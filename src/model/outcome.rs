@@ -157,7 +157,8 @@ pub struct Outcome {
     pub seconds: Option<f64>,
     /// The earlier run whose change this finished, and under which it stays recorded.
     pub resumed_run: Option<String>,
-    /// Those of a checkout that are edited for it.
+    /// What changes in a checkout, and the files that are edited for it.
+    pub edit: Option<Box<str>>,
     pub files: Box<[String]>,
 }
 
@@ -176,6 +177,11 @@ impl Outcome {
             diagnosis: Some(Box::new(diagnosis)),
             ..Self::new(status, detail)
         }
+    }
+
+    /// The values are set, and the pods fail. `remark` follows the cause.
+    pub fn unhealthy(cause: &Diagnosis, remark: &str) -> Self {
+        Self::failed(Status::Unhealthy, cause.clone(), format!("the values are set, but {}{remark}", cause.message))
     }
 
     pub fn skip(&self) -> Option<Skip> {

@@ -125,11 +125,16 @@ impl Skip {
         })
     }
 
-    /// Ends a clause about this skip with what to do, unless it has advice of its own after a semicolon.
+    /// The row is for another run, so this one holds nothing back by leaving it out.
+    pub fn is_out_of_scope(self) -> bool {
+        matches!(self, Self::OtherEnvironment | Self::OtherNamespace | Self::NotSelected)
+    }
+
+    /// Ends a clause about this skip with what to do.
     pub fn advised(self, clause: &str) -> String {
         let advice = self.advice().map(|advice| advice[..1].to_lowercase() + &advice[1..]);
         let advice = advice.or_else(|| Some(format!("see {}", self.release_flag()?)));
-        match advice.filter(|_| !clause.contains("; ")) {
+        match advice {
             Some(advice) => format!("{}; {advice}", clause.trim_end_matches('.')),
             None => clause.to_owned(),
         }

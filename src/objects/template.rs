@@ -1,5 +1,7 @@
 //! What a pod is asked to be, in a template or in the pod itself.
 
+use std::time::Duration;
+
 use k8s_openapi::api::core::v1::{NodeAffinity, Toleration};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
@@ -220,6 +222,14 @@ impl PodSpec {
     }
 
     /// Whether every new value of the change is here.
+    pub fn holds_some_of(&self, change: &Change) -> bool {
+        !change.live_part(|name| self.resources_of(name)).is_empty()
+    }
+
+    pub fn termination_grace(&self) -> Duration {
+        Duration::from_secs(self.termination_grace_period_seconds.unwrap_or(30).into())
+    }
+
     pub fn holds(&self, change: &Change) -> bool {
         change
             .containers

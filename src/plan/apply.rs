@@ -19,9 +19,7 @@ pub(super) fn decide(asked: &[ContainerTarget], facts: &Facts, settings: &Settin
         asked.iter().map(|wanted| wanted.adjust(&facts.workload, &facts.namespace.defaults(), policies)).collect();
     let containers = Vec::from_iter(asked.iter().zip(&adjusted).map(|(wanted, one)| wanted.with_target(one.target)));
     let decision = decide_adjusted(asked, &containers, facts, settings, refusal);
-    let report = |(adjusted, outcome): (Adjusted, Outcome)| {
-        if outcome.before.is_some() { policies.report(adjusted, outcome) } else { outcome }
-    };
+    let report = |(adjusted, outcome)| policies.report_if_found(adjusted, outcome);
     Decision { outcomes: adjusted.into_iter().zip(decision.outcomes).map(report).collect(), ..decision }
 }
 
@@ -40,7 +38,7 @@ fn decide_adjusted(
     decision.resumption = unfinished.map(|entry| {
         let carried = containers.iter().zip(&outcomes).filter(|(_, outcome)| outcome.is_some());
         let containers = carried.map(|(wanted, _)| wanted.container.clone()).collect();
-        Resumption { entry: entry.clone(), containers, take_back: None }
+        Resumption { entry: entry.clone(), containers, rollback: None }
     });
     for ((asked, wanted), outcome) in asked.iter().zip(containers).zip(&mut outcomes) {
         *outcome = outcome.take().or_else(|| needs_no_checks(asked, wanted, facts));
@@ -112,9 +110,10 @@ fn check(case: &Case, refusal: Option<&str>, decision: &mut Decision) -> Vec<Opt
         if is_by_row && own.iter().all(|finding| finding.container.is_none()) {
             return None;
         }
-        let mut outcome = Outcome { frees: effect.frees(name), ..turned_down(&own, could_resize_in_place) };
+        let advice = if could_resize_in_place { Advice::TryAuto } else { Advice::Usual };
+        let mut outcome = Outcome { frees: effect.frees(name), ..turned_down(&own, advice) };
         outcome.notes.extend(case.why_not_in_place().map(|why| Note::new(NoteKind::Fact, why)));
-        Some(if could_resize_in_place { offering_auto(outcome) } else { outcome })
+        Some(outcome)
     };
     names.map(outcome).collect()
 }
@@ -164,14 +163,6 @@ fn would_go_in_place(case: &Case, blocking: &[&Finding], refusal: Option<&str>) 
         && checks::run(&case).iter().all(|finding| finding.skip.is_none_or(|skip| auto.allows(skip)))
 }
 
-fn offering_auto(outcome: Outcome) -> Outcome {
-    let detail = format!(
-        "{}; try --mode auto, which can resize it in place with no restart.",
-        outcome.detail.trim_end_matches('.')
-    );
-    Outcome { detail, could_resize_in_place: true, ..outcome }
-}
-
 pub fn missing_container(name: &str, facts: &Facts) -> Outcome {
     let (workload, names) =
         (facts.workload.reference(), facts.workload.spec().all_containers().map(|container| container.name.as_str()));
@@ -183,9 +174,9 @@ pub fn missing_container(name: &str, facts: &Facts) -> Outcome {
     } else if let Some(nearest) = words::nearest(name, names.iter().copied()) {
         format!("{workload} has no container {name}; did you mean {nearest}?")
     } else {
-        format!("{workload} has no container {name}, only {}", words::list(names))
+        Skip::NotFound.advised(&format!("{workload} has no container {name}, only {}", words::list(names)))
     };
-    Outcome::skipped(Skip::NotFound, Skip::NotFound.advised(&detail))
+    Outcome::skipped(Skip::NotFound, detail)
 }
 
 /// A unit that we inferred is probably wrong when it puts the value this far from the live one.
@@ -203,18 +194,32 @@ fn implausible(wanted: &ContainerTarget, live: &Resources) -> Option<Outcome> {
     })
 }
 
+#[derive(Clone, Copy, PartialEq)]
+enum Advice {
+    Usual,
+    TryAuto,
+}
+
 /// The reason is the most specific, and the detail names them all. Only a definite "no" outranks an unread fact.
-fn turned_down(findings: &[&Finding], has_better_cure: bool) -> Outcome {
+fn turned_down(findings: &[&Finding], advice: Advice) -> Outcome {
     let mut definite: Vec<_> = findings.iter().filter(|finding| !finding.is_unknown).collect();
     definite.sort_by_key(|finding| finding.skip);
-    let Some((Some(skip), first)) = definite.first().map(|first| (first.skip, &first.clause)) else {
+    let Some((Some(skip), first)) = definite.first().map(|first| (first.skip, first)) else {
         let clauses: BTreeSet<&str> = findings.iter().map(|finding| finding.clause.as_str()).collect();
         return Outcome::new(Status::Failed, clauses.into_iter().collect::<Vec<_>>().join("; "));
     };
     let others =
         definite[1..].iter().map(|finding| format!("; also ({}) {}", words::or_unset(finding.skip), finding.clause));
-    let first = if has_better_cure { first.clone() } else { skip.advised(first) };
-    Outcome::skipped(skip, format!("{first}{}", others.collect::<String>()))
+    let others: String = others.collect();
+    let detail = match advice {
+        Advice::TryAuto => {
+            let all = format!("{}{others}", first.clause);
+            format!("{}; try --mode auto, which can resize it in place with no restart", all.trim_end_matches('.'))
+        }
+        Advice::Usual if first.has_advice => format!("{}{others}", first.clause),
+        Advice::Usual => format!("{}{others}", skip.advised(&first.clause)),
+    };
+    Outcome { could_resize_in_place: advice == Advice::TryAuto, ..Outcome::skipped(skip, detail) }
 }
 
 fn would_apply(container: &str, case: &Case, findings: &[Finding]) -> Outcome {

@@ -5,11 +5,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::join_all;
+use tokio::time::Instant;
 
 use super::batch::{Query, batch_get, per_namespace};
+use super::container_args::read_config_maps;
 use super::facts::{Fact, Facts, Features, Listed, NamespaceFacts, NodeUsage};
-use super::options::read_config_maps;
-use super::{Found, Goal, WorkloadTarget, evidence};
+use super::{Found, Goal, WorkloadTarget, evidence, lookup};
 use crate::cluster::{Address, Api, Cluster};
 use crate::kinds::Workload;
 use crate::model::{Field, Resources, WorkloadRef};
@@ -46,6 +47,7 @@ pub async fn facts(
     policies: &Policies,
     nodes: impl Future<Output = Listed<Node>>,
 ) -> Vec<Facts> {
+    let read_at = Instant::now();
     // What is worth reading depends on the values that would be set.
     let adjusted =
         (!policies.change_nothing()).then(|| Vec::from_iter(targets.iter().map(|found| adjusted(found, policies))));
@@ -98,10 +100,12 @@ pub async fn facts(
                 .map(|found| found.concat()),
             config_maps: config_maps.clone(),
             jobs: Ok(Vec::new()),
+            revisions: Ok(Vec::new()),
             history: None,
             reading: None,
             previews: Vec::new(),
             now,
+            read_at,
         })
     };
     let mut facts: Vec<Facts> = targets.iter().filter_map(assemble).collect();
@@ -189,7 +193,7 @@ async fn namespaces(
     let has_quota = |name: &&str| quotas.get(*name).is_some_and(|found| found.iter().flatten().next().is_some());
     let contested: BTreeSet<&str> =
         growing.iter().map(|workload| workload.metadata.namespace.as_str()).filter(has_quota).collect();
-    let mut deployments = per_namespace(cluster, Api::DEPLOYMENTS, &Vec::from_iter(contested)).await;
+    let mut neighbours = surging_workloads(cluster, &Vec::from_iter(contested)).await;
     fn take<T: Object>(lists: &mut HashMap<String, Listed<T>>, name: &str) -> Listed<T> {
         lists.remove(name).unwrap_or(Ok(Vec::new()))
     }
@@ -201,11 +205,25 @@ async fn namespaces(
             vpas: take(&mut vpas, name),
             limit_ranges: take(&mut limit_ranges, name),
             quotas: take(&mut quotas, name),
-            deployments: take(&mut deployments, name),
+            neighbours: take(&mut neighbours, name),
         };
         ((*name).to_owned(), Arc::new(facts))
     };
     names.iter().map(assemble).collect()
+}
+
+/// By namespace, those whose rollouts start a pod beside an old one.
+async fn surging_workloads(cluster: &Cluster, namespaces: &[&str]) -> HashMap<String, Listed<Workload>> {
+    let mut found: HashMap<String, Listed<Workload>> = per_namespace(cluster, Api::DEPLOYMENTS, namespaces).await;
+    // An account that may not list Rollouts is taken to have none to do with.
+    for (namespace, rollouts) in lookup::rollouts_in(cluster, namespaces).await {
+        let Some((Ok(all), Ok(rollouts))) = found.get_mut(&namespace).map(|all| (all, rollouts)) else { continue };
+        for rollout in rollouts {
+            let source = all.iter().find(|one| rollout.template_source() == Some(&one.metadata.name));
+            all.push(source.map_or(rollout.clone(), |source| rollout.with_template_of(source).into()));
+        }
+    }
+    found
 }
 
 /// By namespace and pod name, for the workloads whose memory may be lowered.

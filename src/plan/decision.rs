@@ -45,13 +45,13 @@ pub struct Resumption {
     /// Those whose target it settles.
     pub containers: Vec<String>,
     /// Set when it is to be reversed, and not finished.
-    pub take_back: Option<TakeBack>,
+    pub rollback: Option<RollbackReason>,
 }
 
 #[derive(Clone, Debug)]
-pub enum TakeBack {
-    AsAsked,
-    ForFailure(Diagnosis),
+pub enum RollbackReason {
+    Requested,
+    LateFailure(Diagnosis),
 }
 
 /// `refusal` is why resizing these pods in place has already been turned down.

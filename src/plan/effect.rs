@@ -45,9 +45,8 @@ impl Effect {
     /// show to be rewritten is taken to stay as it is, so that no saving is claimed for it.
     pub fn of(facts: &Facts, change: &Change, new_pod: Option<&PodSpec>) -> Self {
         let workload = &facts.workload;
-        let is_settled = workload.is_observed()
-            && workload.status.updated_replicas >= workload.status.replicas
-            && workload.unfinished_entry().is_none();
+        let is_settled =
+            workload.is_observed() && workload.has_only_updated_pods() && workload.unfinished_entry().is_none();
         let old_pod = newest_pod(facts.pods.iter().flatten()).filter(|_| is_settled);
         let rewrite_in = |predicted: &PodSpec, pod: &PodSpec| predicted.change_to(pod);
         let seen_before = old_pod.map(|pod| Side::new(facts, &change.reversed(), |spec| rewrite_in(spec, &pod.spec)));

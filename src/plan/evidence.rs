@@ -1,4 +1,5 @@
-//! Adds to the facts what does not come from a workload's own pods: a CronJob's runs, and Prometheus.
+//! Adds to the facts what does not come from a workload's own pods: a CronJob's runs, an aborted Rollout's
+//! ReplicaSets, and Prometheus.
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
@@ -34,8 +35,18 @@ pub async fn add(cluster: &Cluster, targets: &[Found], facts: &mut [Facts]) {
     for facts in facts.iter_mut().filter(|facts| facts.workload.schedule.is_some()) {
         runs.get(&facts.workload.metadata.namespace).into_iter().for_each(|runs| add_runs(facts, runs));
     }
+    let may_reverse = |target: &WorkloadTarget| matches!(target.goal, Goal::Undo(_) | Goal::Guard(_));
+    let aborted =
+        targets.iter().zip(&mut *facts).filter(|((target, one), _)| may_reverse(target) && one.abort().is_some());
+    join_all(aborted.map(|(_, facts)| add_revisions(cluster, facts))).await;
     let measured = targets.iter().zip(facts).filter(|(_, facts)| facts.features.prometheus.is_some());
     join_all(measured.map(|((target, _), facts)| add_metrics(target, facts))).await;
+}
+
+async fn add_revisions(cluster: &Cluster, facts: &mut Facts) {
+    facts.revisions = cluster.list(&facts.workload.selected(Api::REPLICA_SETS)).await;
+    let uid = &facts.workload.own_metadata().uid;
+    facts.revisions.iter_mut().for_each(|revisions| revisions.retain(|revision| revision.group() == uid));
 }
 
 fn add_runs(facts: &mut Facts, runs: &Runs) {

@@ -4,12 +4,13 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use jiff::Timestamp;
+use tokio::time::Instant;
 
 use super::admission::Preview;
-use super::options::ConfigMaps;
+use super::container_args::ConfigMaps;
 use crate::cluster::{Api, Cluster, ClusterError, Permission};
 use crate::health::NodeSupply;
-use crate::kinds::Workload;
+use crate::kinds::{Revision, Workload};
 use crate::model::{Amount, Resources};
 use crate::objects::{Claim, Hpa, Job, LimitRange, Named, Node, Pdb, Pod, PodMetrics, PodSpec, Quota, Vpa, newest_pod};
 use crate::prometheus::{History, Prometheus, Reading};
@@ -38,12 +39,16 @@ pub struct Facts {
     pub config_maps: Arc<ConfigMaps>,
     /// A CronJob's, oldest first. Read, with their pods, only to judge values that it has already.
     pub jobs: Listed<Job>,
+    /// Read only to take back a change of a Rollout whose update was aborted.
+    pub revisions: Listed<Revision>,
     /// From Prometheus, how it ran before a change that is to come, or how it runs since one that was made.
     pub history: Option<Fact<Arc<History>>>,
     pub reading: Option<Reading>,
     /// The changes that admission control has been asked about.
     pub previews: Vec<Arc<Preview>>,
     pub now: Timestamp,
+    /// When the first of these reads was sent.
+    pub read_at: Instant,
 }
 
 #[derive(Clone, Debug)]
@@ -55,7 +60,7 @@ pub struct NamespaceFacts {
     pub limit_ranges: Listed<LimitRange>,
     pub quotas: Listed<Quota>,
     /// Read only where a workload grows under a quota, which their rollouts need room in too.
-    pub deployments: Listed<Workload>,
+    pub neighbours: Listed<Workload>,
 }
 
 impl NamespaceFacts {
@@ -151,6 +156,12 @@ pub struct NodeUsage {
 impl NodeUsage {
     /// Field selector for the pods that hold room on a node.
     pub const HOLDERS: &str = "status.phase!=Succeeded,status.phase!=Failed";
+
+    /// What the node has free once the pods that are on their way out have gone.
+    pub fn room_on(node: &Node, all: &HashMap<String, Self>) -> Amount {
+        let used = all.get(&node.metadata.name).copied().unwrap_or_default();
+        node.allocatable() - used.requests + used.leaving_requests
+    }
 
     pub fn by_node(pods: &[Arc<Pod>]) -> HashMap<String, Self> {
         let mut nodes: HashMap<String, Self> = HashMap::new();

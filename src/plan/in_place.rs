@@ -46,7 +46,7 @@ pub fn obstacles(facts: &Facts, change: &Change, size: Size) -> Vec<Finding> {
         Some(format!("this account may not {verb} {address}"))
     } else if spec.resources.is_some() {
         Some("pods with pod-level resources cannot be resized in place".to_owned())
-    } else if workload.updates_on_delete() && workload.status.updated_replicas < workload.status.replicas {
+    } else if workload.updates_on_delete() && !workload.has_only_updated_pods() {
         Some("some of its pods still run an older template".to_owned())
     } else if pods.iter().any(|pod| pod.spec.all_containers().any(lacks_a_default)) {
         Some("a resize would press the defaults of a newer LimitRange on its running pods".to_owned())

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use futures::future::{join_all, try_join_all};
 
 use super::batch::{Query, batch_get, per_namespace};
-use super::facts::{Fact, Listed};
-use crate::cluster::{Address, Cluster, ClusterError};
+use super::facts::{Fact, Listed, known};
+use crate::cluster::{Address, Cluster, ClusterError, Permission};
 use crate::kinds::Workload;
 use crate::model::{Kind, WorkloadRef};
 
@@ -18,9 +18,13 @@ pub async fn workloads(cluster: &Cluster, targets: &BTreeSet<WorkloadRef>) -> Wo
     let is_built_in = |target: &&WorkloadRef| !target.kind.is_custom;
     let (mut found, rollouts) =
         tokio::join!(by_name(cluster, targets.iter().filter(is_built_in)), rollouts_around(cluster, targets));
-    let of_namespace = |target: &WorkloadRef| rollouts.get(&target.namespace).cloned().unwrap_or(Ok(Vec::new()));
-    let named =
-        |target: &WorkloadRef| of_namespace(target).map(|all| all.into_iter().find(|one| one.name() == target.name));
+    let of_namespace = |target: &WorkloadRef| match rollouts.get(&target.namespace) {
+        Some(listed) => known(listed).map(Vec::as_slice),
+        None => Ok(&[][..]),
+    };
+    let named = |target: &WorkloadRef| {
+        of_namespace(target).map(|all| all.iter().find(|one| one.name() == target.name).cloned())
+    };
     let custom: Vec<_> =
         targets.iter().filter(|target| !is_built_in(target)).map(|target| (target, named(target))).collect();
     let sources =
@@ -32,7 +36,7 @@ pub async fn workloads(cluster: &Cluster, targets: &BTreeSet<WorkloadRef>) -> Wo
     for (target, mut rollout) in custom {
         if let Ok(Some(alone)) = rollout.clone() {
             let source = source_of(&alone).and_then(|source| found.get(&source).cloned()).unwrap_or(Ok(None));
-            rollout = source.and_then(|source| joined(alone, source.as_deref(), &siblings(target))).map(Some);
+            rollout = source.and_then(|source| joined(alone, source.as_deref(), siblings(target))).map(Some);
         }
         found.insert(target.clone(), rollout);
     }
@@ -61,7 +65,7 @@ pub async fn named(cluster: &Cluster, target: &WorkloadRef) -> Fact<Option<Arc<W
 }
 
 /// For one that has been found before, by its own name.
-pub async fn workload(cluster: &Cluster, target: &WorkloadRef) -> Fact<Option<Arc<Workload>>> {
+pub async fn reread(cluster: &Cluster, target: &WorkloadRef) -> Fact<Option<Arc<Workload>>> {
     let Some(alone) = cluster.get::<Workload>(&Address::of(target)).await? else { return Ok(None) };
     let Some(source) = source_of(&alone) else { return Ok(Some(alone)) };
     Ok(cluster.get::<Workload>(&Address::of(&source)).await?.map(|source| alone.with_template_of(&source).into()))
@@ -82,15 +86,20 @@ pub async fn everything(cluster: &Cluster, namespaces: &[String]) -> Fact<Vec<Ar
         }
     };
     let mut workloads = try_join_all(Kind::ALL.map(list)).await?.concat();
-    let mut runners = HashMap::new();
-    workloads.retain(|one| source_of(one).map(|source| runners.insert(source, one.clone())).is_none());
-    for workload in workloads.iter_mut().filter(|_| !runners.is_empty()) {
-        if let Some(runner) = runners.get(&workload.reference()) {
-            *workload = runner.with_template_of(workload).into();
+    let mut referring_rollouts = HashMap::new();
+    workloads.retain(|one| source_of(one).map(|source| referring_rollouts.insert(source, one.clone())).is_none());
+    for workload in workloads.iter_mut().filter(|_| !referring_rollouts.is_empty()) {
+        if let Some(referring_rollout) = referring_rollouts.get(&workload.reference()) {
+            *workload = referring_rollout.with_template_of(workload).into();
         }
     }
     workloads.sort_by_cached_key(|workload| workload.reference());
     Ok(workloads)
+}
+
+/// What [`everything`] needs when it is given no namespace.
+pub fn permissions_for_everything() -> Vec<Permission> {
+    Kind::ALL.into_iter().filter(|kind| !kind.is_custom).map(|kind| ("list", kind.api.everywhere())).collect()
 }
 
 async fn by_name(cluster: &Cluster, targets: impl Iterator<Item = &WorkloadRef> + Clone) -> Workloads {
@@ -112,11 +121,16 @@ async fn by_name(cluster: &Cluster, targets: impl Iterator<Item = &WorkloadRef> 
 async fn rollouts_around(cluster: &Cluster, targets: &BTreeSet<WorkloadRef>) -> HashMap<String, Listed<Workload>> {
     let concerned = targets.iter().filter(|target| [Kind::DEPLOYMENT, Kind::ROLLOUT].contains(&target.kind));
     let namespaces = Vec::from_iter(BTreeSet::from_iter(concerned.map(|target| target.namespace.as_str())));
+    rollouts_in(cluster, &namespaces).await
+}
+
+/// By namespace. Empty on a cluster that has no such kind.
+pub async fn rollouts_in(cluster: &Cluster, namespaces: &[&str]) -> HashMap<String, Listed<Workload>> {
     if namespaces.is_empty() {
         return HashMap::new();
     }
     match cluster.serves(Kind::ROLLOUT.api).await {
-        Ok(true) => per_namespace(cluster, Kind::ROLLOUT.api, &namespaces).await,
+        Ok(true) => per_namespace(cluster, Kind::ROLLOUT.api, namespaces).await,
         Ok(false) => HashMap::new(),
         Err(error) => namespaces.iter().map(|namespace| ((*namespace).to_owned(), Err(error.clone()))).collect(),
     }

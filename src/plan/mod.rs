@@ -6,20 +6,20 @@ mod apply;
 mod batch;
 pub mod checks;
 pub mod collect;
+mod container_args;
 mod decision;
+mod earlier_waves;
 mod effect;
-mod elsewhere;
 mod evidence;
 pub mod facts;
+mod forecast;
 mod guard;
 pub mod holds;
 pub mod in_place;
+mod jobs;
 pub mod lookup;
-mod options;
 mod resolve;
-mod runs;
 pub mod savings;
-mod simulate;
 mod target;
 #[cfg(test)]
 mod tests;
@@ -31,9 +31,9 @@ use std::sync::Arc;
 use futures::future::join_all;
 
 pub use self::apply::missing_container;
-pub use self::decision::{Decision, Resumption, Step, TakeBack, Undoes, decide};
+pub use self::decision::{Decision, Resumption, RollbackReason, Step, Undoes, decide};
+pub use self::earlier_waves::EarlierWaves;
 pub use self::effect::Effect;
-pub use self::elsewhere::Elsewhere;
 use self::facts::{Facts, Features};
 pub use self::guard::Guard;
 pub use self::resolve::resolve;
@@ -72,7 +72,7 @@ impl Planned {
                 previews
                     .push(admission::preview(cluster, &self.facts, moved.workload.spec().clone(), &step.change).await);
             }
-            simulate::take(&mut moved, step);
+            forecast::take(&mut moved, step);
         }
         let asked = previews.len();
         self.facts.previews.extend(previews);
@@ -93,19 +93,21 @@ impl Plan {
         settings: &Settings,
     ) -> Result<Self, ClusterError> {
         let (features, targets) = tokio::join!(Features::read(cluster), targets);
-        let mut features = Features { prometheus: settings.prometheus_for(cluster), ..features? };
+        let features = Arc::new(Features { prometheus: settings.prometheus_for(cluster), ..features? });
         // A dry run may well be made with an account that only reads.
         let may_resize = |target: &&WorkloadTarget| {
             !settings.is_dry_run() && (settings.mode == Mode::Auto || matches!(target.goal, Goal::Undo(_)))
         };
         let resized = targets.iter().map(|(target, _)| target).filter(may_resize).map(|target| &target.workload);
-        features.denied = cluster.denied(resized.flat_map(|one| one.kind.in_place_permissions(&one.namespace))).await?;
-        let features = Arc::new(features);
-        let facts =
-            collect::facts(cluster, &targets, &features, &settings.policies, cluster.list(&Api::NODES.everywhere()))
-                .await;
+        let nodes = Api::NODES.everywhere();
+        let (denied, mut facts) = tokio::join!(
+            cluster.denied(resized.flat_map(|one| one.kind.in_place_permissions(&one.namespace))),
+            collect::facts(cluster, &targets, &features, &settings.policies, cluster.list(&nodes))
+        );
+        let features = Arc::new(Features { denied: denied?, ..Features::clone(&features) });
+        facts.iter_mut().for_each(|facts| facts.features = features.clone());
         let targets = targets.into_iter().map(|(target, _)| target).zip(facts);
-        Ok(Self { workloads: simulate::all(targets, settings), features })
+        Ok(Self { workloads: forecast::all(targets, settings), features })
     }
 
     /// Puts each change to admission control, and decides again with the answers. That can bring other changes up.
@@ -136,7 +138,7 @@ impl Plan {
 
     pub fn decide_again(&mut self, settings: &Settings) {
         let targets = std::mem::take(&mut self.workloads).into_iter().map(|planned| (planned.target, planned.facts));
-        self.workloads = simulate::all(targets, settings);
+        self.workloads = forecast::all(targets, settings);
     }
 
     pub fn set_outcomes(&self, rows: &mut [Row]) {

@@ -71,7 +71,8 @@ pub async fn resolve(cluster: &Cluster, rows: &mut [Row]) -> Vec<Found> {
                 let hint = hints.get(&target).map_or("", String::as_str);
                 let kind = if row.kind.is_empty() { "workload" } else { target.kind.name() };
                 let detail = format!("{kind} {}/{} does not exist{hint}", target.namespace, target.name);
-                row.set_outcome(Outcome::skipped(Skip::NotFound, Skip::NotFound.advised(&detail)));
+                let detail = if hint.is_empty() { Skip::NotFound.advised(&detail) } else { detail };
+                row.set_outcome(Outcome::skipped(Skip::NotFound, detail));
             }
         }
     }
@@ -109,7 +110,9 @@ fn settle_kind(row: &mut Row, found: &Workloads) -> Result<(), Box<Outcome>> {
             Some(Err(error)) => return Err(Outcome::new(Status::Failed, error.to_string()).into()),
             // It is found under the name of its Deployment too.
             Some(Ok(Some(workload)))
-                if workload.runner.is_some() && target.kind.is_custom && workload.metadata.name == target.name => {}
+                if workload.referring_rollout.is_some()
+                    && target.kind.is_custom
+                    && workload.metadata.name == target.name => {}
             Some(Ok(Some(workload))) => {
                 existing.push(target.kind);
                 fitting.extend(workload.spec().container(&row.container).map(|_| target.kind));
@@ -149,7 +152,7 @@ fn settle_container(row: &mut Row, found: &Workloads) -> Result<(), Box<Outcome>
 fn follow_template_references(rows: &mut [Row], found: &mut Workloads) {
     for row in rows.iter_mut().filter(|row| row.outcome.is_none()) {
         let Some(Ok(Some(workload))) = row.target().and_then(|target| found.get(&target)) else { continue };
-        if workload.runner.is_some() {
+        if workload.referring_rollout.is_some() {
             row.notes.push(format!(
                 "Deployment {} holds the template of Rollout {}.",
                 workload.metadata.name,
@@ -206,10 +209,10 @@ async fn hints(cluster: &Cluster, missing: &BTreeSet<WorkloadRef>) -> HashMap<Wo
     let searches = by_namespace.into_iter().take(MOST_NAMESPACES_SEARCHED).map(async |(namespace, targets)| {
         if !namespaces.is_empty() && !namespaces.iter().any(|name| name == namespace) {
             let nearest = words::nearest(namespace, namespaces.iter().map(String::as_str));
-            let hint = format!(
-                ", nor does its namespace{}",
-                nearest.map(|name| format!("; did you mean {name}?")).unwrap_or_default()
-            );
+            let hint = match nearest {
+                Some(name) => format!(", nor does its namespace; did you mean {name}?"),
+                None => Skip::NotFound.advised(", nor does its namespace"),
+            };
             return targets.into_iter().map(|target| (target.clone(), hint.clone())).collect();
         }
         let of_kind = async |kind: Kind| match kind.is_custom && !cluster.serves(kind.api).await.unwrap_or(false) {

@@ -3,13 +3,14 @@
 use std::collections::BTreeSet;
 
 use super::checks::certain_refusal;
-use super::facts::Facts;
-use super::{ContainerTarget, Decision, Effect, Goal, Resumption, Step, TakeBack, Undoes, WorkloadTarget, in_place};
-use crate::kinds::Workload;
+use super::facts::{Fact, Facts, known};
+use super::{
+    ContainerTarget, Decision, Effect, Goal, Resumption, RollbackReason, Step, Undoes, WorkloadTarget, in_place,
+};
+use crate::kinds::{Snapshot, Workload};
 use crate::model::{
     Change, ContainerChange, HpaChange, HpaTarget, Method, Note, NoteKind, Outcome, Row, Skip, Status, WorkloadRef,
 };
-use crate::objects::Pod;
 use crate::record::{Entry, Owners, Record, State};
 use crate::settings::Settings;
 
@@ -26,7 +27,7 @@ impl Undo {
     /// With no run named, the last change that is still in force; or the undo that a crash interrupted.
     pub fn select(workload: &Workload, record: &Record, run: Option<&str>) -> Option<Self> {
         let changes = || record.0.iter().filter(|entry| entry.undoes.is_none());
-        let is_undoable = |entry: &&Entry| entry.is_in_force() || entry.is_unfinished();
+        let is_undoable = |entry: &&Entry| entry.is_undoable();
         let interrupted = record.unfinished().and_then(|entry| entry.undoes.as_deref());
         let is_live = |entry: &&Entry| entry.is_unfinished() || !workload.live_part(&entry.change).is_empty();
         let last = || changes().filter(is_undoable).rfind(is_live).or(changes().rfind(is_undoable));
@@ -62,7 +63,7 @@ impl Undo {
         let is_held = resumption.as_ref().is_some_and(|resumption| resumption.entry.hold.is_some());
         let objection = if is_held { None } else { objection(facts, &step, settings) };
         let under_way = match &resumption {
-            Some(Resumption { take_back: Some(_), .. }) => self.change.reversed(),
+            Some(Resumption { rollback: Some(_), .. }) => self.change.reversed(),
             Some(Resumption { entry, containers, .. }) if !containers.is_empty() => entry.change.clone(),
             _ => Change::default(),
         };
@@ -88,13 +89,13 @@ impl Undo {
     }
 
     fn resumption(&self, entry: &Entry) -> Resumption {
-        let takes_back = entry.undoes.is_none() && entry.run == self.run;
-        let is_ours = takes_back || entry.undoes.as_ref() == Some(&self.run);
+        let rolls_back = entry.undoes.is_none() && entry.run == self.run;
+        let is_ours = rolls_back || entry.undoes.as_ref() == Some(&self.run);
         let containers = entry.change.containers.iter().filter(|_| is_ours).map(|changed| changed.name.clone());
         Resumption {
             entry: entry.clone(),
             containers: containers.collect(),
-            take_back: takes_back.then_some(TakeBack::AsAsked),
+            rollback: rolls_back.then_some(RollbackReason::Requested),
         }
     }
 
@@ -102,7 +103,7 @@ impl Undo {
         let (workload, spec) = (&facts.workload, facts.workload.spec());
         let back = if self.is_done() { Change::default() } else { way_back(&self.change, facts) };
         let is_steady = workload.is_fully_available()
-            && workload.status.updated_replicas >= workload.status.replicas
+            && workload.has_only_updated_pods()
             && workload.replicas > 0
             && !workload.paused;
         let is_in_place = self.entries.iter().all(|entry| entry.method == Method::InPlace)
@@ -196,12 +197,15 @@ impl Undo {
 /// Why the old values cannot come back.
 pub(super) fn objection(facts: &Facts, step: &Step, settings: &Settings) -> Option<Outcome> {
     let workload = &facts.workload;
-    let (skip, why) = if (workload.paused || workload.partition() > 0) && !settings.allows(Skip::Paused) {
+    let would_restart_their_update = match has_anothers_aborted_update(facts, step) {
+        Ok(answer) => answer,
+        Err(error) => return Some(Outcome::new(Status::Failed, error.to_string())),
+    };
+    let (skip, why) = if workload.is_paused_or_partitioned() && !settings.allows(Skip::Paused) {
         let why = "it is paused or partitioned, so its pods would not follow; resume it first, or pass --allow paused";
         (Skip::Paused, why.to_owned())
-    } else if has_anothers_aborted_update(facts, step) {
-        let why =
-            "someone's later update of it was aborted, and any patch would start that again; revert that update first";
+    } else if would_restart_their_update {
+        let why = "an aborted update of it holds someone else's change, and any patch would start that again; revert that first";
         (Skip::RolloutInProgress, why.to_owned())
     } else {
         // Its old pods may still be there, and it stops none of the present ones for lack of room.
@@ -215,25 +219,20 @@ pub(super) fn objection(facts: &Facts, step: &Step, settings: &Settings) -> Opti
     Some(Outcome { is_blocked_undo: true, ..Outcome::skipped(skip, why) })
 }
 
-/// The update is another's if the stable pods have our values already, or other images than the template.
-fn has_anothers_aborted_update(facts: &Facts, step: &Step) -> bool {
+/// The update is another's if the stable pods have our values already, or it holds more than a size.
+fn has_anothers_aborted_update(facts: &Facts, step: &Step) -> Fact<bool> {
     let (workload, ours) = (&facts.workload, step.change.reversed());
-    let Some(delivery) = workload.delivery.as_ref().filter(|delivery| delivery.abort.is_some()) else { return false };
-    let has_other_image = |pod: &Pod| {
-        // Admission may put a mirror's host before it, or a digest after.
-        workload
-            .spec()
-            .all_containers()
-            .any(|own| pod.spec.container(&own.name).is_none_or(|running| !running.image.contains(&own.image)))
-    };
-    let mut stable = facts.pods.iter().flatten().filter(|pod| delivery.is_stable(pod));
-    !ours.is_empty() && stable.any(|pod| pod.spec.holds(&ours) || has_other_image(pod))
+    let aborted = workload.delivery.as_ref().filter(|delivery| delivery.abort.is_some() && !ours.is_empty());
+    let Some(delivery) = aborted else { return Ok(false) };
+    let seen = Snapshot { workload: workload.clone(), revisions: facts.revisions.clone()?, ..Snapshot::default() };
+    let mut stable = known(&facts.pods)?.iter().filter(|pod| delivery.is_stable(pod));
+    Ok(stable.any(|pod| pod.spec.holds(&ours)) || !seen.delivers_only_sizes())
 }
 
 /// The values that are still ours, reversed. An HPA's target goes back with any request that it is a percentage of,
 /// whoever put that back.
 fn way_back(whole: &Change, facts: &Facts) -> Change {
-    let (reversed, mut back) = (whole.reversed(), facts.workload.live_part(whole).reversed());
+    let (reversed, mut back) = (whole.reversed(), facts.workload.revert_of(whole));
     let restored = facts.workload.spec().with(&back);
     let follows = |target: &HpaTarget| {
         let mut counted = reversed.containers.iter().filter(|old| target.counts(&old.name));

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 
 use super::facts::{Facts, known};
-use super::{ContainerTarget, Guard, missing_container, runs};
+use super::{ContainerTarget, Guard, jobs, missing_container};
 use crate::health::{self, Baseline, Criteria, Evidence};
 use crate::model::{Cause, ContainerChange, Diagnosis, Field, Note, NoteKind, Outcome, Skip, Status, words};
 use crate::objects::{Event, Pod};
@@ -27,7 +27,7 @@ pub fn verify(asked: &ContainerTarget, facts: &Facts, policies: &Policies, event
     let adjusted = asked.adjust_as_last_run(&facts.workload, &facts.namespace.defaults(), policies);
     let outcome = of_values(&asked.with_target(adjusted.target), facts, events);
     let outcome = with_whose_to_take_back(outcome, &asked.container, facts);
-    if outcome.before.is_some() { policies.report(adjusted, outcome) } else { outcome }
+    policies.report_if_found(adjusted, outcome)
 }
 
 fn with_whose_to_take_back(mut outcome: Outcome, container: &str, facts: &Facts) -> Outcome {
@@ -65,7 +65,7 @@ pub(super) fn of_values(wanted: &ContainerTarget, facts: &Facts, events: &[Arc<E
 fn verify_pods(wanted: &ContainerTarget, facts: &Facts, pods: &[Arc<Pod>], events: &[Arc<Event>]) -> Outcome {
     let (workload, name) = (&facts.workload, &wanted.container);
     if workload.schedule.is_some() {
-        return runs::verify(name, &wanted.recommendation.target, facts.jobs.as_deref().unwrap_or_default(), facts);
+        return jobs::verify(name, &wanted.recommendation.target, facts.jobs.as_deref().unwrap_or_default(), facts);
     }
     let lacks_values = |pod: &Arc<Pod>| {
         pod.is_active() && pod.spec.resources_of(name).is_some_and(|has| !has.holds(&wanted.recommendation.target))
@@ -115,12 +115,11 @@ fn verify_pods(wanted: &ContainerTarget, facts: &Facts, pods: &[Arc<Pod>], event
             format!("only {} of {counted} are available", workload.status.available_replicas),
         )
     });
-    let is_only_starting = |cause: &Diagnosis| cause.reason.may_pass();
+    let is_only_starting = |cause: &Diagnosis| cause.reason.is_seen_while_starting();
     let cause = causes.min_by_key(is_only_starting).filter(|cause| behind.is_empty() || !is_only_starting(cause));
     match (cause.or(missing), behind.first()) {
         (Some(cause), _) => {
-            let outcome =
-                Outcome::failed(Status::Unhealthy, cause.clone(), format!("the values are set, but {}", cause.message));
+            let outcome = Outcome::unhealthy(&cause, "");
             Outcome { reason: outcome.reason.filter(|_| !is_only_starting(&cause)), ..outcome }
         }
         (None, Some(pod)) => Outcome::new(
@@ -133,7 +132,7 @@ fn verify_pods(wanted: &ContainerTarget, facts: &Facts, pods: &[Arc<Pod>], event
         ),
         (None, None) => match &facts.reading {
             Some(Reading::Failed(cause)) if cause.container.as_ref().is_none_or(|failed| failed == name) => {
-                Outcome::failed(Status::Unhealthy, cause.clone(), format!("the values are set, but {}", cause.message))
+                Outcome::unhealthy(cause, "")
             }
             Some(Reading::Unknown(why)) => {
                 Outcome::new(Status::Unverified, format!("live and ready on {counted}, but {why}"))

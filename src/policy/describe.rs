@@ -11,6 +11,11 @@ impl Policies {
         Outcome { adjusted: (!adjusted.adjustments.is_empty()).then(|| adjusted.into()), ..outcome }
     }
 
+    /// Likewise, unless the cluster has no such container.
+    pub fn report_if_found(&self, adjusted: Adjusted, outcome: Outcome) -> Outcome {
+        if outcome.before.is_some() { self.report(adjusted, outcome) } else { outcome }
+    }
+
     fn describe_field(&self, adjusted: &Adjusted, field: Field) -> Option<String> {
         let own: Vec<&Adjustment> = adjusted.adjustments.iter().filter(|one| one.field == field).collect();
         let (first, last, label) = (own.first()?, own.last()?, field.label());

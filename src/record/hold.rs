@@ -28,9 +28,7 @@ impl Hold {
         patch["metadata"]["labels"][HOLD_LABEL] = "true".into();
         match self {
             Self::Paused => patch["spec"]["paused"] = true.into(),
-            Self::Partition { .. } => {
-                patch["spec"]["updateStrategy"] = json!({"rollingUpdate": {"partition": workload.replicas}})
-            }
+            Self::Partition { .. } => set_rolling_update(patch, json!({"partition": workload.replicas})),
         }
     }
 
@@ -40,8 +38,7 @@ impl Hold {
             Self::Paused => patch["spec"]["paused"] = Value::Null,
             Self::Partition { .. } if workload.updates_on_delete() => {}
             Self::Partition { had_rolling_update, partition } => {
-                patch["spec"]["updateStrategy"] =
-                    json!({"rollingUpdate": had_rolling_update.then(|| json!({"partition": partition}))});
+                set_rolling_update(patch, json!(had_rolling_update.then(|| json!({"partition": partition}))));
             }
         }
     }
@@ -51,10 +48,14 @@ impl Hold {
     }
 }
 
+pub fn set_rolling_update(patch: &mut Value, parameters: Value) {
+    patch["spec"]["updateStrategy"] = json!({"rollingUpdate": parameters});
+}
+
 impl Workload {
     /// The unfinished change whose hold is keeping this workload's deploys from rolling.
     pub fn holder(&self) -> Option<(&Entry, Hold)> {
-        let entry = self.unfinished_entry().filter(|_| self.paused || self.partition() > 0)?;
+        let entry = self.unfinished_entry().filter(|_| self.is_paused_or_partitioned())?;
         Some((entry, entry.hold?))
     }
 }

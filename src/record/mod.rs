@@ -10,7 +10,7 @@ use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-pub use self::hold::{HOLD_LABEL, Hold};
+pub use self::hold::{HOLD_LABEL, Hold, set_rolling_update};
 pub use self::owners::Owners;
 use crate::health::{self, Baseline};
 use crate::kinds::Workload;
@@ -219,6 +219,11 @@ impl Entry {
         matches!(self.state, State::Applied | State::Unverified)
     }
 
+    /// It has been neither reversed nor replaced.
+    pub fn is_undoable(&self) -> bool {
+        self.is_in_force() || self.is_unfinished()
+    }
+
     /// An OOM kill that the pods have on record, at a memory value that this change lowered.
     pub fn late_oom_kill(&self, pods: &[Arc<Pod>]) -> Option<Failure> {
         self.oom_kill_since(pods, self.at).map(|kill| Failure { blamed: true, ..Failure::unblamed(&kill) })
@@ -342,7 +347,7 @@ impl Record {
         }
         if self.0.len() > MOST_ENTRIES {
             let older = &self.0[..MOST_ENTRIES / 2];
-            self.0.remove(older.iter().position(|entry| !entry.is_in_force() && !entry.is_unfinished()).unwrap_or(0));
+            self.0.remove(older.iter().position(|entry| !entry.is_undoable()).unwrap_or(0));
         }
     }
 

@@ -136,7 +136,7 @@ impl Remediator<'_> {
     }
 
     async fn prove_again(&self, meta: &Meta) -> Result<Result<Meta, String>, ClusterError> {
-        let latest = self.cluster.get::<Claim>(&Api::CLAIMS.within(&meta.namespace).named(&meta.name)).await?;
+        let latest = self.cluster.get::<Claim>(&Api::CLAIMS.object(meta)).await?;
         let Some(claim) = latest.filter(|claim| claim.metadata.uid == meta.uid) else {
             return Ok(Err("it had already gone".into()));
         };
@@ -161,9 +161,6 @@ impl Remediator<'_> {
             (is_news && !self.policy.dry_run)
                 .then(|| json!({"metadata": {"annotations": {FIRST_SEEN: first, LAST_SEEN: last}}}))
         };
-        self.cluster
-            .update(&Api::CLAIMS.within(&claim.metadata.namespace).named(&claim.metadata.name), claim.clone(), edit)
-            .await
-            .map(drop)
+        self.cluster.update(&Api::CLAIMS.object(&claim.metadata), claim.clone(), edit).await.map(drop)
     }
 }

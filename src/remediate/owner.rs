@@ -100,7 +100,7 @@ impl Remediator<'_> {
                 let has_removed = actions.iter().any(|action: &Action| action.status == Status::Removed);
                 let whole = self
                     .stop
-                    .draining
+                    .finishing
                     .run_until_cancelled(
                         self.owner_is_whole(pod, if has_removed { longest_wait } else { Duration::ZERO }),
                     )
@@ -133,7 +133,7 @@ impl Remediator<'_> {
             && pod.is_ready()
             && pod.metadata.controller().is_some()
             && !matches!(
-                self.stop.draining.run_until_cancelled(self.owner_is_whole(pod, longest_wait)).await,
+                self.stop.finishing.run_until_cancelled(self.owner_is_whole(pod, longest_wait)).await,
                 Some(Ok(true))
             )
         {

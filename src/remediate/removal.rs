@@ -40,7 +40,7 @@ impl Remediator<'_> {
         remove: impl Future<Output = Result<Result<(), String>, ClusterError>>,
     ) -> Action {
         let action = |status, detail: &str| Action::new(rule, object, status, detail);
-        if self.stop.draining.is_cancelled()
+        if self.stop.finishing.is_cancelled()
             || self.confirmed.borrow().as_ref().is_some_and(|confirmed| !confirmed.contains(&object.uid))
         {
             return action(Status::Waiting, &format!("{why}; it is left for the next pass"));
@@ -121,7 +121,7 @@ impl Remediator<'_> {
     }
 
     async fn mark_and_remove(&self, rule: Rule, pod: &Arc<Pod>, why: &str) -> Result<Result<(), String>, ClusterError> {
-        let (cluster, address) = (&self.cluster, Api::PODS.within(&pod.metadata.namespace).named(pod.name()));
+        let (cluster, address) = (&self.cluster, Api::PODS.object(&pod.metadata));
         let mark = |by: Option<&str>, why: Option<String>| json!({"metadata": {"annotations": {REMOVED_BY: by, REMOVED_FOR: why}}});
         // The version guard means that the rule is judged again if the pod has changed since it was listed.
         let still_due =

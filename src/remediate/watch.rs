@@ -32,7 +32,7 @@ impl Remediator<'_> {
         let (mut claims_due, mut claims_seen, mut has_failed) = (Instant::now(), HashSet::new(), false);
         // For each waiting claim, its namespace's pods, so that even a short use restarts its clock.
         let mut waiting: Vec<(String, Reflector<User>)> = Vec::new();
-        while !self.stop.draining.is_cancelled() {
+        while !self.stop.finishing.is_cancelled() {
             self.allowance.borrow_mut().forget_old();
             self.most_pods_seen.borrow_mut().retain(|owner, _| {
                 reflectors.iter().any(|(_, reflector)| reflector.peek(|store| store.group(owner).next().is_some()))
@@ -88,7 +88,7 @@ impl Remediator<'_> {
             tokio::select! {
                 _ = async { select_all(changes).await }, if !changes.is_empty() => sleep(DEBOUNCE).await,
                 () = sleep_until(wake) => {}
-                () = self.stop.draining.cancelled() => {}
+                () = self.stop.finishing.cancelled() => {}
             }
         }
         Ok(())

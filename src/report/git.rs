@@ -53,6 +53,7 @@ fn outcome(planned: &Outcome, result: Result<Placed, Miss>, status: Status) -> O
         detail: words::sentence(&format!("{change}, in {}", words::list(&files))),
         notes: planned.notes.iter().cloned().chain(remarks).collect(),
         avoidable_restarts: 0,
+        edit: Some(change.into()),
         files,
         ..planned.clone()
     }
@@ -86,8 +87,7 @@ impl Report<'_> {
         )?;
         let mut notes: BTreeMap<&str, Vec<String>> = BTreeMap::new();
         for (row, outcome) in written().map(|row| (row, row.result())) {
-            let (change, freed): (_, Amount) =
-                (outcome.detail.split(", in ").next().unwrap_or_default(), outcome.frees);
+            let (change, freed): (_, Amount) = (outcome.edit.as_deref().unwrap_or_default(), outcome.frees);
             let files = Vec::from_iter(outcome.files.iter().map(|file| escaped(file))).join("<br>");
             let [container, change] = [row.container.as_str(), change].map(escaped);
             writeln!(

@@ -96,7 +96,7 @@ impl SavingsReport {
     /// `notes` say which clusters it lacks.
     pub fn workbook(&self, notes: &[String]) -> Result<Vec<u8>, XlsxError> {
         let mut workbook = Workbook::new();
-        let (bold, mut row) = (Format::new().set_bold(), 2);
+        let (bold, mut row) = (Format::new().set_bold(), 3);
         let summary = workbook
             .add_worksheet()
             .set_name("Summary")?
@@ -109,6 +109,11 @@ impl SavingsReport {
             0,
             "Requests that the recorded changes free, over all replicas. A minus sign means growth.",
         )?;
+        let priced = self
+            .prices
+            .map(|Prices { cpu, memory }| format!(" Money is at {cpu} a core-hour and {memory} a GiB-hour."));
+        let read_at = jiff::Timestamp::now().strftime("%Y-%m-%d %H:%M UTC");
+        summary.write(2, 0, format!("As of {read_at}.{}", priced.unwrap_or_default()))?;
         for note in notes {
             summary.write_with_format(row, 0, note, &bold.clone().set_font_color(0x9C0006))?;
             row += 1;

@@ -31,7 +31,9 @@ pub fn outcome(result: &ContainerResult, commands: &Commands) -> Outcome {
             Outcome { resumed_run, ..transacted(planned, transaction, &result.container, commands) }
         }
     };
-    for (found, ended) in result.resumed.iter().filter(|(found, ended)| !ended.is_take_back && found.is_unfinished()) {
+    for (found, ended) in
+        result.resumed.iter().filter(|(found, ended)| !ended.is_requested_rollback && found.is_unfinished())
+    {
         let hold =
             found.hold.map_or(", which".to_owned(), |hold| format!(", which had left a {} on it and", hold.name()));
         let status = describe(ended, "", commands).status;
@@ -87,7 +89,7 @@ fn transacted(planned: &Outcome, result: &TransactionResult, container: &str, co
 /// The status, the reason and the detail.
 fn describe(result: &TransactionResult, container: &str, commands: &Commands) -> Outcome {
     let entry = &result.entry;
-    let whole = if result.is_take_back { entry.change.reversed() } else { entry.change.clone() };
+    let whole = if result.is_requested_rollback { entry.change.reversed() } else { entry.change.clone() };
     let change = whole.container(container).map_or_else(|| whole.describe(), ContainerChange::describe);
     let unverified =
         |why: String, reason| Outcome { reason, ..Outcome::new(Status::Unverified, format!("{change}; {why}")) };
@@ -97,7 +99,7 @@ fn describe(result: &TransactionResult, container: &str, commands: &Commands) ->
             let soak = if soak.is_zero() { String::new() } else { format!(" after a {} soak", words::duration(*soak)) };
             Outcome::new(Status::Applied, format!("{change}; {how}, with {pods}{soak}"))
         }
-        Verdict::RolledBack(_) if result.is_take_back => {
+        Verdict::RolledBack(_) if result.is_requested_rollback => {
             Outcome::new(Status::Applied, format!("{change}; taken back before it was finished, and ready"))
         }
         Verdict::Unwatched { skip, .. } if result.workload.schedule.is_some() => {
@@ -161,7 +163,7 @@ fn describe(result: &TransactionResult, container: &str, commands: &Commands) ->
         }
         Verdict::Superseded(how) => Outcome::new(Status::Superseded, superseded(result, how)),
         Verdict::Refused(error) => Outcome::new(Status::Failed, error.to_string()),
-        Verdict::Outdated => Outcome::new(
+        Verdict::NotStarted => Outcome::new(
             Status::Failed,
             "the workload kept changing between its checks and its patch; try again when it is quiet",
         ),
@@ -265,7 +267,7 @@ fn incomplete(result: &TransactionResult, shortfall: &Shortfall, commands: &Comm
     };
     let (restored, still_to_restore) = match entry.undoes {
         Some(_) => (entry.change.clone(), Change::default()),
-        None => (entry.change.reversed(), workload.live_part(&entry.change).reversed()),
+        None => (entry.change.reversed(), workload.revert_of(&entry.change)),
     };
     let mut patch = workload.patch_for(&still_to_restore);
     entry.hold.inspect(|hold| hold.release(workload, &mut patch));
@@ -306,7 +308,7 @@ pub fn cluster_event(workload: &Workload, entry: &Entry, notice: &Notice) -> Opt
             // Whoever reads this has a kubeconfig of their own.
             let (hold, undo) = (hold.name(), Commands::default().on("k8s-rightsizer undo", &workload.reference()));
             let message = format!(
-                "run {run} of k8s-rightsizer is setting a {hold} for a moment, to resize in place; should it stay, repeat that run's command or run `{undo}` to release it"
+                "run {run} of k8s-rightsizer is resizing in place, which takes a {hold} for a moment; should it stay, repeat that run's command or run `{undo}` to release it"
             );
             (EventType::Normal, "ResizeHold", message)
         }

@@ -195,3 +195,70 @@ fn a_rollout_takes_its_own_steps_forward_and_none_back() {
     let [prod, test] = ["prod", "test"].map(|overlay| render(overlay)["spec"]["template"].clone());
     assert_eq!([cpu_of(&prod), cpu_of(&test), text(&prod["spec"]["containers"][0]["image"])], ["7m", "10m", &*IMAGE]);
 }
+
+#[test]
+#[ignore = "needs a cluster"]
+fn an_aborted_update_that_holds_someone_elses_change_is_never_started_again() {
+    let ns = TestNamespace::alone();
+    let _installed = Installed::new();
+    let argo = Controller { ns: &ns, name: "web", source: None };
+    argo.deploy(json!([{"setWeight": 50}, {"pause": {"duration": "1h"}}]));
+    argo.run("4444b");
+    argo.report("4444b", "4444b", json!({}));
+
+    let mut applying = ns.applying(&["Rollout/web app 5m keep"], "").spawn();
+    argo.await_cpu("5m");
+    let theirs = json!([{"op": "add", "path": "/spec/template/spec/containers/0/env", "value": [{"name": "MODE", "value": "new"}]}]);
+    argo.kubectl(&["patch", "rollout", "web", "--type=json", "-p", &theirs.to_string()]);
+    argo.run("5555b");
+    argo.report("5555b", "4444b", json!({"abort": true}));
+    applying.finish().expect(&["UNVERIFIED"]).row_says(0, &["revert theirs first"]).exits(1);
+    ns.run("undo rollout/web")
+        .expect(&["SKIPPED rollout-in-progress"])
+        .row_says(0, &["someone else's change"])
+        .exits(1);
+    assert_eq!(cpu_of(&argo.stored()["spec"]["template"]), "5m");
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn quota_is_needed_for_a_preview_and_kept_for_it_but_never_bars_the_way_back() {
+    let ns = TestNamespace::alone();
+    let _installed = Installed::new();
+    let argo = Controller { ns: &ns, name: "web", source: None };
+    argo.deploy(json!([]));
+    argo.kubectl(&[
+        "patch",
+        "rollout",
+        "web",
+        "--type=merge",
+        "-p",
+        r#"{"spec": {"strategy": {"canary": null, "blueGreen": {}}}}"#,
+    ]);
+    argo.run("4444b");
+    argo.report("4444b", "4444b", json!({}));
+    ns.start([deployment("other").spec(json!({"strategy": {"type": "Recreate"}}))]);
+    let set_quota = |cpu: &str| {
+        let file = ns.write(
+            "quota.json",
+            quota(json!({"requests.cpu": cpu})).with(json!({"metadata": {"name": "cpu"}})).0.to_string(),
+        );
+        argo.kubectl(&["apply", "-f", file.to_str().unwrap()]);
+        until("the quota to be counted", || ns.get("resourcequota/cpu")["status"]["hard"]["requests.cpu"] == cpu);
+    };
+    set_quota("22m");
+    ns.apply(&["Rollout/web app 5m keep"], "--dry-run").expect(&["SKIPPED quota"]);
+    set_quota("32m");
+    let neighbour = ns.apply(&["deploy/other app 15m keep"], "--dry-run --mode in-place");
+    neighbour.expect(&["SKIPPED quota"]).row_says(0, &["the next rollout of Rollout web"]);
+
+    let mut applying = ns.applying(&["Rollout/web app 5m keep"], "").spawn();
+    argo.await_cpu("5m");
+    argo.run("5555b");
+    argo.report("5555b", "5555b", json!({"replicas": 2, "availableReplicas": 2}));
+    assert_eq!(applying.finish().expect(&["APPLIED"]).json["summary"]["restarts"], 1);
+    // Its old pod is still there, and fills the quota.
+    set_quota("25m");
+    argo.report("5555b", "5555b", json!({"replicas": 2, "availableReplicas": 2}));
+    ns.run("undo rollout/web --dry-run").expect(&["WOULD APPLY"]);
+}

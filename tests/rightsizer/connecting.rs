@@ -48,6 +48,30 @@ fn a_version_1_client_certificate_signs_in_from_a_file_or_inline() {
 }
 
 #[test]
+fn the_certificate_of_a_plugin_is_shared_by_the_clusters_that_use_it() {
+    let files = Certificates::new();
+    let api = Server::api(&files, "server");
+    let user = plugin(
+        &files,
+        json!({"clientCertificateData": files.read("server.crt"), "clientKeyData": files.read("server.key")}),
+    );
+    let cluster = json!({"server": format!("https://{}", api.address), "certificate-authority": "ca.crt"});
+    let contexts =
+        ["a", "b", "c", "d"].map(|name| json!({"name": name, "context": {"cluster": "test", "user": "test"}}));
+    let kubeconfig = json!({
+        "clusters": [{"name": "test", "cluster": cluster}], "users": [{"name": "test", "user": user}], "contexts": contexts,
+    });
+    std::fs::write(files.path("kubeconfig"), kubeconfig.to_string()).unwrap();
+    Tool::new(&files.path(""), "history -n shop --clusters *")
+        .env("KUBECONFIG", files.path("kubeconfig"))
+        .run()
+        .exits(0);
+    mentions(api.heard(), &[&format!("certificate {}", files.base64("server.crt"))]);
+    // Once to learn that it gives no token, and once for the certificate.
+    assert_eq!(files.read("runs").lines().count(), 2);
+}
+
+#[test]
 fn a_certificate_that_cannot_be_used_is_refused_with_its_cause_and_cure() {
     let files = Certificates::new();
     let api = Server::api(&files, "server");

@@ -111,6 +111,7 @@ fn two_contexts_for_one_cluster_change_it_once_and_too_many_failures_stop_the_la
         .expect(&["APPLIED", "SKIPPED not-selected", "INVALID", "INVALID"])
         .row_says(1, &["same cluster as staging-1"]);
     assert_eq!([ns.states("deploy/web").len(), ns.states("deploy/api").len()], [1, 0]);
+    assert_eq!(tool(&ns, &kubeconfig, "export all.xlsx --clusters *").run().exits(0).json["rows"], 4);
     write_sheet(&ns, &["staging-1 hungry keep 20Mi", "prod-1 later 5m keep"]);
     apply().expect(&["FAILED - ROLLED BACK OOMKilled", "NOT STARTED"]).row_says(1, &["--max-failures"]);
 }
@@ -134,6 +135,21 @@ fn a_name_with_no_context_or_two_is_refused_before_any_is_contacted() {
         "WOULD APPLY",
         "SKIPPED not-selected",
     ]);
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn the_other_clusters_are_planned_while_a_silent_one_is_waited_for() {
+    let ns = TestNamespace::new();
+    ns.start([deployment("web")]);
+    let (silent, live) = (Proxy::new(&ns, "apply", |_| Fault::Silence), Proxy::new(&ns, "apply", |_| Fault::None));
+    let kubeconfig = kubeconfig_of(&ns, &[("prod-1", &silent.kubeconfig), ("prod-2", &live.kubeconfig)]);
+    write_sheet(&ns, &["prod-1 web 6m keep", "prod-2 web 5m keep"]);
+    let log = tool(&ns, &kubeconfig, "apply sheet.csv --clusters prod-* --log-level debug").run();
+    let log = log.expect(&["FAILED", "APPLIED"]).exits(1).stderr;
+    let (planned, given_up) = (log.find("/poddisruptionbudgets").unwrap(), log.find("could not reach").unwrap());
+    assert!(planned < given_up, "{log}");
+    assert_eq!(silent.requests().len(), 1);
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 use std::time::Instant;
 
+use crate::harness::proxy::{Fault, Proxy};
 use crate::harness::*;
 
 const TAKEN_BACK: &str = "FAILED - ROLLED BACK OOMKilled";
@@ -226,4 +227,30 @@ fn a_watch_restores_a_kill_as_it_happens() {
     until("the rollback to end", || ns.states("deploy/second") == ["rolled-back"]);
     guard.signal("TERM").finish().expect(&[TAKEN_BACK; 2]);
     assert_eq!(memory_limit(&ns, "deploy/fine"), "20Mi");
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn a_watch_tries_again_after_a_rollback_that_did_not_get_through() {
+    let ns = TestNamespace::new();
+    ns.start([deployment("web").peaks_later(40)]);
+    lower(&ns, &["deploy/web"]);
+    kill(&ns, &["web"]);
+    let mut refusals = 0..1;
+    let proxy = Proxy::new(&ns, "guard", move |request| {
+        if request.is_write() && refusals.next().is_some() { Fault::Unauthorized } else { Fault::None }
+    });
+    let mut guard = proxy.spawn(ns.tool(&format!("guard -n {} -o json --for 1h --max-failures 1", ns.name)));
+    guard.says("ROLLBACK INCOMPLETE");
+    // Any news of the killed pod brings another look, sooner than the next pass.
+    let pod = format!("pod/{}", name_of(&ns.pods("web")[0]));
+    until("the second try", || {
+        let _ = try_call(
+            "PATCH",
+            &ns.path(&pod),
+            &json!({"metadata": {"annotations": {"news": fastrand::u32(..).to_string()}}}),
+        );
+        ns.states("deploy/web") == ["rolled-back"]
+    });
+    guard.signal("TERM").finish().expect(&[TAKEN_BACK]);
 }

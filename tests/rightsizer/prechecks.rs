@@ -141,24 +141,24 @@ fn checks_are_made_again_just_before_the_patch_and_at_the_end() {
 #[ignore = "needs a cluster"]
 fn the_log_does_not_call_a_row_skipped_that_the_second_look_applies() {
     let ns = TestNamespace::new();
-    ns.start([deployment("web"), pdb("web", 0)]);
-    let (budget, mut looks) = (ns.path("pdb/web"), 0);
-    // The plan finds the budget open, the first look finds it closed, and the second finds it gone.
+    ns.start([deployment("api"), deployment("web"), pdb("web", 0)]);
+    let (budget, mut looks) = (ns.path("pdb/web"), None);
+    // The plan finds the budget open. It closes while `api` has the only worker, and is gone at the second look.
     let proxy = Proxy::new(&ns, "apply", move |request| {
-        if request.url.contains("/poddisruptionbudgets") {
-            looks += 1;
-            if looks == 2 {
-                call("PATCH", &budget, &json!({"spec": {"minAvailable": 1}}));
-                until("the budget to close", || {
-                    call("GET", &budget, &Value::Null)["status"]["disruptionsAllowed"] == 0
-                });
-            } else if looks == 3 {
+        if request.is_write() && looks.is_none() {
+            call("PATCH", &budget, &json!({"spec": {"minAvailable": 1}}));
+            until("the budget to close", || call("GET", &budget, &Value::Null)["status"]["disruptionsAllowed"] == 0);
+            looks = Some(0);
+        } else if let Some(looks) = looks.as_mut().filter(|_| request.url.contains("/poddisruptionbudgets")) {
+            *looks += 1;
+            if *looks == 2 {
                 call("DELETE", &budget, &Value::Null);
             }
         }
         Fault::None
     });
-    let ran = proxy.spawn(ns.applying(&["deploy/web app 5m keep"], "")).finish().expect(&["APPLIED"]);
+    let applying = ns.applying(&["deploy/api app 5m keep", "deploy/web app 5m keep"], "--workers 1");
+    let ran = proxy.spawn(applying).finish().expect(&["APPLIED"; 2]);
     mentions(&ran.stderr, &["held back for now (pdb)"]);
     assert!(!ran.stderr.contains("SKIPPED"), "{}", ran.stderr);
 }

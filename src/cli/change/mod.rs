@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 
 use futures::future::join_all;
 
-pub use self::planning::ClusterPlan;
+pub use self::planning::{ClusterPlan, needed_permissions};
 pub use self::waves::execute;
 use super::fleet::Fleet;
 use super::session::ReportSink;
@@ -15,9 +15,8 @@ use super::{Exit, Refusal, Session};
 use crate::cluster::Cluster;
 use crate::engine;
 use crate::input::Source;
-use crate::kinds::Kind;
 use crate::model::{Outcome, Row, Status, words};
-use crate::plan::{Decision, Found};
+use crate::plan::{Decision, Found, lookup};
 use crate::report::Report;
 use crate::settings::Settings;
 use crate::stop::Stop;
@@ -128,6 +127,6 @@ async fn follow_up_commands(session: &Session, fleet: &Fleet) -> Vec<String> {
 
 /// As `undo --run` does when it is given no namespace.
 async fn may_list_everywhere(cluster: &Cluster) -> bool {
-    let lists = Kind::ALL.into_iter().filter(|kind| !kind.is_custom).map(|kind| ("list", kind.api.everywhere()));
+    let lists = lookup::permissions_for_everything();
     cluster.with_retry_timeout(std::time::Duration::ZERO).denied(lists).await.is_ok_and(|denied| denied.is_empty())
 }

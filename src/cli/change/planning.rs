@@ -1,7 +1,7 @@
 //! Plans every cluster at once, and then what only shows across clusters.
 
 use std::cell::RefCell;
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use super::{Plans, Targets, Work};
@@ -10,10 +10,10 @@ use crate::cli::fleet::Member;
 use crate::cli::{Refusal, Session};
 use crate::cluster::Permission;
 use crate::engine::{self, permissions};
-use crate::model::{Outcome, Skip, Status};
+use crate::model::{Outcome, Row, Skip, Status};
 use crate::plan::holds::{self, Held};
-use crate::plan::{ContainerTarget, Elsewhere, Plan, Planned, resolve};
-use crate::settings::{DryRun, Settings};
+use crate::plan::{ContainerTarget, EarlierWaves, Plan, Planned, lookup, resolve};
+use crate::settings::{DryRun, Mode, Settings};
 
 pub struct ClusterPlan {
     pub plan: Plan,
@@ -29,13 +29,15 @@ pub async fn plan(session: &Session, settings: &Settings, work: &mut Work) -> Re
     let targets = &*targets;
     let plans = fleet.on_each(async |place, cluster, rows| {
         let search = holds::Search::new(&settings.namespaces, rows);
+        let likely = if settings.is_dry_run() { Vec::new() } else { likely_permissions(rows, targets, settings) };
         let found = async {
             match &recorded {
                 None => resolve(cluster, rows).await,
                 Some(found) => std::mem::take(&mut found.borrow_mut()[place]),
             }
         };
-        let (plan, mut held) = tokio::join!(Plan::make(cluster, found, settings), search.run(cluster));
+        let (plan, mut held, _) =
+            tokio::join!(Plan::make(cluster, found, settings), search.run(cluster), cluster.denied(likely));
         let mut plan = plan?;
         if let Targets::Guarded { allowances, .. } = targets {
             plan.limit_rollbacks(allowances[place]);
@@ -64,7 +66,24 @@ pub async fn plan(session: &Session, settings: &Settings, work: &mut Work) -> Re
     Ok(plans)
 }
 
-fn needed_permissions(plan: &Plan, settings: &Settings) -> Vec<Permission> {
+/// Asked about while the plan is made, so that the answers are there when it says which of them matter.
+fn likely_permissions(rows: &[Row], targets: &Targets, settings: &Settings) -> Vec<Permission> {
+    // Most passes of a guard change nothing.
+    if matches!(targets, Targets::Guarded { .. }) {
+        return Vec::new();
+    }
+    let open = rows.iter().filter(|row| row.outcome.is_none()).filter_map(Row::target);
+    let mut likely = lookup::permissions_for_everything();
+    for (kind, namespace) in BTreeSet::from_iter(open.map(|workload| (workload.kind, workload.namespace))) {
+        likely.extend(permissions::to_roll_out(kind, kind, &namespace));
+        if settings.mode == Mode::InPlace {
+            likely.extend(kind.in_place_permissions(&namespace));
+        }
+    }
+    likely
+}
+
+pub fn needed_permissions(plan: &Plan, settings: &Settings) -> Vec<Permission> {
     let of_workload = |planned: &Planned| {
         let workload = &planned.target.workload;
         match settings.dry_run {
@@ -97,8 +116,10 @@ fn drop_repeats(members: &mut [Member], plans: &mut Plans, settings: &Settings) 
     for repeats in by_container.values().filter(|repeats| repeats.len() > 1) {
         let agree =
             repeats.iter().all(|(_, wanted)| wanted.recommendation.target == repeats[0].1.recommendation.target);
-        for (turn, (place, wanted)) in repeats.iter().enumerate().skip(usize::from(agree)) {
-            let (other_place, other) = repeats[usize::from(turn == 0)];
+        // The first stands if all agree. Each of the others is told of the first, and the first of the second.
+        let refused = if agree { &repeats[1..] } else { &repeats[..] };
+        for (place, wanted) in refused {
+            let (other_place, other) = if *place == repeats[0].0 { repeats[1] } else { repeats[0] };
             let (context, number) = (&members[other_place].context, members[other_place].rows[other.rows[0]].number);
             let same = format!(
                 "context {} reaches the same cluster as {context}, where row {number}",
@@ -128,13 +149,13 @@ fn drop_repeats(members: &mut [Member], plans: &mut Plans, settings: &Settings) 
 
 /// What failed in an earlier wave of an earlier run is on record there.
 fn learn_from_records(members: &[Member], plans: &mut Plans, settings: &Settings) {
-    let (mut known, mut settings) = (Elsewhere::default(), settings.clone());
+    let (mut known, mut settings) = (EarlierWaves::default(), settings.clone());
     for (place, (member, planned)) in members.iter().zip(plans).enumerate() {
         if place > 0 && members[place - 1].wave != member.wave {
-            settings.elsewhere = Arc::new(known.clone());
+            settings.earlier_waves = Arc::new(known.clone());
         }
         let Some(ClusterPlan { plan, .. }) = planned else { continue };
-        if !settings.elsewhere.is_empty() {
+        if !settings.earlier_waves.is_empty() {
             plan.decide_again(&settings);
         }
         plan.workloads.iter().for_each(|planned| known.note(&member.context, &planned.facts.workload));

@@ -12,7 +12,7 @@ use crate::cluster::Cluster;
 use crate::engine::{self, Halt, Reporter, Run};
 use crate::kinds::Workload;
 use crate::model::{Outcome, Row, Skip, Status};
-use crate::plan::{Elsewhere, Plan};
+use crate::plan::{EarlierWaves, Plan};
 use crate::report::{self, Commands, RunProgress};
 use crate::settings::Settings;
 use crate::stop::Stop;
@@ -26,15 +26,14 @@ pub async fn carry_out(
     stop: &Stop,
 ) -> Vec<String> {
     let (at_once, is_apply) = (work.fleet.at_once, matches!(work.targets, Targets::InRows));
-    // Files are written all at once, so no wave waits for another.
-    let is_written = |row: &Row| matches!(row.result().status, Status::Written | Status::WouldWrite);
-    let is_for_git = work.fleet.members.iter().flat_map(|member| &member.rows).any(is_written);
-    let (learnt, holds) = (RefCell::new(Elsewhere::default()), RefCell::new(Vec::new()));
+    // Files are written all at once, and taking changes back is never held up.
+    let is_gated = is_apply && !settings.goes_through_git();
+    let (learnt, holds) = (RefCell::new(EarlierWaves::default()), RefCell::new(Vec::new()));
     let (mut plans, mut blocker) = (plans.into_iter(), None::<String>);
     let mut waves = work.fleet.members.chunk_by_mut(|one, other| one.wave == other.wave).peekable();
     while let Some(wave) = waves.next() {
-        let (number, elsewhere) = (wave[0].wave + 1, Arc::new(learnt.borrow().clone()));
-        let settings = Settings { elsewhere, wave: (is_apply && number > 1).then_some(number), ..settings.clone() };
+        let (number, earlier_waves) = (wave[0].wave + 1, Arc::new(learnt.borrow().clone()));
+        let settings = Settings { earlier_waves, wave: (is_apply && number > 1).then_some(number), ..settings.clone() };
         let take_turn = async |(member, planned): (&mut Member, Option<ClusterPlan>)| {
             let Some(mut planned) = planned else {
                 return Some(format!("the run could not work on {}", member.context));
@@ -47,7 +46,7 @@ pub async fn carry_out(
             let mut halt = None;
             match &blocker {
                 _ if settings.is_dry_run() => {}
-                Some(why) => hold_back(member, why),
+                Some(why) => hold_back(&planned.plan, &settings, &mut member.rows, why),
                 None => {
                     let cluster = (member.cluster.as_ref().ok()?, member.context.as_str());
                     let done = execute(session, &settings, cluster, &mut planned.plan, &mut member.rows, stop).await;
@@ -65,8 +64,8 @@ pub async fn carry_out(
         };
         let turns = stream::iter(wave.iter_mut().zip(&mut plans)).map(take_turn).buffer_unordered(at_once);
         let first = turns.collect::<Vec<_>>().await.into_iter().flatten().min().or_else(|| why_untried(wave));
-        // Taking changes back is never held up.
-        if let Some(why) = first.filter(|_| is_apply && !is_for_git && blocker.is_none() && waves.peek().is_some()) {
+        let may_hold_back_the_rest = is_gated && blocker.is_none() && waves.peek().is_some();
+        if let Some(why) = first.filter(|_| may_hold_back_the_rest) {
             let verb = if settings.is_dry_run() { "would not start" } else { "did not start" };
             work.notes.push(format!("The waves after wave {number} {verb}, because {why}"));
             blocker = Some(format!("wave {number} did not release the next, because {why}"));
@@ -78,6 +77,8 @@ pub async fn carry_out(
 #[derive(Default)]
 pub struct Executed {
     halt: Option<Halt>,
+    /// Some change ended for want of the API server.
+    pub is_cut_short: bool,
     /// As each transaction left them, and those among them that an earlier run had left unfinished.
     workloads: Vec<Arc<Workload>>,
     resumed: Vec<Arc<Workload>>,
@@ -99,6 +100,7 @@ pub async fn execute(
         (Run::new(&session.run, cluster, settings, reporter, stop.clone(), plan.features.clone()), Executed::default());
     for (target, results) in engine::execute(&run, std::mem::take(&mut plan.workloads)).await {
         target.set_outcomes(rows, results.iter().map(|result| report::outcome(result, &commands)));
+        done.is_cut_short |= results.iter().any(engine::ContainerResult::is_cut_short);
         done.workloads
             .extend(results.iter().flat_map(engine::ContainerResult::transactions).map(|ended| ended.workload.clone()));
         done.resumed.extend(results.iter().flat_map(|result| &result.resumed).map(|(_, ended)| ended.workload.clone()));
@@ -106,14 +108,19 @@ pub async fn execute(
     Executed { halt: run.halt(), ..done }
 }
 
-fn hold_back(member: &mut Member, why: &str) {
-    for row in member.rows.iter_mut().filter(|row| row.result().status == Status::WouldApply) {
-        let Outcome { before, .. } = *row.result();
-        row.set_outcome(Outcome { before, after: before, ..Outcome::new(Status::NotStarted, why) });
+/// A row that the plan skips only for the moment would have had its turn too.
+fn hold_back(plan: &Plan, settings: &Settings, rows: &mut [Row], why: &str) {
+    for planned in plan.workloads.iter().filter(|planned| engine::may_change(planned, settings)) {
+        let not_started = |outcome: &Outcome| match outcome.status == Status::WouldApply
+            || outcome.skip().is_some_and(engine::may_lapse)
+        {
+            true => Outcome { before: outcome.before, after: outcome.before, ..Outcome::new(Status::NotStarted, why) },
+            false => outcome.clone(),
+        };
+        planned.target.set_outcomes(rows, planned.outcomes().map(not_started));
     }
 }
 
-/// A rollback is a verdict, which later waves learn from. These are the lack of one.
 /// A wave whose rows are all mistaken has tried nothing for the next.
 fn why_untried(wave: &[Member]) -> Option<String> {
     let mut outcomes = wave.iter().flat_map(|member| &member.rows).map(Row::result).peekable();
@@ -122,6 +129,7 @@ fn why_untried(wave: &[Member]) -> Option<String> {
         .then(|| "none of its rows names a container that exists".to_owned())
 }
 
+/// A rollback is a verdict, which later waves learn from. These are the lack of one.
 fn why_unverified(member: &Member, halt: Option<Halt>) -> Option<String> {
     let is_unverified = |outcome: &Outcome| {
         use Status::*;

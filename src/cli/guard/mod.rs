@@ -22,9 +22,10 @@ Examples:
   k8s-rightsizer guard --dry-run
   k8s-rightsizer guard --run 20270102-1231-k7f2 --for 2h --yes
   k8s-rightsizer guard --prometheus http://localhost:9090";
+const MAX_FAILURES_HELP: &str = "Roll back at most N workloads on each cluster; 0 sets no bound";
 
 #[derive(Debug, clap::Args)]
-#[command(after_help = EXAMPLES)]
+#[command(after_help = EXAMPLES, mut_arg("max_failures", |flag| flag.help(MAX_FAILURES_HELP)))]
 pub struct Args {
     /// Only the changes of this run
     #[arg(long, value_name = "ID")]
@@ -60,7 +61,7 @@ pub async fn run(args: Args, session: &Session) -> Exit {
         settings.prometheus = args.prometheus.connect(WhenAway::GoOn).await?;
         let sink = session.report_sink(&args.run_flags.report, "guard", None)?;
         let mut fleet = Fleet::of_contexts(session, &args.fleet).await?;
-        if let Some(run) = &args.run {
+        if let Some(run) = args.run.as_ref().filter(|_| args.length.is_some()) {
             require_run(&mut fleet, run, &settings).await?;
         }
         if let Some(length) = args.length.filter(|_| !settings.is_dry_run()) {
@@ -79,7 +80,7 @@ pub async fn run(args: Args, session: &Session) -> Exit {
         };
         join_all(fleet.members.iter_mut().zip(&allowances).map(watch)).await.into_iter().collect::<Result<(), _>>()?;
     }
-    let is_stopped = stop.draining.is_cancelled();
+    let is_stopped = stop.finishing.is_cancelled();
     let found =
         fleet.on_each(
             async |_, cluster, rows| {
@@ -87,6 +88,9 @@ pub async fn run(args: Args, session: &Session) -> Exit {
             },
         );
     let found = found.await?.into_iter().map(Option::unwrap_or_default).collect();
+    if let Some(run) = args.run.as_ref().filter(|_| args.length.is_none() && !is_stopped && fleet.row_count() == 0) {
+        require_run(&mut fleet, run, &settings).await?;
+    }
     let targets = Targets::Guarded { found, allowances: allowances.into_iter().map(Cell::into_inner).collect() };
     let note = match fleet.row_count() {
         _ if is_stopped => Some("It was stopped early, so only what it had found by then is listed"),

@@ -1,7 +1,7 @@
 //! `guard --for`: a pod watch for OOM kills, and a whole pass each minute for the rest.
 
 use std::cell::Cell;
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::time::Duration;
 
 use futures::StreamExt;
@@ -11,13 +11,13 @@ use jiff::Timestamp;
 use tokio::time::{Instant, interval, sleep_until};
 
 use super::targets;
-use crate::cli::change::execute;
+use crate::cli::change::{execute, needed_permissions};
 use crate::cli::fleet::Member;
 use crate::cli::{Refusal, Session};
 use crate::cluster::{Api, Cluster, Reflector};
 use crate::health;
 use crate::kinds::Workload;
-use crate::model::{Cause, Row, Status, WorkloadRef};
+use crate::model::{Row, Status, WorkloadRef};
 use crate::objects::Pod;
 use crate::plan::{Decision, Guard, Plan, lookup};
 use crate::settings::Settings;
@@ -34,16 +34,27 @@ pub struct Watch<'a> {
     pub allowance: &'a Cell<usize>,
 }
 
+#[derive(Default)]
+struct Attempt {
+    /// Only for a workload that was to be rolled back.
+    rows: Vec<Row>,
+    /// The rollback did not get through, so it is tried again, and only its last attempt is reported.
+    is_cut_short: bool,
+}
+
 impl Watch<'_> {
     /// Leaves the member with the rows of what it rolled back. Rollbacks run side by side, and are seen to their end.
     pub async fn run(self, member: &mut Member, length: Duration) -> Result<(), Refusal> {
         let Ok(cluster) = member.cluster.clone() else { return Ok(()) };
         let addresses = Api::PODS.everywhere().in_each(&self.settings.namespaces);
-        let watches = try_join_all(addresses.iter().map(|address| cluster.reflector::<Pod>(address))).await;
-        let Some(mut watches) = member.contain(watches.map_err(Refusal::from))? else { return Ok(()) };
+        let watches = async {
+            cluster.reach().await?;
+            try_join_all(addresses.iter().map(|address| cluster.reflector::<Pod>(address))).await
+        };
+        let Some(mut watches) = member.contain(watches.await.map_err(Refusal::from))? else { return Ok(()) };
         let (end, mut passes, context) = (Instant::now() + length, interval(PASS), member.context.clone());
         let (mut searches, mut examinations) = (FuturesUnordered::new(), FuturesUnordered::new());
-        let (mut seen_versions, mut busy) = (HashMap::new(), HashSet::new());
+        let (mut seen_versions, mut busy, mut cut_short) = (HashMap::new(), HashSet::new(), BTreeMap::new());
         // The first pass covers the kills that are on record already.
         newly_killed(&watches, &mut seen_versions);
         let mut is_over = false;
@@ -55,28 +66,37 @@ impl Watch<'_> {
                     continue;
                 }
                 Some(found) = searches.next(), if !is_over => found,
-                Some((workload, rows)) = examinations.next() => {
-                    let rows: Vec<Row> = rows;
+                Some((workload, attempt)) = examinations.next() => {
+                    let Attempt { rows, is_cut_short } = attempt;
                     // One that is still failing has been reported, and an earlier change of one that is cured may fail yet.
-                    if rows.is_empty() || rows.iter().any(|row| row.result().status == Status::RolledBack) {
+                    if rows.is_empty() || is_cut_short || rows.iter().any(|row| row.result().status == Status::RolledBack) {
                         busy.remove(&workload);
                     }
-                    member.rows.extend(rows);
+                    if is_cut_short {
+                        cut_short.insert(workload, rows);
+                    } else if !rows.is_empty() {
+                        cut_short.remove(&workload);
+                        member.rows.extend(rows);
+                    }
                     continue;
                 }
-                _ = self.stop.draining.run_until_cancelled(sleep_until(end)), if !is_over => {
+                _ = self.stop.finishing.run_until_cancelled(sleep_until(end)), if !is_over => {
                     is_over = true;
                     searches.clear();
                     continue;
                 }
             };
             for workload in suspects.into_iter().filter(|workload| busy.insert(workload.clone())) {
-                examinations.push(async {
-                    let rows = self.examine(&cluster, &context, &workload).await;
-                    (workload, rows.inspect_err(|error| tracing::warn!("{error}")).unwrap_or_default())
+                // Another try at the same workload does not count towards --max-failures again.
+                let (cost, watch, cluster, context) =
+                    (usize::from(!cut_short.contains_key(&workload)), &self, &cluster, &context);
+                examinations.push(async move {
+                    let attempt = watch.examine(cluster, context, &workload, cost).await;
+                    (workload, attempt.inspect_err(|error| tracing::warn!("{error}")).unwrap_or_default())
                 });
             }
         }
+        member.rows.extend(cut_short.into_values().flatten());
         Ok(())
     }
 
@@ -91,23 +111,29 @@ impl Watch<'_> {
         search.await.inspect_err(|error| tracing::warn!("{error}")).unwrap_or_default()
     }
 
-    /// Returns rows only for a workload that is to be rolled back.
-    async fn examine(&self, cluster: &Cluster, context: &str, workload: &WorkloadRef) -> Result<Vec<Row>, Refusal> {
-        let (workload, mut rows) = (lookup::workload(cluster, workload).await?, Vec::new());
+    async fn examine(
+        &self,
+        cluster: &Cluster,
+        context: &str,
+        workload: &WorkloadRef,
+        cost: usize,
+    ) -> Result<Attempt, Refusal> {
+        let (workload, mut rows) = (lookup::reread(cluster, workload).await?, Vec::new());
         let found = workload.and_then(|workload| Some((self.guard.target(&workload, &mut rows)?, workload)));
-        let Some(found) = found.filter(|_| self.allowance.get() > 0) else { return Ok(Vec::new()) };
+        let Some(found) = found.filter(|_| self.allowance.get() >= cost) else { return Ok(Attempt::default()) };
         let mut plan = Plan::make(cluster, async { vec![found] }, self.settings).await?;
-        if !plan.workloads.iter().flat_map(|planned| &planned.decisions).any(Decision::has_work)
-            || self.allowance.get() == 0
-        {
-            return Ok(Vec::new());
+        if !plan.workloads.iter().flat_map(|planned| &planned.decisions).any(Decision::has_work) {
+            return Ok(Attempt::default());
         }
-        self.allowance.set(self.allowance.get() - 1);
+        cluster.require(needed_permissions(&plan, self.settings)).await?;
+        let Some(left) = self.allowance.get().checked_sub(cost) else { return Ok(Attempt::default()) };
+        self.allowance.set(left);
         plan.set_outcomes(&mut rows);
-        if !self.settings.is_dry_run() {
-            execute(self.session, self.settings, (cluster, context), &mut plan, &mut rows, self.stop).await;
+        if self.settings.is_dry_run() {
+            return Ok(Attempt { rows, is_cut_short: false });
         }
-        Ok(rows)
+        let done = execute(self.session, self.settings, (cluster, context), &mut plan, &mut rows, self.stop).await;
+        Ok(Attempt { rows, is_cut_short: done.is_cut_short })
     }
 }
 
@@ -122,8 +148,7 @@ fn newly_killed(watches: &[Reflector<Pod>], seen_versions: &mut HashMap<String, 
         watch.peek(|store| {
             for pod in store.all().filter(has_died) {
                 let is_news = seen_versions.get(&pod.metadata.uid) != Some(&pod.metadata.resource_version);
-                let is_killed =
-                    || health::failure(pod, &[], Timestamp::MIN).is_some_and(|cause| cause.reason == Cause::OomKilled);
+                let is_killed = || health::oom_kills(pod, Timestamp::MIN).next().is_some();
                 found.extend((is_news && is_killed()).then(|| Workload::of_pod(pod)).flatten());
                 versions.insert(pod.metadata.uid.clone(), pod.metadata.resource_version.clone());
             }

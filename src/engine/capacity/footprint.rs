@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::cluster::ClusterError;
 use crate::model::{Amount, Change, Method};
 use crate::objects::{Node, PodSpec};
 use crate::plan::Reversibility;
@@ -19,6 +20,8 @@ pub struct Footprint {
     pieces: Vec<(Amount, i128)>,
     on_every_node: bool,
     pub(super) is_in_place: bool,
+    /// This account may not list nodes.
+    pub(super) is_denied_nodes: bool,
     pub(super) quotas: Vec<Demand>,
     /// How many of its pods each node runs now. Those nodes are the likeliest to take the new ones.
     pub(super) pods_by_node: HashMap<String, u32>,
@@ -53,7 +56,8 @@ impl Footprint {
             pieces: (0..pods).map_while(piece).collect(),
             quotas: demands(facts, &before, &pod, method),
             frees: (before.requests() - pod.requests()).max(Amount::default()),
-            termination_grace: Duration::from_secs(pod.termination_grace_period_seconds.unwrap_or(30).into()),
+            termination_grace: pod.termination_grace(),
+            is_denied_nodes: facts.nodes.as_ref().as_ref().is_err_and(ClusterError::lacks_permission),
             reversibility,
             pods_by_node,
             old_pods,
@@ -85,13 +89,13 @@ impl Footprint {
     }
 
     /// The part of an amount that is in the resources in which this grows.
-    fn contested(&self, amount: Amount) -> Amount {
+    fn in_growing_resources(&self, amount: Amount) -> Amount {
         Amount { cpu: amount.cpu * self.growth.cpu.signum(), memory: amount.memory * self.growth.memory.signum() }
     }
 
     /// Whether `other` frees room on the nodes that this would take for good.
-    pub(super) fn contests_nodes_with(&self, other: &Self) -> bool {
-        other.may_roll_back() && self.contested(other.frees) != Amount::default()
+    pub(super) fn takes_what_is_freed_by(&self, other: &Self) -> bool {
+        other.may_roll_back() && self.in_growing_resources(other.frees) != Amount::default()
     }
 
     fn on_line_of<'a>(&self, demand: &Demand, other: &'a Self) -> Option<&'a Demand> {
@@ -144,17 +148,20 @@ impl Footprint {
     }
 
     /// Whether the changes that it contests nodes with could still be rolled back there.
-    pub(super) fn spares_nodes_of(&self, rivals: &[&Self], mut free_nodes: Vec<FreeNode>) -> bool {
+    pub(super) fn spares_nodes_of(&self, competitors: &[&Self], mut free_nodes: Vec<FreeNode>) -> bool {
         let owed_on = |node: &String| -> Amount {
-            rivals
+            competitors
                 .iter()
-                .map(|other| self.contested(other.frees) * other.pods_by_node.get(node).copied().unwrap_or(0))
+                .map(|other| {
+                    self.in_growing_resources(other.frees) * other.pods_by_node.get(node).copied().unwrap_or(0)
+                })
                 .sum()
         };
         for node in &mut free_nodes {
             node.free = (node.free - owed_on(&node.node.metadata.name)).max(Amount::default());
         }
-        let surges = rivals.iter().filter_map(|other| Some((other, self.contested(other.surge_pod()?))));
+        let surges =
+            competitors.iter().filter_map(|other| Some((other, self.in_growing_resources(other.surge_pod()?))));
         if let Some((other, size)) = surges.max_by_key(|(_, size)| (size.memory, size.cpu)) {
             FreeNode::place(&mut free_nodes, other, &[(size, 0)]);
         }
@@ -252,7 +259,7 @@ mod tests {
             ("growth beside an undo", undo, change(10, 110, InPlace), true),
         ] {
             let on_nodes =
-                !footprint.contests_nodes_with(&other) || footprint.spares_nodes_of(&[&other], vec![node("a")]);
+                !footprint.takes_what_is_freed_by(&other) || footprint.spares_nodes_of(&[&other], vec![node("a")]);
             assert_eq!([footprint.spares_quota_of(&[&other]), on_nodes], [is_spared; 2], "{name}");
         }
     }

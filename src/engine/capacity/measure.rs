@@ -14,11 +14,11 @@ use crate::plan::facts::{Fact, NodeUsage};
 /// On a larger cluster only this many nodes are measured. The rest count as full, which only makes us more careful.
 pub const MEASURED_NODES: usize = 30;
 
-/// An account confined to some namespaces sees only their pods, and so more room than there is.
-async fn pods_on_nodes(run: &Run<'_>, fields: &str) -> Fact<Vec<Arc<Pod>>> {
+/// On one node, or on all. An account confined to some namespaces sees only their pods, and so more room than there is.
+async fn pods_on(run: &Run<'_>, node: Option<&str>) -> Fact<Vec<Arc<Pod>>> {
+    let fields = node.map_or(NodeUsage::HOLDERS.to_owned(), |name| format!("spec.nodeName={name}"));
     let address = Api::PODS.everywhere().with_fields(fields);
-    let is_one_node = fields.starts_with("spec.nodeName=");
-    match if is_one_node { run.cluster.list_cached(&address).await } else { run.cluster.list(&address).await } {
+    match if node.is_some() { run.cluster.list_cached(&address).await } else { run.cluster.list(&address).await } {
         Err(error) if error.is_forbidden() => run.cluster.list_in(&address, &run.settings.namespaces).await,
         other => other,
     }
@@ -27,15 +27,14 @@ async fn pods_on_nodes(run: &Run<'_>, fields: &str) -> Fact<Vec<Arc<Pod>>> {
 /// `pods_by_node` are measured first.
 pub async fn free_nodes(run: &Run<'_>, pods_by_node: &HashMap<String, u32>) -> Fact<Vec<FreeNode>> {
     let mut nodes = run.nodes().await?;
-    let selectors = if nodes.len() > MEASURED_NODES {
+    let scopes = if nodes.len() > MEASURED_NODES {
         nodes.sort_by_key(|node| (!node.is_ready(), !pods_by_node.contains_key(&node.metadata.name)));
         nodes.truncate(MEASURED_NODES);
-        nodes.iter().map(|node| format!("spec.nodeName={}", node.metadata.name)).collect()
+        nodes.iter().map(|node| Some(node.metadata.name.as_str())).collect()
     } else {
-        vec![NodeUsage::HOLDERS.to_owned()]
+        vec![None]
     };
-    let usage =
-        NodeUsage::by_node(&try_join_all(selectors.iter().map(|fields| pods_on_nodes(run, fields))).await?.concat());
+    let usage = NodeUsage::by_node(&try_join_all(scopes.into_iter().map(|node| pods_on(run, node))).await?.concat());
     Ok(nodes.iter().map(|node| FreeNode::on(node, &usage)).collect())
 }
 
@@ -55,17 +54,14 @@ pub async fn node_fit(run: &Run<'_>, uid: &str, pod: &PodSpec) -> Fact<NodeFit> 
     if nodes.is_empty() {
         return Ok(NodeFit::Full);
     }
-    let mut others = pods_on_nodes(run, NodeUsage::HOLDERS).await?;
+    let mut others = pods_on(run, None).await?;
     // It may have been given a node this very moment.
     others.retain(|other| other.metadata.uid != uid);
     let usage = NodeUsage::by_node(&others);
-    let on_node = |node: &Arc<Node>| {
-        let used = usage.get(&node.metadata.name).copied().unwrap_or_default();
-        match pod.requests().fits_in(node.allocatable() - used.requests + used.leaving_requests) {
-            false => NodeFit::Full,
-            true if used.leaving_pods > 0 => NodeFit::Clearing,
-            true => NodeFit::Free,
-        }
+    let on_node = |node: &Arc<Node>| match pod.requests().fits_in(NodeUsage::room_on(node, &usage)) {
+        false => NodeFit::Full,
+        true if usage.get(&node.metadata.name).is_some_and(|used| used.leaving_pods > 0) => NodeFit::Clearing,
+        true => NodeFit::Free,
     };
     Ok(nodes.iter().map(on_node).max().unwrap_or(NodeFit::Full))
 }

@@ -39,7 +39,7 @@ pub struct Capacity {
     next_id: Cell<u64>,
     free_nodes: RefCell<Option<Vec<FreeNode>>>,
     /// Until when the old pods of finished changes may still count against each namespace's quota.
-    draining_until: RefCell<HashMap<String, Instant>>,
+    quota_lag_until: RefCell<HashMap<String, Instant>>,
     /// Those pods, by UID.
     replaced: RefCell<HashSet<String>>,
     queue: Mutex<()>,
@@ -66,7 +66,7 @@ impl Capacity {
     pub async fn request<'a>(&'a self, run: &Run<'_>, footprint: Footprint, on_wait: impl Fn()) -> Grant<'a> {
         let _turn = self.queue.lock().await;
         // Without sight of the nodes, a pod that finds no room waits for the other changes' surges to end.
-        let adds_nodes = run.features.node_autoscaler.is_some() || run.is_denied_nodes();
+        let adds_nodes = run.features.node_autoscaler.is_some() || footprint.is_denied_nodes;
         let request = CapacityRequest { footprint: &footprint, adds_nodes };
         let mut has_waited = false;
         loop {
@@ -117,24 +117,24 @@ impl Capacity {
     }
 
     /// Whether the old pods of a finished change may still count against a namespace's quota.
-    pub fn is_draining(&self, namespace: &str) -> bool {
-        self.draining_until.borrow().get(namespace).is_some_and(|until| *until > Instant::now())
+    pub fn is_quota_lagging(&self, namespace: &str) -> bool {
+        self.quota_lag_until.borrow().get(namespace).is_some_and(|until| *until > Instant::now())
     }
 
     /// Whether our own changes may be what is filling a namespace's quota.
     pub async fn is_loading_quota_of(&self, cluster: &Cluster, namespace: &str) -> bool {
-        let has_drained_here = self.draining_until.borrow().contains_key(namespace);
+        let has_replaced_pods_here = self.quota_lag_until.borrow().contains_key(namespace);
         // A busy node takes longer over a pod than its grace period.
-        if has_drained_here && !self.is_draining(namespace) {
+        if has_replaced_pods_here && !self.is_quota_lagging(namespace) {
             let pods = cluster.list_metadata(&Api::PODS.within(namespace)).await.unwrap_or_default();
             if pods
                 .iter()
                 .any(|pod| pod.metadata.is_terminating() && self.replaced.borrow().contains(&pod.metadata.uid))
             {
-                self.note_draining(namespace, Duration::ZERO);
+                self.note_quota_lag(namespace, Duration::ZERO);
             }
         }
-        self.is_changing_quota_of(namespace) || self.is_draining(namespace)
+        self.is_changing_quota_of(namespace) || self.is_quota_lagging(namespace)
     }
 
     pub fn is_changing_quota_of(&self, namespace: &str) -> bool {
@@ -144,9 +144,9 @@ impl Capacity {
             .any(|(footprint, _)| footprint.namespace == namespace && !footprint.quotas.is_empty())
     }
 
-    fn note_draining(&self, namespace: &str, termination_grace: Duration) {
+    fn note_quota_lag(&self, namespace: &str, termination_grace: Duration) {
         let until = Instant::now() + termination_grace + QUOTA_LAG;
-        let mut known = self.draining_until.borrow_mut();
+        let mut known = self.quota_lag_until.borrow_mut();
         known.entry(namespace.to_owned()).and_modify(|known| *known = until.max(*known)).or_insert(until);
     }
 }
@@ -191,7 +191,7 @@ impl Reservation<'_> {
             footprint.take_growth_from(free_nodes);
         }
         if !footprint.quotas.is_empty() {
-            self.capacity.note_draining(&footprint.namespace, footprint.termination_grace);
+            self.capacity.note_quota_lag(&footprint.namespace, footprint.termination_grace);
             self.capacity.replaced.borrow_mut().extend(footprint.old_pods.drain(..));
         }
         self.capacity.released.notify_waiters();

@@ -23,12 +23,13 @@ impl CapacityRequest<'_> {
     }
 
     /// No autoscaler helps a pod that has to grow back where it is.
-    fn is_rival(&self, other: &Footprint) -> bool {
-        self.footprint.contests_nodes_with(other) && (!self.adds_nodes || other.is_in_place)
+    fn competes_for_nodes(&self, other: &Footprint) -> bool {
+        self.footprint.takes_what_is_freed_by(other) && (!self.adds_nodes || other.is_in_place)
     }
 
     pub fn depends_on_nodes(&self, reservations: &Reservations) -> bool {
-        self.competes_with_a_surge(reservations) || reservations.values().any(|(other, _)| self.is_rival(other))
+        self.competes_with_a_surge(reservations)
+            || reservations.values().any(|(other, _)| self.competes_for_nodes(other))
     }
 
     /// Beside the changes that are moving pods.
@@ -45,11 +46,11 @@ impl CapacityRequest<'_> {
     /// The reservations whose rollbacks it could leave without room.
     pub fn rollbacks_at_risk(&self, reservations: &Reservations, free_nodes: &[FreeNode]) -> Vec<u64> {
         let all: Vec<&Footprint> = reservations.values().map(|(other, _)| other).collect();
-        let rivals: Vec<&Footprint> = all.iter().copied().filter(|other| self.is_rival(other)).collect();
+        let competitors: Vec<&Footprint> = all.iter().copied().filter(|other| self.competes_for_nodes(other)).collect();
         let takes_quota = !self.footprint.spares_quota_of(&all);
-        let takes_nodes = !rivals.is_empty() && !self.footprint.spares_nodes_of(&rivals, free_nodes.to_vec());
+        let takes_nodes = !competitors.is_empty() && !self.footprint.spares_nodes_of(&competitors, free_nodes.to_vec());
         let is_at_risk = |other: &Footprint| {
-            takes_nodes && self.is_rival(other) || takes_quota && other.namespace == self.footprint.namespace
+            takes_nodes && self.competes_for_nodes(other) || takes_quota && other.namespace == self.footprint.namespace
         };
         reservations.iter().filter(|(_, (other, _))| is_at_risk(other)).map(|(id, _)| *id).collect()
     }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use tokio::time::Instant;
 
 use super::context::{Context, Fault};
-use super::{Action, Edit, Error, Notice, Phase, Read, Reply, Step, rollout};
+use super::{Action, Edit, Error, Notice, Phase, Read, Reply, Transition, rollout};
 use crate::engine::{Shortfall, Stage, Supersession, Unfinished, Verdict};
 use crate::health::{self, causes};
 use crate::kinds::Revision;
@@ -19,28 +19,39 @@ pub(super) struct Closing {
     verdict: Verdict,
     hpas: Vec<HpaChange>,
     edits: VecDeque<Edit>,
+    has_posted_event: bool,
 }
 
 impl Closing {
     fn new(context: &Context, state: State, verdict: Verdict) -> Self {
         let close = Edit::Close { from: context.state(), to: state, at: context.moment.clock };
-        Self { verdict, hpas: Vec::new(), edits: [Edit::ReturnFields, close, Edit::ReturnFields].into() }
+        Self {
+            verdict,
+            hpas: Vec::new(),
+            edits: [Edit::ReturnFields, close, Edit::ReturnFields].into(),
+            has_posted_event: false,
+        }
     }
 
     /// The entry stays as it is, for a later run.
     fn leaving_open(verdict: Verdict) -> Self {
-        Self { verdict, hpas: Vec::new(), edits: VecDeque::new() }
+        Self { verdict, hpas: Vec::new(), edits: VecDeque::new(), has_posted_event: false }
     }
 
-    pub fn advance(&mut self, context: &mut Context) -> Step {
+    pub fn advance(&mut self, context: &mut Context) -> Transition {
         if !self.hpas.is_empty() {
-            return Step::ask(Action::Retarget(std::mem::take(&mut self.hpas)));
+            return Transition::ask(Action::Retarget(std::mem::take(&mut self.hpas)));
+        }
+        // This one is true whatever the last writes meet, so it need not wait for them.
+        if matches!(self.verdict, Verdict::Applied { .. }) && !self.has_posted_event {
+            self.has_posted_event = true;
+            return Transition::ask(Action::PostEvent(Notice::Verdict(self.verdict.clone())));
         }
         if let Some(edit) = self.edits.pop_front().filter(|_| !context.is_gone) {
             return context.update(edit);
         }
         let mut verdict = self.verdict.clone();
-        if let Some((fault, rewrite)) = context.rollback.clone().zip(context.rewritten_rollback.take()) {
+        if let Some((fault, rewrite)) = context.rollback.clone().zip(context.way_back.rewrite.take()) {
             verdict = Verdict::Incomplete { cause: fault.cause, shortfall: Shortfall::Rewritten(rewrite) };
         }
         if let Verdict::Unwatched { is_hpa_pending, .. }
@@ -49,7 +60,8 @@ impl Closing {
             *is_hpa_pending |= context.hpa_error.is_some();
         }
         context.stages.push(Stage::Decided);
-        Step::ask(Action::PostEvent(Notice::Verdict(verdict.clone()))).then(Phase::Done(verdict))
+        let action = (!self.has_posted_event).then(|| Action::PostEvent(Notice::Verdict(verdict.clone())));
+        Transition { action, then: Some(Phase::Done(verdict)) }
     }
 
     pub fn recover(&self, context: &mut Context, error: Error) -> Option<Phase> {
@@ -96,10 +108,9 @@ pub(super) fn conclude(context: &mut Context, error: Error) -> Phase {
             Closing { hpas: change.reversed().hpas, ..Closing::leaving_open(gone) }
         }
         Error::Ended(Verdict::Superseded(_)) => {
-            let has_hpa_to_lower = !change.reversed().hpas_where(HpaTarget::falls).is_empty();
-            match workload.kind.waits_for_unready_pods() || has_hpa_to_lower {
-                true => return Phase::BeginYield,
-                false => yielded(context),
+            match workload.kind.waits_for_unready_pods() || change.reversed().lowers_an_hpa() {
+                true => return Phase::BeginHandOver,
+                false => handed_over(context),
             }
         }
         Error::Ended(verdict) => Closing::leaving_open(verdict),
@@ -108,7 +119,7 @@ pub(super) fn conclude(context: &mut Context, error: Error) -> Phase {
 
 fn begin_rollback(context: &mut Context, fault: Fault) -> Phase {
     let is_refusal = is_refusal_in_place(context, &fault);
-    context.only_tried_canary =
+    context.way_back.only_tried_canary =
         is_refusal && context.entry.hold.is_none() && !context.workload().spec().holds(&context.entry.change);
     let is_failure = !is_refusal && fault.cause.reason != Cause::Interrupted;
     context.stages.push(Stage::RollingBack { cause: fault.cause.clone(), is_failure });
@@ -121,8 +132,7 @@ fn is_refusal_in_place(context: &Context, fault: &Fault) -> bool {
 }
 
 /// `error` is `None` for a rollback that was seen healthy.
-pub(super) fn end_rollback(context: &mut Context, error: Option<Error>) -> Phase {
-    let Some(fault) = context.rollback.clone() else { return Phase::Done(Verdict::Outdated) };
+pub(super) fn end_rollback(context: &mut Context, fault: Fault, error: Option<Error>) -> Phase {
     let incomplete = |shortfall| Verdict::Incomplete { cause: fault.cause.clone(), shortfall };
     let mut edits = Vec::new();
     let verdict = match context.hpa_error.take().map(Error::Api).or(error) {
@@ -140,7 +150,7 @@ pub(super) fn end_rollback(context: &mut Context, error: Option<Error>) -> Phase
         _ if context.seen.active_pods().any(|pod| health::failure(pod, &[], context.entry.at).is_some()) => {
             Verdict::RolledBack(fault.cause)
         }
-        _ if context.only_tried_canary
+        _ if context.way_back.only_tried_canary
             || is_refusal_in_place(context, &fault) && context.settings.mode == Mode::Auto =>
         {
             Verdict::NotInPlace(fault.cause)
@@ -153,41 +163,39 @@ pub(super) fn end_rollback(context: &mut Context, error: Option<Error>) -> Phase
 }
 
 /// Leaves the workload to whoever changed its values, with no pod of ours stuck in their way.
-pub(super) fn wait_for_our_pods(context: &mut Context, deadline: Instant) -> Step {
+pub(super) fn wait_for_our_pods(context: &mut Context, deadline: Instant) -> Transition {
     let (ours, seen) = (context.entry.change.clone(), &context.seen);
-    let makes_ours =
-        |old: &Arc<Revision>| !old.is_empty() && !ours.live_part(|name| old.spec.resources_of(name)).is_empty();
+    let makes_ours = |old: &Arc<Revision>| !old.is_empty() && old.spec.holds_some_of(&ours);
     let has_ours = seen.pods.iter().any(|pod| seen.is_left_behind(pod, &ours)) || seen.revisions.iter().any(makes_ours);
     if seen.current_revision().is_some() && !has_ours {
         // The watch may not yet show a pod that we have just resized.
         return if seen.is_fresh {
-            Step::go(Phase::Close(yielded(context)))
+            Transition::go(Phase::Close(handed_over(context)))
         } else {
-            Step::ask(Action::Observe(Read::Fresh))
+            Transition::ask(Action::Observe(Read::Fresh))
         };
     }
     let theirs_fail = seen.new_pods().any(|pod| health::failure(pod, &seen.events, context.entry.at).is_some());
     let is_hopeless = theirs_fail || seen.workload.pods_to_roll() == 0 || context.moment.now >= deadline;
     rollout::delete_stuck_pods(context, &ours, |_| true).unwrap_or_else(|| match is_hopeless {
-        true => Step::go(leave_our_pods(context)),
-        false => Step::ask(Action::Observe(Read::Changed(deadline))),
+        true => Transition::go(leave_our_pods(context)),
+        false => Transition::ask(Action::Observe(Read::Changed(deadline))),
     })
 }
 
-fn yielded(context: &Context) -> Closing {
+fn handed_over(context: &Context) -> Closing {
     let closing = Closing::new(context, State::Superseded, Verdict::Superseded(Supersession::values()));
     Closing { hpas: context.entry.change.reversed().hpas, ..closing }
 }
 
-pub(super) fn begin_yield(context: &Context) -> Step {
-    let rising = context.entry.change.reversed().hpas_where(HpaTarget::rises);
-    let action = (!rising.is_empty()).then_some(Action::Retarget(rising));
-    Step { action, then: Some(Phase::Yield { deadline: context.deadline() }) }
+pub(super) fn begin_hand_over(context: &Context) -> Transition {
+    let raise = Transition::retarget(&context.entry.change.reversed(), HpaTarget::rises);
+    raise.then(Phase::AwaitOurPodsGone { deadline: context.deadline() })
 }
 
 /// While some pods have our values, an HPA's target may not fall.
 fn superseded_with_our_pods(context: &Context) -> Verdict {
-    let is_hpa_pending = !context.entry.change.reversed().hpas_where(HpaTarget::falls).is_empty();
+    let is_hpa_pending = context.entry.change.reversed().lowers_an_hpa();
     Verdict::Superseded(Supersession::Values { has_our_pods: true, is_hpa_pending })
 }
 
@@ -196,7 +204,7 @@ pub(super) fn leave_our_pods(context: &Context) -> Phase {
 }
 
 /// The entry stays open, so that a rerun sees to any pod of ours that is stuck.
-pub(super) fn postpone_yield(context: &Context) -> Phase {
+pub(super) fn postpone_hand_over(context: &Context) -> Phase {
     Phase::Close(Closing::leaving_open(superseded_with_our_pods(context)))
 }
 
@@ -209,14 +217,14 @@ pub(super) fn interrupt(phase: &mut Phase, context: &mut Context) -> Result<Repl
     };
     match phase {
         Phase::Diagnose(fault) => Err(Error::Fault(fault.clone())),
-        Phase::Yield { .. } => {
-            *phase = postpone_yield(context);
+        Phase::AwaitOurPodsGone { .. } => {
+            *phase = postpone_hand_over(context);
             Ok(Reply::Done)
         }
         // An undo is never reversed, so the way to take its hold off is to finish the steps.
         _ if context.is_undo() && context.entry.method == Method::InPlace => {
             context.handled.clear();
-            *phase = Phase::Reread;
+            *phase = Phase::ResumeStoppedUndo;
             Ok(Reply::Done)
         }
         _ if context.is_undo() => Err(stopped_undo()),
@@ -233,9 +241,9 @@ pub(super) fn stopped_undo() -> Error {
 pub(super) fn cut_short(phase: &Phase, context: &Context) -> Verdict {
     match (phase, &context.rollback) {
         (Phase::Done(verdict), _) => verdict.clone(),
-        (Phase::Yield { .. }, _) => superseded_with_our_pods(context),
+        (Phase::AwaitOurPodsGone { .. }, _) => superseded_with_our_pods(context),
         (Phase::ConfirmStart(_), _) => Verdict::Unfinished(Unfinished::MayNotHaveLanded(None)),
-        _ if !context.has_written => Verdict::Outdated,
+        _ if !context.has_written => Verdict::NotStarted,
         (_, Some(fault)) => Verdict::Incomplete { cause: fault.cause.clone(), shortfall: Shortfall::Stopped },
         _ if context.entry.hold.is_some() => {
             Verdict::Incomplete { cause: causes::stopped(), shortfall: Shortfall::StillHeld }

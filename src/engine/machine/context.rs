@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::{Action, Edit, Error, Moment, Read, Start, Step, Update};
+use super::edit::goal_of;
+use super::{Action, Edit, Error, Moment, Read, Start, Transition, Update};
 use crate::cluster::{Api, ClusterError, Updated};
 use crate::engine::{Stage, Supersession, TransactionResult, Verdict};
 use crate::health::{MonitorConfig, causes};
@@ -48,6 +49,18 @@ pub(super) enum Handled {
     SkippedSteps { version: String },
 }
 
+/// What a rollback has met.
+#[derive(Default)]
+pub(super) struct WayBack {
+    /// It found only the first pod resized.
+    pub only_tried_canary: bool,
+    /// What admission stored in place of the old values.
+    pub rewrite: Option<Change>,
+    pub is_resize_refused: bool,
+    /// It started containers, and was stopped before they had soaked.
+    pub has_cut_soak: bool,
+}
+
 pub(super) struct Context<'a> {
     /// As they were when the workload was last checked.
     pub facts: &'a Facts,
@@ -66,18 +79,12 @@ pub(super) struct Context<'a> {
     /// The pods that were running before the change. `None` when it is resumed.
     pub original_pods: Option<HashSet<String>>,
     /// Of the template that an in-place resize started from.
-    pub original_shape: Option<u64>,
+    pub original_sizeless_hash: Option<u64>,
     /// Set once the change is being taken back.
     pub rollback: Option<Fault>,
-    /// The rollback found only the first pod resized.
-    pub only_tried_canary: bool,
-    /// What admission stored in place of the old values.
-    pub rewritten_rollback: Option<Change>,
-    pub is_resize_refused: bool,
+    pub way_back: WayBack,
     /// An undo could not be made in place.
     pub rolls_out_instead: bool,
-    /// A rollback started containers, and was stopped before they had soaked.
-    pub has_cut_soak: bool,
     /// The new pods, as they were when the change was judged healthy.
     pub healthy_pods: Vec<Arc<Pod>>,
     pub hpa_error: Option<ClusterError>,
@@ -85,7 +92,7 @@ pub(super) struct Context<'a> {
     pub stages: Vec<Stage>,
     /// It is taken back for a failure that came after its verdict.
     pub is_late: bool,
-    is_take_back: bool,
+    is_requested_rollback: bool,
 }
 
 impl<'a> Context<'a> {
@@ -104,19 +111,16 @@ impl<'a> Context<'a> {
             was_interrupted: false,
             was_available: is_resumed || facts.workload.is_fully_available(),
             original_pods: None,
-            original_shape: None,
+            original_sizeless_hash: None,
             rollback: None,
-            only_tried_canary: false,
-            rewritten_rollback: None,
-            is_resize_refused: false,
+            way_back: WayBack::default(),
             rolls_out_instead: false,
-            has_cut_soak: false,
             healthy_pods: Vec::new(),
             hpa_error: None,
             handled: HashSet::new(),
             stages: Vec::new(),
             is_late: matches!(start, Start::FailedLate(_)),
-            is_take_back: matches!(start, Start::TakeBack(_)),
+            is_requested_rollback: matches!(start, Start::RequestedRollback(_)),
         }
     }
 
@@ -143,11 +147,11 @@ impl<'a> Context<'a> {
 
     /// The change in the present direction.
     pub fn goal(&self) -> Change {
-        if self.rollback.is_some() { self.entry.change.reversed() } else { self.entry.change.clone() }
+        goal_of(&self.entry, self.state())
     }
 
     /// Some of our values are in the template, or are about to be.
-    pub fn has_values_at_stake(&self) -> bool {
+    pub fn has_pending_or_live_values(&self) -> bool {
         self.entry.is_before_template() || !self.workload().live_part(&self.entry.change).is_empty()
     }
 
@@ -172,15 +176,15 @@ impl<'a> Context<'a> {
     }
 
     /// `None` once the time is up, and a fresh read has shown nothing new.
-    pub fn wait_until(&self, deadline: Instant) -> Option<Step> {
+    pub fn wait_until(&self, deadline: Instant) -> Option<Transition> {
         match self.moment.now < deadline {
-            true => Some(Step::ask(Action::Observe(Read::Changed(deadline)))),
-            false => (!self.seen.is_fresh).then(|| Step::ask(Action::Observe(Read::Fresh))),
+            true => Some(Transition::ask(Action::Observe(Read::Changed(deadline)))),
+            false => (!self.seen.is_fresh).then(|| Transition::ask(Action::Observe(Read::Fresh))),
         }
     }
 
-    pub fn update(&self, edit: Edit) -> Step {
-        Step::ask(self.update_action(edit))
+    pub fn update(&self, edit: Edit) -> Transition {
+        Transition::ask(self.update_action(edit))
     }
 
     pub fn update_action(&self, edit: Edit) -> Action {
@@ -189,13 +193,12 @@ impl<'a> Context<'a> {
 
     /// An HPA divides usage by the requests of the pods that exist. So that its trigger is never under where it
     /// started, a target rises before any pod shrinks, and falls only once every pod has grown.
-    pub fn retarget(&self, is_due: fn(&HpaTarget) -> bool) -> Step {
-        let due = self.goal().hpas_where(is_due);
-        Step { action: (!due.is_empty()).then_some(Action::Retarget(due)), then: None }
+    pub fn retarget(&self, is_due: fn(&HpaTarget) -> bool) -> Transition {
+        Transition::retarget(&self.goal(), is_due)
     }
 
     /// `None` when every one of these pods has already been told.
-    pub fn resize(&mut self, pods: Vec<Arc<Pod>>, revision: Option<String>) -> Option<Step> {
+    pub fn resize(&mut self, pods: Vec<Arc<Pod>>, revision: Option<String>) -> Option<Transition> {
         let sizes = for_pods(self.workload().spec(), &self.goal());
         let is_due = |pod: &Arc<Pod>| {
             let is_done = pod.spec.holds(&sizes) && revision.as_deref().is_none_or(|name| pod.revision() == Some(name));
@@ -205,7 +208,7 @@ impl<'a> Context<'a> {
                 && self.handled.insert(Handled::Resized { uid: uid.clone(), version: version.clone() })
         };
         let pods: Vec<_> = pods.into_iter().filter(is_due).collect();
-        (!pods.is_empty()).then(|| Step::ask(Action::ResizePods { pods, sizes, revision }))
+        (!pods.is_empty()).then(|| Transition::ask(Action::ResizePods { pods, sizes, revision }))
     }
 
     /// `None` when they have all been deleted already.
@@ -224,7 +227,7 @@ impl<'a> Context<'a> {
             is_rollback: self.rollback.is_some(),
             replicas: self.entry.replicas,
             images: self.entry.images.clone(),
-            shape: self.original_shape.filter(|_| is_in_place),
+            sizeless_hash: self.original_sizeless_hash.filter(|_| is_in_place),
             baseline: self.entry.baseline.clone(),
             soak: self.settings.soak,
             began: self.entry.at,
@@ -264,7 +267,7 @@ impl<'a> Context<'a> {
         }
         let is_rolling_back = self.rollback.is_some();
         if is_rolling_back && workload.spec().with(&rewrite.reversed()).holds(&self.goal()) {
-            self.rewritten_rollback = Some(rewrite);
+            self.way_back.rewrite = Some(rewrite);
             return Ok(());
         }
         if self.is_undo() && self.entry.is_before_template() {
@@ -286,17 +289,15 @@ impl<'a> Context<'a> {
 
     pub fn into_result(self, verdict: Verdict, seconds: f64) -> TransactionResult {
         let new_pod = newest_pod(&self.healthy_pods).map(|pod| &pod.spec);
-        let count_replaced = |original: &HashSet<String>| {
-            let survivors = self.seen.active_pods().filter(|pod| original.contains(&pod.metadata.uid));
-            (original.len() - survivors.count()) as u32
-        };
+        let count_replaced =
+            |original: &HashSet<String>| original.difference(&self.seen.serving_pod_uids()).count() as u32;
         TransactionResult {
             effect: matches!(verdict, Verdict::Applied { .. })
                 .then(|| Effect::of(self.facts, &self.entry.change, new_pod)),
             restarts: self.original_pods.as_ref().map(count_replaced),
             workload: self.workload().clone(),
-            is_take_back: self.is_take_back,
-            has_cut_soak: self.has_cut_soak,
+            is_requested_rollback: self.is_requested_rollback,
+            has_cut_soak: self.way_back.has_cut_soak,
             entry: self.entry,
             verdict,
             seconds,

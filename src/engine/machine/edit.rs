@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use crate::kinds::Workload;
 use crate::model::{Change, Method};
 use crate::objects::Pod;
-use crate::record::{Entry, Expected, Failure, Hold, Record, State};
+use crate::record::{Entry, Expected, Failure, Hold, Record, State, set_rolling_update};
 
 #[derive(Debug)]
 pub enum Edit {
@@ -110,6 +110,20 @@ fn is_as_checked(workload: &Workload, checked: &Workload, entry: &Entry) -> bool
         && record.is_some_and(|record| Some(record) == checked.record.as_ref().ok())
 }
 
+/// The entry's change, in the direction that it has in this state.
+pub fn goal_of(entry: &Entry, state: State) -> Change {
+    if state == State::RollingBack { entry.change.reversed() } else { entry.change.clone() }
+}
+
+/// Old values in a template that we have already moved are someone else's doing.
+pub fn may_move(workload: &Workload, entry: &Entry, state: State) -> bool {
+    workload.spec().holds(&goal_of(entry, state).reversed()) && !(state == State::Pending && entry.moved)
+}
+
+pub fn needs_hold_to_reverse(workload: &Workload, entry: &Entry) -> bool {
+    reverses_in_place(workload, entry) && !workload.spec().holds(&workload.revert_of(&entry.change))
+}
+
 /// In place only while nobody else has touched the values: their edit rolls the pods anyway.
 pub fn reverses_in_place(workload: &Workload, entry: &Entry) -> bool {
     let spec = workload.spec();
@@ -136,10 +150,8 @@ impl Draft {
 
     fn apply(&mut self, edit: &Edit, workload: &Workload) {
         let state = self.entry.state;
-        let goal = if state == State::RollingBack { self.entry.change.reversed() } else { self.entry.change.clone() };
-        let is_unmoved = workload.spec().holds(&goal.reversed());
-        // Old values in a template that we have already moved are someone else's doing.
-        let may_move = is_unmoved && !(state == State::Pending && self.entry.moved);
+        let goal = goal_of(&self.entry, state);
+        let (is_unmoved, may_move) = (workload.spec().holds(&goal.reversed()), may_move(workload, &self.entry, state));
         match edit {
             Edit::PatchStaged if state == State::Pending && self.entry.staged => {
                 self.entry.staged = false;
@@ -157,7 +169,10 @@ impl Draft {
             Edit::ReleaseHold(wanted) if state == *wanted => {
                 // A rollback that could not take its steps still has to happen, and is then a rollout.
                 if state == State::RollingBack {
-                    self.sizes = workload.live_part(&self.entry.change).reversed();
+                    self.sizes = workload.revert_of(&self.entry.change);
+                } else {
+                    // Saves a write. On the way back, nothing is added that could get the release refused.
+                    self.managed_fields = self.entry.owners.give_back(&workload.metadata);
                 }
                 self.release_hold();
             }
@@ -198,12 +213,11 @@ impl Draft {
         if workload.spec().with(&rewrite.reversed()).holds(&self.entry.change) {
             self.entry.change.extend(&rewrite);
         }
-        // Only what still holds our values, so that other people's edits and images stand.
-        let back = workload.live_part(&self.entry.change).reversed();
+        let back = workload.revert_of(&self.entry.change);
         if method == Method::Rollout || !reverses_in_place(workload, &self.entry) {
             self.sizes = back;
             self.release_hold();
-        } else if !workload.spec().holds(&back) {
+        } else if needs_hold_to_reverse(workload, &self.entry) {
             self.impose_hold(workload);
             // A revision that owns its pods has to be patched before the template is.
             if !workload.kind.revisions_own_pods() {
@@ -253,10 +267,8 @@ impl Draft {
             match edit {
                 StrategyEdit::Impose(hold) => hold.impose(workload, &mut patch),
                 StrategyEdit::Release(hold) => hold.release(workload, &mut patch),
-                StrategyEdit::SetZeroPartition => {
-                    patch["spec"]["updateStrategy"] = json!({"rollingUpdate": {"partition": 0}})
-                }
-                StrategyEdit::RemovePartition => patch["spec"]["updateStrategy"] = json!({"rollingUpdate": null}),
+                StrategyEdit::SetZeroPartition => set_rolling_update(&mut patch, json!({"partition": 0})),
+                StrategyEdit::RemovePartition => set_rolling_update(&mut patch, Value::Null),
             }
         }
         self.record.iter().for_each(|record| record.write_into(&mut patch));

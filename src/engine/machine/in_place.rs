@@ -8,8 +8,8 @@ use std::sync::Arc;
 use tokio::time::Instant;
 
 use super::context::{Context, Fault};
-use super::edit::reverses_in_place;
-use super::{Action, Edit, Error, Notice, Phase, Read, Reply, Step, rollout};
+use super::edit::{may_move, needs_hold_to_reverse, reverses_in_place};
+use super::{Action, Edit, Error, Notice, Phase, Read, Reply, Transition, rollout};
 use crate::engine::{Supersession, Verdict};
 use crate::health::{DEFERRAL, MonitorConfig, Resize, RolloutMonitor, causes};
 use crate::kinds::{InPlaceStep, Revision};
@@ -18,11 +18,11 @@ use crate::objects::Pod;
 use crate::plan::in_place::for_pods;
 use crate::record::{Hold, State};
 
-pub(super) fn begin(context: &mut Context) -> Result<Step, Error> {
+pub(super) fn begin(context: &mut Context) -> Result<Transition, Error> {
     if context.was_interrupted {
         // The write that was cut off may have landed unseen.
         let Some(stored) = context.stored_entry().filter(|stored| stored.hold.is_some()) else {
-            return Ok(Step::go(Phase::ReturnFields));
+            return Ok(Transition::go(Phase::ReturnFields));
         };
         context.entry.hold = stored.hold;
     }
@@ -34,36 +34,35 @@ pub(super) fn begin(context: &mut Context) -> Result<Step, Error> {
     let config = MonitorConfig { on_pods: Some(sizes.clone()), ..context.monitor_config() };
     let monitor = RolloutMonitor::new(config, &context.seen, context.moment.now);
     let canary = Canary { monitor, sizes, deadline: context.deadline(), deferred_until: HashMap::new() };
-    Ok(Step::go(Phase::Canary(canary.into())))
+    Ok(Transition { action: announce_hold(context), then: Some(Phase::Canary(canary.into())) })
 }
 
-pub(super) fn announce_rollback(context: &Context) -> Step {
-    let workload = context.workload();
-    let needs_hold = reverses_in_place(workload, &context.entry) && !workload.spec().holds(&context.goal());
-    let action = announce_hold(context).filter(|_| needs_hold);
-    Step { action, then: Some(Phase::BeginRollback(context.entry.method)) }
+pub(super) fn announce_rollback(context: &Context) -> Transition {
+    let action = announce_hold(context).filter(|_| needs_hold_to_reverse(context.workload(), &context.entry));
+    Transition { action, then: Some(Phase::BeginRollback(context.entry.method)) }
 }
 
+/// Before the hold, so that the Event is there whenever a crash leaves the hold on.
 fn announce_hold(context: &Context) -> Option<Action> {
     let hold = Hold::needed_by(context.workload()).filter(|_| context.entry.hold.is_none())?;
     Some(Action::PostEvent(Notice::Hold(hold)))
 }
 
-pub(super) fn reverse(context: &mut Context) -> Result<Step, Error> {
+pub(super) fn reverse(context: &mut Context) -> Result<Transition, Error> {
     context.handled.clear();
     match context.entry.state == State::RollingBack && reverses_in_place(context.workload(), &context.entry) {
         true => move_template(context),
-        false => Ok(Step::go(Phase::ReturnFields)),
+        false => Ok(Transition::go(Phase::ReturnFields)),
     }
 }
 
-fn move_template(context: &mut Context) -> Result<Step, Error> {
+fn move_template(context: &mut Context) -> Result<Transition, Error> {
     check_may_move(context)?;
     let workload = context.workload();
     let is_done =
         context.entry.hold.is_none() && workload.spec().holds(&context.goal()) && !workload.updates_on_delete();
     let steps = workload.kind.in_place.as_ref().map_or(&[][..], |in_place| in_place.steps);
-    Ok(Step::go(match is_done {
+    Ok(Transition::go(match is_done {
         true => after_template(context),
         false => Phase::MoveTemplate(TemplateMove { steps, deadline: context.deadline(), patched: None }),
     }))
@@ -80,32 +79,31 @@ pub(super) fn after_template(context: &mut Context) -> Phase {
 
 /// Stops when another run has turned the change around, or someone has set other values.
 fn check_may_move(context: &Context) -> Result<(), Error> {
-    let (goal, spec, is_forwards) = (context.goal(), context.workload().spec(), context.rollback.is_none());
-    match context.recorded_rollback().filter(|_| is_forwards) {
+    let workload = context.workload();
+    match context.recorded_rollback().filter(|_| context.rollback.is_none()) {
         Some(fault) => Err(Error::Fault(fault)),
-        None if spec.holds(&goal) => Ok(()),
-        None if spec.holds(&goal.reversed()) && !(is_forwards && context.entry.moved) => Ok(()),
+        None if workload.spec().holds(&context.goal()) || may_move(workload, &context.entry, context.state()) => Ok(()),
         None => Err(Error::Ended(Verdict::Superseded(Supersession::values()))),
     }
 }
 
-fn wait_for_controller(context: &Context, deadline: Instant) -> Result<Step, Error> {
+fn wait_for_controller(context: &Context, deadline: Instant) -> Result<Transition, Error> {
     context.wait_until(deadline).ok_or_else(|| Fault::blameless(causes::controller_timed_out()))
 }
 
-pub(super) fn resize_other_pods(context: &mut Context, deadline: Instant) -> Result<Step, Error> {
+pub(super) fn resize_other_pods(context: &mut Context, deadline: Instant) -> Result<Transition, Error> {
     check_may_move(context)?;
     if !context.workload().is_observed() {
         return wait_for_controller(context, deadline);
     }
     let pods = context.seen.new_pods().cloned().collect();
-    Ok(context.resize(pods, None).unwrap_or(Step { action: None, then: None }).then(Phase::ReturnFields))
+    Ok(context.resize(pods, None).unwrap_or(Transition { action: None, then: None }).then(Phase::ReturnFields))
 }
 
 /// A policy on `pods/resize` may have stored other values.
 pub(super) fn check_resized(context: &mut Context, pods: &[Arc<Pod>], sizes: &Change) -> Result<(), Error> {
     match pods.iter().find(|pod| !pod.spec.holds(sizes)) {
-        Some(_) if context.rollback.is_some() => context.is_resize_refused = true,
+        Some(_) if context.rollback.is_some() => context.way_back.is_resize_refused = true,
         Some(pod) => {
             let rewrite = pod.spec.with(sizes).change_to(&pod.spec);
             return Err(Fault::blameless(causes::object_rewritten(pod.name(), &rewrite)));
@@ -126,11 +124,11 @@ pub(super) struct Canary {
 }
 
 impl Canary {
-    pub fn advance(&mut self, context: &mut Context) -> Result<Step, Error> {
+    pub fn advance(&mut self, context: &mut Context) -> Result<Transition, Error> {
         check_may_move(context)?;
         let now = context.moment.now;
         self.monitor.observe(&context.seen, now);
-        let mut tried: Vec<Arc<Pod>> = context.seen.new_pods().filter(|pod| pod.is_active()).cloned().collect();
+        let mut tried: Vec<Arc<Pod>> = context.seen.active_new_pods().cloned().collect();
         tried.sort_by(|one, other| self.preference(one).cmp(&self.preference(other)));
         if !context.is_undo() {
             tried.truncate(1);
@@ -191,13 +189,12 @@ impl TemplateMove {
         }
     }
 
-    pub fn advance(&mut self, context: &mut Context) -> Result<Step, Error> {
+    pub fn advance(&mut self, context: &mut Context) -> Result<Transition, Error> {
         check_may_move(context)?;
-        let Some((step, rest)) = self.steps.split_first() else { return Ok(Step::go(Phase::ReleaseHold)) };
+        let Some((step, rest)) = self.steps.split_first() else { return Ok(Transition::go(Phase::ReleaseHold)) };
         let (seen, state) = (&context.seen, context.state());
         let action = match step {
             InPlaceStep::DeleteMatchingRevisions => delete_matching_revisions(context),
-            InPlaceStep::AnnounceHold => announce_hold(context),
             InPlaceStep::Hold => Some(context.update_action(Edit::Hold(state))),
             InPlaceStep::PatchTemplate => Some(context.update_action(Edit::PatchTemplate(state))),
             InPlaceStep::Relist => Some(Action::Observe(Read::Fresh)),
@@ -205,7 +202,7 @@ impl TemplateMove {
             InPlaceStep::PatchRevision => match seen.newest_revision() {
                 Some(current) => Some(Action::PatchRevision(current.clone(), context.goal())),
                 None if seen.is_fresh => return Err(Fault::blameless(causes::no_current_revision())),
-                None => return Ok(Step::ask(Action::Observe(Read::Fresh))),
+                None => return Ok(Transition::ask(Action::Observe(Read::Fresh))),
             },
             InPlaceStep::AwaitObservedGeneration if seen.workload.is_observed() => None,
             InPlaceStep::AwaitPatchedRevision if self.is_patched_revision_observed(context) => None,
@@ -221,7 +218,7 @@ impl TemplateMove {
             _ => return wait_for_controller(context, self.deadline),
         };
         (self.steps, self.deadline) = (rest, context.deadline());
-        Ok(Step { action, then: None })
+        Ok(Transition { action, then: None })
     }
 
     fn is_patched_revision_observed(&self, context: &Context) -> bool {
@@ -238,7 +235,7 @@ fn delete_matching_revisions(context: &mut Context) -> Option<Action> {
     let matching = context.seen.revisions.iter().filter(|old| {
         old.metadata.uid != current.metadata.uid
             && old.is_empty()
-            && old.shape == current.shape
+            && old.sizeless_hash == current.sizeless_hash
             && old.spec.has_sizes_of(&target)
     });
     let matching = matching.map(|old| old.metadata.clone()).collect();
@@ -249,7 +246,8 @@ fn delete_matching_revisions(context: &mut Context) -> Option<Action> {
 /// terminating is not waited for: it returns at the new size once the hold is off.
 fn pods_to_relabel(context: &Context) -> Option<(Arc<Revision>, Vec<Arc<Pod>>)> {
     let (seen, current) = (&context.seen, context.seen.current_revision()?);
-    let is_alike = |pod: &&Arc<Pod>| seen.revision_of(pod).is_some_and(|own| own.shape == current.shape);
+    let is_alike =
+        |pod: &&Arc<Pod>| seen.revision_of(pod).is_some_and(|own| own.sizeless_hash == current.sizeless_hash);
     Some((current.clone(), seen.active_pods().filter(is_alike).cloned().collect()))
 }
 

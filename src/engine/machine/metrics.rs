@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use tokio::time::Instant;
 
 use super::context::{Context, Fault};
-use super::{Action, Error, Read, Reply, Step};
+use super::{Action, Error, Read, Reply, Transition};
 use crate::engine::{Stage, Unfinished, Verdict};
 use crate::model::Cause;
 use crate::prometheus::Reading;
@@ -36,19 +36,19 @@ impl MetricsWatch {
         self.reading = if let Reply::Reading(reading) = reply { Some(reading) } else { None };
     }
 
-    fn poll(&mut self, context: &Context, deadline: Instant) -> Step {
+    fn poll(&mut self, context: &Context, deadline: Instant) -> Transition {
         let (now, since) = (context.moment.now, *self.since.get_or_insert(context.moment.clock));
         match self.next_poll.filter(|due| *due > now) {
-            Some(due) => Step::ask(Action::Observe(Read::Changed(due.min(deadline)))),
+            Some(due) => Transition::ask(Action::Observe(Read::Changed(due.min(deadline)))),
             None => {
                 self.next_poll = Some(now + POLL);
-                Step::ask(Action::ReadMetrics { since })
+                Transition::ask(Action::ReadMetrics { since })
             }
         }
     }
 
     /// A gate that fires ends the soak at once. Throttling is judged over the whole of it.
-    pub fn while_soaking(&mut self, context: &mut Context, ends: Instant) -> Result<Step, Error> {
+    pub fn while_soaking(&mut self, context: &mut Context, ends: Instant) -> Result<Transition, Error> {
         context.stages.push(Stage::Soaking(context.settings.soak));
         match self.reading.take() {
             Some(Reading::Failed(cause)) if cause.reason == Cause::GateFailed => {
@@ -59,7 +59,7 @@ impl MetricsWatch {
     }
 
     /// `None` once the samples have shown nothing wrong.
-    pub fn after_soak(&mut self, context: &mut Context) -> Result<Option<Step>, Error> {
+    pub fn after_soak(&mut self, context: &mut Context) -> Result<Option<Transition>, Error> {
         if self.deadline.is_none() {
             (self.next_poll, self.reading) = (None, None);
         }
@@ -70,11 +70,10 @@ impl MetricsWatch {
             Some(Reading::Unknown(why)) if context.moment.now >= deadline => {
                 Err(Error::Ended(Verdict::Unfinished(Unfinished::NoMetrics(why))))
             }
-            Some(Reading::Unknown(_)) => {
-                context.stages.push(Stage::AwaitingSamples);
+            reading => {
+                context.stages.extend(reading.map(|_| Stage::AwaitingSamples));
                 Ok(Some(self.poll(context, context.moment.now + POLL)))
             }
-            None => Ok(Some(self.poll(context, context.moment.now + POLL))),
         }
     }
 }

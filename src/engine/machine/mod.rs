@@ -32,7 +32,7 @@ pub use self::start::Start;
 use super::{Stage, Supersession, TransactionResult, Verdict};
 use crate::cluster::ClusterError;
 use crate::health::causes;
-use crate::model::{Cause, HpaTarget, Method};
+use crate::model::{Cause, Change, HpaTarget, Method};
 use crate::plan::facts::Facts;
 use crate::record::{Entry, Failure};
 use crate::settings::Settings;
@@ -50,7 +50,7 @@ enum Phase {
     RaiseHpa,
     PatchStaged,
     /// After an undo was cut off, when a write may have landed unseen.
-    Reread,
+    ResumeStoppedUndo,
     /// Chooses the first step in place, going by how far an earlier run got.
     BeginInPlace,
     Canary(Box<Canary>),
@@ -72,9 +72,9 @@ enum Phase {
     Diagnose(Fault),
     Healthy(Verdict),
     Recheck(Verdict),
-    BeginYield,
+    BeginHandOver,
     /// Someone else has changed the values, and the pods that have ours are on their way out.
-    Yield {
+    AwaitOurPodsGone {
         deadline: Instant,
     },
     Close(Closing),
@@ -82,12 +82,12 @@ enum Phase {
 }
 
 /// What a phase wants: something done, another phase, or both.
-struct Step {
+struct Transition {
     action: Option<Action>,
     then: Option<Phase>,
 }
 
-impl Step {
+impl Transition {
     fn go(phase: Phase) -> Self {
         Self { action: None, then: Some(phase) }
     }
@@ -95,6 +95,11 @@ impl Step {
     /// The phase stays, and gets the reply.
     fn ask(action: Action) -> Self {
         Self { action: Some(action), then: None }
+    }
+
+    fn retarget(change: &Change, is_due: fn(&HpaTarget) -> bool) -> Self {
+        let due = change.hpas_where(is_due);
+        Self { action: (!due.is_empty()).then_some(Action::Retarget(due)), then: None }
     }
 
     fn then(self, phase: Phase) -> Self {
@@ -122,7 +127,7 @@ impl<'a> Transaction<'a> {
         let mut reply = last.map_or(Ok(Reply::Done), |(action, reply)| absorb(phase, context, &action, reply));
         loop {
             let step = std::mem::replace(&mut reply, Ok(Reply::Done)).and_then(|reply| advance(phase, context, reply));
-            let step = step.unwrap_or_else(|error| Step { action: None, then: recover(phase, context, error) });
+            let step = step.unwrap_or_else(|error| Transition { action: None, then: recover(phase, context, error) });
             if let Some(next) = step.then {
                 *phase = next;
             }
@@ -164,7 +169,7 @@ impl<'a> Transaction<'a> {
 }
 
 /// The transitions.
-fn advance(phase: &mut Phase, context: &mut Context, reply: Reply) -> Result<Step, Error> {
+fn advance(phase: &mut Phase, context: &mut Context, reply: Reply) -> Result<Transition, Error> {
     let reads_pods = matches!(
         phase,
         Phase::Start(_)
@@ -174,13 +179,13 @@ fn advance(phase: &mut Phase, context: &mut Context, reply: Reply) -> Result<Ste
             | Phase::ResizePods { .. }
             | Phase::BeginMonitor
             | Phase::Monitor(_)
-            | Phase::Yield { .. }
+            | Phase::AwaitOurPodsGone { .. }
     );
     if let Phase::MoveTemplate(template_move) = phase {
         template_move.take_reply(&reply, context)?;
     }
     if reads_pods && context.must_observe() {
-        return Ok(Step::ask(Action::Observe(Read::Cached)));
+        return Ok(Transition::ask(Action::Observe(Read::Cached)));
     }
     let is_in_place = context.entry.method == Method::InPlace;
     Ok(match phase {
@@ -189,14 +194,14 @@ fn advance(phase: &mut Phase, context: &mut Context, reply: Reply) -> Result<Ste
         Phase::RaiseHpa if context.rollback.is_some() => {
             context.retarget(HpaTarget::rises).then(Phase::AnnounceRollback)
         }
-        Phase::RaiseHpa if !context.has_values_at_stake() => Step::go(Phase::PatchStaged),
+        Phase::RaiseHpa if !context.has_pending_or_live_values() => Transition::go(Phase::PatchStaged),
         Phase::RaiseHpa => context.retarget(HpaTarget::rises).then(Phase::PatchStaged),
         Phase::PatchStaged if context.rolls_out_instead => {
             context.update(Edit::RollOutInstead).then(Phase::ReturnFields)
         }
-        Phase::PatchStaged if is_in_place => Step::go(Phase::BeginInPlace),
+        Phase::PatchStaged if is_in_place => Transition::go(Phase::BeginInPlace),
         Phase::PatchStaged => context.update(Edit::PatchStaged).then(Phase::ReturnFields),
-        Phase::Reread => Step::ask(Action::Observe(Read::Fresh)).then(Phase::BeginInPlace),
+        Phase::ResumeStoppedUndo => Transition::ask(Action::Observe(Read::Fresh)).then(Phase::BeginInPlace),
         Phase::BeginInPlace => in_place::begin(context)?,
         Phase::Canary(canary) => canary.advance(context)?,
         Phase::MoveTemplate(template_move) => template_move.advance(context)?,
@@ -212,11 +217,11 @@ fn advance(phase: &mut Phase, context: &mut Context, reply: Reply) -> Result<Ste
                 ..Failure::unblamed(&fault.cause)
             });
             let action = failure.map(|failure| context.update_action(Edit::BeginRollback(failure, *method)));
-            Step { action, then: Some(Phase::RaiseHpaAgain) }
+            Transition { action, then: Some(Phase::RaiseHpaAgain) }
         }
         Phase::RaiseHpaAgain => match context.hpa_error.take_if(|error| error.is_transient()) {
             Some(_) => context.retarget(HpaTarget::rises).then(Phase::ReverseInPlace),
-            None => Step::go(Phase::ReverseInPlace),
+            None => Transition::go(Phase::ReverseInPlace),
         },
         Phase::ReverseInPlace => in_place::reverse(context)?,
         Phase::ReturnFields if context.was_interrupted && context.rollback.is_none() => {
@@ -226,13 +231,15 @@ fn advance(phase: &mut Phase, context: &mut Context, reply: Reply) -> Result<Ste
         Phase::BeginMonitor => rollout::begin(context)?,
         Phase::Monitor(monitoring) => monitoring.advance(context, reply)?,
         Phase::Diagnose(fault) => return Err(rollout::diagnose(context, fault, reply)),
-        Phase::Healthy(_) if context.rollback.is_some() => Step::go(close::end_rollback(context, None)),
+        Phase::Healthy(_) if let Some(fault) = context.rollback.clone() => {
+            Transition::go(close::end_rollback(context, fault, None))
+        }
         Phase::Healthy(applied) => rollout::ask_admission(context, applied.clone())?,
         Phase::Recheck(applied) => return Err(rollout::judge_recheck(context, applied.clone(), reply)),
-        Phase::BeginYield => close::begin_yield(context),
-        Phase::Yield { deadline } => close::wait_for_our_pods(context, *deadline),
+        Phase::BeginHandOver => close::begin_hand_over(context),
+        Phase::AwaitOurPodsGone { deadline } => close::wait_for_our_pods(context, *deadline),
         Phase::Close(closing) => closing.advance(context),
-        Phase::Done(verdict) => Step::ask(Action::Finish(verdict.clone())),
+        Phase::Done(verdict) => Transition::ask(Action::Finish(verdict.clone())),
     })
 }
 
@@ -242,12 +249,13 @@ fn absorb(phase: &mut Phase, context: &mut Context, action: &Action, reply: Repl
         context.is_seen_current = false;
     }
     let edit = if let Action::Update(update) = action { Some(&update.edit) } else { None };
-    let is_tidying = context.rollback.is_some() || matches!(phase, Phase::Yield { .. } | Phase::Close(_));
+    let is_tidying = context.rollback.is_some() || matches!(phase, Phase::AwaitOurPodsGone { .. } | Phase::Close(_));
     match (reply, action, edit) {
         (Reply::Observed { snapshot, took }, ..) => context.take_snapshot(snapshot, took)?,
         (Reply::Updated { stored, entry, sent }, ..) => {
             let was_written = context.take_update(stored, *entry)?;
-            if !matches!(phase, Phase::ConfirmStart(_)) || context.stored_entry().is_some() || was_written {
+            let has_first_write_landed = was_written || context.stored_entry().is_some();
+            if has_first_write_landed || !matches!(phase, Phase::ConfirmStart(_)) {
                 context.has_written = true;
                 context.check_for_rewrite(sent.filter(|_| was_written))?;
             }
@@ -279,7 +287,7 @@ fn absorb(phase: &mut Phase, context: &mut Context, action: &Action, reply: Repl
         (Reply::Failed(error), Action::ResizePods { .. }, _)
             if !error.is_transient() && context.rollback.is_some() && matches!(phase, Phase::Monitor(_)) =>
         {
-            context.is_resize_refused = true;
+            context.way_back.is_resize_refused = true;
         }
         (Reply::Failed(error), Action::ResizePods { .. }, _) if !error.is_transient() && context.rollback.is_none() => {
             return Err(Fault::blameless(causes::api_error(Cause::ResizeRefused, &error)));
@@ -307,18 +315,18 @@ fn recover(phase: &mut Phase, context: &mut Context, error: Error) -> Option<Pha
     let is_unmoved_undo = context.is_undo()
         && context.entry.method == Method::InPlace
         && context.workload().spec().holds(&context.entry.change.reversed());
-    let is_partly_moved = context.entry.moved && context.has_values_at_stake();
+    let is_partly_moved = context.entry.moved && context.has_pending_or_live_values();
     let must_release = (is_partly_moved || context.entry.hold.is_some()) && !matches!(phase, Phase::Monitor(_));
     Some(match (phase, error) {
         (_, error) if !context.has_written => Phase::Done(start::untouched(error)),
         (Phase::Close(closing), error) => return closing.recover(context, error),
-        (Phase::Yield { .. }, Error::Api(_)) if is_out_of_reach => close::postpone_yield(context),
-        (Phase::Yield { .. }, _) if !context.is_gone => close::leave_our_pods(context),
+        (Phase::AwaitOurPodsGone { .. }, Error::Api(_)) if is_out_of_reach => close::postpone_hand_over(context),
+        (Phase::AwaitOurPodsGone { .. }, _) if !context.is_gone => close::leave_our_pods(context),
         // On the way back there is nobody left to take the hold off, so that happens whatever went wrong.
         (Phase::MoveTemplate(_) | Phase::ReleaseHold, _) if context.rollback.is_some() && !is_out_of_reach => {
             Phase::ReleaseHold
         }
-        (_, error) if context.rollback.is_some() => close::end_rollback(context, Some(error)),
+        (_, error) if let Some(fault) = context.rollback.clone() => close::end_rollback(context, fault, Some(error)),
         // Their edit must be free to roll out, and those of our values that it has left are still ours to watch.
         (_, Error::Ended(Verdict::Superseded(Supersession::Values { .. }))) if must_release => Phase::ReleaseHold,
         // An undo has to happen one way or the other.

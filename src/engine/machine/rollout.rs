@@ -8,7 +8,7 @@ use tokio::time::Instant;
 
 use super::context::{Context, Fault, Handled};
 use super::metrics::MetricsWatch;
-use super::{Action, Edit, Error, Phase, Read, Reply, Step};
+use super::{Action, Edit, Error, Phase, Read, Reply, Transition};
 use crate::cluster::Api;
 use crate::engine::capacity::NodeFit;
 use crate::engine::{Stage, Supersession, Unfinished, Verdict};
@@ -41,7 +41,7 @@ pub(super) struct Monitoring {
     second_chances: HashSet<Option<String>>,
 }
 
-pub(super) fn begin(context: &mut Context) -> Result<Step, Error> {
+pub(super) fn begin(context: &mut Context) -> Result<Transition, Error> {
     if context.workload().kind.rollout.is_none() {
         return Err(unwatchable(Skip::Unverifiable));
     }
@@ -51,11 +51,11 @@ pub(super) fn begin(context: &mut Context) -> Result<Step, Error> {
     } else if context.entry.method == Method::InPlace {
         context.stages.push(Stage::PodsResized);
     }
-    Ok(Step::go(Phase::Monitor(Box::new(Monitoring {
+    Ok(Transition::go(Phase::Monitor(Box::new(Monitoring {
         monitor: RolloutMonitor::new(config.clone(), &context.seen, context.moment.now),
         config,
         started: context.moment.now,
-        has_hpa_to_lower: !context.goal().hpas_where(HpaTarget::falls).is_empty(),
+        has_hpa_to_lower: context.goal().lowers_an_hpa(),
         metrics: MetricsWatch::for_change(context),
         outages: 0,
         unschedulable: None,
@@ -71,7 +71,7 @@ fn unwatchable(skip: Skip) -> Error {
 fn why_pods_stay(workload: &Workload) -> Option<Skip> {
     match workload {
         _ if workload.replicas == 0 => Some(Skip::Unverifiable),
-        _ if workload.paused || workload.partition() > 0 => Some(Skip::Paused),
+        _ if workload.is_paused_or_partitioned() => Some(Skip::Paused),
         _ => workload.updates_on_delete().then_some(Skip::OnDelete),
     }
 }
@@ -81,7 +81,7 @@ impl Monitoring {
         self.monitor.is_soaking()
     }
 
-    pub fn advance(&mut self, context: &mut Context, reply: Reply) -> Result<Step, Error> {
+    pub fn advance(&mut self, context: &mut Context, reply: Reply) -> Result<Transition, Error> {
         if let Some(cause) = self.unschedulable.take() {
             return self.judge_node_fit(context, cause, &reply);
         }
@@ -92,13 +92,13 @@ impl Monitoring {
         if self.has_hpa_to_lower && self.have_all_pods_followed(context) {
             // The watch may not yet show a pod that we have resized.
             if !context.seen.is_fresh {
-                return Ok(Step::ask(Action::Observe(Read::Fresh)));
+                return Ok(Transition::ask(Action::Observe(Read::Fresh)));
             }
             self.has_hpa_to_lower = false;
             return Ok(context.retarget(HpaTarget::falls));
         }
         let (seen, is_rollback) = (&context.seen, self.config.is_rollback);
-        let read_afresh = Ok(Step::ask(Action::Observe(Read::Fresh)));
+        let read_afresh = Ok(Transition::ask(Action::Observe(Read::Fresh)));
         let end = |why: Unfinished| Err(Error::Ended(Verdict::Unfinished(why)));
         let concludes_from_silence = !self.config.soak.is_zero() || is_rollback && self.config.on_pods.is_some();
         match self.monitor.judge(seen, context.moment.now, context.moment.neighbours) {
@@ -114,7 +114,7 @@ impl Monitoring {
             Health::Unschedulable(cause) => match seen.pod_of(&cause).filter(|pod| pod.lacks_node_capacity()) {
                 Some(pod) => {
                     self.unschedulable = Some(cause);
-                    Ok(Step::ask(Action::MeasureNodes(pod.clone())))
+                    Ok(Transition::ask(Action::MeasureNodes(pod.clone())))
                 }
                 None => fail(context, &self.monitor, cause),
             },
@@ -152,7 +152,7 @@ impl Monitoring {
         if self.config.is_rollback && context.moment.is_stopping {
             self.monitor.waive_soak();
             let has_started_pods = context.seen.new_pods().any(|pod| pod.has_started_since(self.config.began));
-            context.has_cut_soak = has_started_pods && !self.config.soak.is_zero();
+            context.way_back.has_cut_soak = has_started_pods && !self.config.soak.is_zero();
         }
         Ok(())
     }
@@ -187,17 +187,17 @@ impl Monitoring {
             && seen.active_pods().all(|pod| seen.is_revision_of(current, pod) && is_resized(pod))
     }
 
-    fn judge_node_fit(&mut self, context: &Context, cause: Diagnosis, reply: &Reply) -> Result<Step, Error> {
+    fn judge_node_fit(&mut self, context: &Context, cause: Diagnosis, reply: &Reply) -> Result<Transition, Error> {
         match reply {
             Reply::NodeFit(NodeFit::Clearing) => {}
             Reply::NodeFit(NodeFit::Free) if self.second_chances.insert(cause.pod.clone()) => {}
             _ => return fail(context, &self.monitor, cause),
         }
         self.monitor.expect_capacity(context.moment.now);
-        Ok(Step::ask(Action::Observe(Read::Cached)))
+        Ok(Transition::ask(Action::Observe(Read::Cached)))
     }
 
-    fn wait(&mut self, context: &mut Context, deadline: Instant) -> Step {
+    fn wait(&mut self, context: &mut Context, deadline: Instant) -> Transition {
         let (is_rollback, is_blocked) = (self.config.is_rollback, self.monitor.is_blocked());
         context.stages.push(match (self.is_soaking(), is_rollback) {
             (true, true) => Stage::SoakingRollback,
@@ -210,15 +210,20 @@ impl Monitoring {
         let may_delete = |pod: &Pod| restores || was_failing && health::critical_error(pod, clock).is_some();
         // The missing pod may be one that admission refuses at the values being left.
         let is_short = restores && context.seen.pods.len() < context.workload().replicas as usize;
-        let help = (is_short.then(|| set_zero_partition(context)).flatten())
-            .or_else(|| delete_stuck_pods(context, &self.config.leaving, may_delete))
-            .or_else(|| restores.then(|| skip_steps(context)).flatten())
-            .or_else(|| self.resize_stragglers(context));
-        if let Some(step) = help {
+        if is_short && let Some(step) = set_zero_partition(context) {
+            return step;
+        }
+        if let Some(step) = delete_stuck_pods(context, &self.config.leaving, may_delete) {
+            return step;
+        }
+        if restores && let Some(step) = skip_steps(context) {
+            return step;
+        }
+        if let Some(step) = self.resize_stragglers(context) {
             return step;
         }
         let polls = is_blocked || is_rollback && (self.is_soaking() || self.config.on_pods.is_some());
-        Step::ask(Action::Observe(Read::Changed(if polls {
+        Transition::ask(Action::Observe(Read::Changed(if polls {
             deadline.min(context.moment.now + POLL)
         } else {
             deadline
@@ -227,10 +232,10 @@ impl Monitoring {
 
     /// Pods that were born mid-way, from a template that had not moved yet. A way back that is refused in place, or
     /// that stalls, is finished with a rollout.
-    fn resize_stragglers(&self, context: &mut Context) -> Option<Step> {
+    fn resize_stragglers(&self, context: &mut Context) -> Option<Transition> {
         let sizes = self.config.on_pods.as_ref()?;
-        let pods: Vec<Arc<Pod>> = context.seen.new_pods().filter(|pod| pod.is_active()).cloned().collect();
-        let (is_refused, waited) = (context.is_resize_refused, context.moment.now - self.started);
+        let pods: Vec<Arc<Pod>> = context.seen.active_new_pods().cloned().collect();
+        let (is_refused, waited) = (context.way_back.is_resize_refused, context.moment.now - self.started);
         let stays = |pod: &&Arc<Pod>| match Resize::of(pod, sizes) {
             Resize::Applied => false,
             Resize::Infeasible(_) => true,
@@ -242,7 +247,7 @@ impl Monitoring {
         mark_outdated(context, staying).or_else(|| context.resize(pods, None))
     }
 
-    fn healthy(&mut self, context: &mut Context) -> Result<Step, Error> {
+    fn healthy(&mut self, context: &mut Context) -> Result<Transition, Error> {
         if let Some(step) = self.metrics.as_mut().map(|metrics| metrics.after_soak(context)).transpose()?.flatten() {
             return Ok(step);
         }
@@ -256,16 +261,16 @@ impl Monitoring {
 }
 
 /// Values that ran before need no canary, and the failing ones would serve all through its steps.
-fn skip_steps(context: &mut Context) -> Option<Step> {
+fn skip_steps(context: &mut Context) -> Option<Transition> {
     let is_stepping =
         context.seen.delivery().is_some_and(|delivery| !delivery.is_promoted() && !delivery.is_skipping_steps);
     let version = context.workload().own_metadata().resource_version.clone();
     let is_due = is_stepping && context.seen.delivers_only_sizes();
-    (is_due && context.handled.insert(Handled::SkippedSteps { version })).then(|| Step::ask(Action::SkipSteps))
+    (is_due && context.handled.insert(Handled::SkippedSteps { version })).then(|| Transition::ask(Action::SkipSteps))
 }
 
 /// The template is already right, so these pods are made to look older than it.
-fn mark_outdated(context: &mut Context, pods: Vec<Meta>) -> Option<Step> {
+fn mark_outdated(context: &mut Context, pods: Vec<Meta>) -> Option<Transition> {
     let (kind, revision) = (context.workload().kind, context.seen.current_revision().filter(|_| !pods.is_empty())?);
     let (api, mut objects) = match kind.pod_owner {
         Some(api) => (api, vec![revision.metadata.clone()]),
@@ -273,7 +278,7 @@ fn mark_outdated(context: &mut Context, pods: Vec<Meta>) -> Option<Step> {
     };
     objects.retain(|object| context.handled.insert(Handled::MarkedOutdated { uid: object.uid.clone() }));
     context.stages.extend((!objects.is_empty()).then_some(Stage::ReplacingPods));
-    (!objects.is_empty()).then(|| Step::ask(Action::MarkOutdated(api, objects)))
+    (!objects.is_empty()).then(|| Transition::ask(Action::MarkOutdated(api, objects)))
 }
 
 /// A StatefulSet never replaces a pod that is not ready, so one that has the values being left would stay for ever.
@@ -281,7 +286,7 @@ pub(super) fn delete_stuck_pods(
     context: &mut Context,
     leaving: &Change,
     may_delete: impl Fn(&Pod) -> bool,
-) -> Option<Step> {
+) -> Option<Transition> {
     let (seen, workload) = (&context.seen, context.workload());
     let has_no_controller = workload.updates_on_delete() && context.entry.method == Method::InPlace;
     if !workload.kind.waits_for_unready_pods() || workload.pods_to_roll() == 0 && !has_no_controller {
@@ -299,16 +304,16 @@ pub(super) fn delete_stuck_pods(
         return Some(step);
     }
     let stuck = stuck.into_iter().map(|pod| pod.metadata.clone()).collect();
-    context.delete(Api::PODS, stuck).map(Step::ask)
+    context.delete(Api::PODS, stuck).map(Transition::ask)
 }
 
-fn set_zero_partition(context: &Context) -> Option<Step> {
+fn set_zero_partition(context: &Context) -> Option<Transition> {
     let is_due = context.workload().lacks_a_partition() && !context.entry.zero_partition;
     is_due.then(|| context.update(Edit::SetZeroPartition))
 }
 
 /// Names the failure as well as it can be named while the pod still exists, and decides whose it is.
-pub(super) fn fail(context: &Context, monitor: &RolloutMonitor, cause: Diagnosis) -> Result<Step, Error> {
+pub(super) fn fail(context: &Context, monitor: &RolloutMonitor, cause: Diagnosis) -> Result<Transition, Error> {
     let (seen, is_forwards) = (&context.seen, context.rollback.is_none());
     if cause.reason == Cause::ImagePullBackOff && is_forwards && seen.workload.spec().images() != context.entry.images {
         return Err(Error::Ended(Verdict::Unfinished(Unfinished::TheirImage(cause))));
@@ -327,7 +332,7 @@ pub(super) fn fail(context: &Context, monitor: &RolloutMonitor, cause: Diagnosis
     let fault = Fault { cause: if is_amid_another { causes::amid_another_change(cause) } else { cause }, blamed };
     match probed {
         // The event that tells a liveness kill from a crash may not have come down the watch yet.
-        Some(pod) => Ok(Step::ask(Action::ListEvents(pod.clone())).then(Phase::Diagnose(fault))),
+        Some(pod) => Ok(Transition::ask(Action::ListEvents(pod.clone())).then(Phase::Diagnose(fault))),
         None => Err(Error::Fault(fault)),
     }
 }
@@ -341,14 +346,14 @@ pub(super) fn diagnose(context: &Context, fault: &Fault, reply: Reply) -> Error 
 }
 
 /// Asks once more before a change is called good, since a policy may have arrived meanwhile.
-pub(super) fn ask_admission(context: &Context, applied: Verdict) -> Result<Step, Error> {
+pub(super) fn ask_admission(context: &Context, applied: Verdict) -> Result<Transition, Error> {
     // A rollout with no soak has only just made real pods, and an undo is never taken back.
     let has_just_made_pods = context.entry.method == Method::Rollout && context.settings.soak.is_zero();
     if has_just_made_pods || context.is_undo() || context.settings.allows(Skip::Admission) {
         return Err(Error::Ended(applied));
     }
-    let back = context.workload().live_part(&context.entry.change).reversed();
-    Ok(Step::ask(Action::AskAdmission(back)).then(Phase::Recheck(applied)))
+    let back = context.workload().revert_of(&context.entry.change);
+    Ok(Transition::ask(Action::AskAdmission(back)).then(Phase::Recheck(applied)))
 }
 
 pub(super) fn judge_recheck(context: &Context, applied: Verdict, reply: Reply) -> Error {
@@ -361,7 +366,7 @@ pub(super) fn judge_recheck(context: &Context, applied: Verdict, reply: Reply) -
     });
     let Some(objection) = against_the_change else { return Error::Ended(applied) };
     let against_the_way_back = objections.iter().find(|objection| objection.concerns_rollback()).cloned();
-    let cause = causes::admission_changed(objection);
+    let cause = objection.as_late_arrival();
     if against_the_way_back.is_none() && !matches!(objection, Objection::EveryPodRefused(_)) {
         return Fault::blameless(cause);
     }

@@ -1,13 +1,13 @@
 //! The start of a transaction: its first write, or taking over from an earlier run.
 
 use super::context::{Context, Fault};
-use super::{Action, Edit, Error, Phase, Reply, Step};
+use super::{Action, Edit, Error, Phase, Reply, Transition};
 use crate::cluster::ClusterError;
 use crate::engine::{Unfinished, Verdict};
 use crate::health::{Baseline, causes};
 use crate::model::{Diagnosis, HpaTarget, Method};
 use crate::plan::facts::Facts;
-use crate::plan::{Resumption, TakeBack};
+use crate::plan::{Resumption, RollbackReason};
 use crate::record::Failure;
 
 #[derive(Clone, Debug)]
@@ -17,38 +17,38 @@ pub enum Start {
     /// Sees through a change that an earlier run left unfinished.
     Resume,
     /// Reverses such a change.
-    TakeBack(Failure),
+    RequestedRollback(Failure),
     /// Reverses a change that was judged healthy, and has failed since.
     FailedLate(Diagnosis),
 }
 
 impl Start {
     pub fn of(resumption: &Resumption, facts: &Facts, run: &str) -> Self {
-        match &resumption.take_back {
+        match &resumption.rollback {
             None => Self::Resume,
-            Some(TakeBack::ForFailure(cause)) => Self::FailedLate(cause.clone()),
-            Some(TakeBack::AsAsked) => {
+            Some(RollbackReason::LateFailure(cause)) => Self::FailedLate(cause.clone()),
+            Some(RollbackReason::Requested) => {
                 let oom_kill = resumption.entry.late_oom_kill(facts.pods.as_deref().unwrap_or_default());
-                Self::TakeBack(oom_kill.unwrap_or_else(|| Failure::unblamed(&causes::undone_by(run))))
+                Self::RequestedRollback(oom_kill.unwrap_or_else(|| Failure::unblamed(&causes::undone_by(run))))
             }
         }
     }
 }
 
-pub(super) fn start(context: &mut Context, start: &Start) -> Result<Step, Error> {
+pub(super) fn start(context: &mut Context, start: &Start) -> Result<Transition, Error> {
     if !matches!(start, Start::Resume) && context.is_seen_current {
-        context.original_pods = Some(context.seen.active_pods().map(|pod| pod.metadata.uid.clone()).collect());
-        context.original_shape = context.seen.current_revision().map(|revision| revision.shape);
+        context.original_pods = Some(context.seen.serving_pod_uids());
+        context.original_sizeless_hash = context.seen.current_revision().map(|revision| revision.sizeless_hash);
     }
     match start {
         Start::New { undone } => Ok(begin(context, undone)),
         Start::Resume => resume(context, None),
-        Start::TakeBack(failure) => resume(context, Some(failure.clone().into())),
+        Start::RequestedRollback(failure) => resume(context, Some(failure.clone().into())),
         Start::FailedLate(cause) => resume(context, Some(Fault { cause: cause.clone(), blamed: true })),
     }
 }
 
-fn begin(context: &mut Context, undone: &[String]) -> Step {
+fn begin(context: &mut Context, undone: &[String]) -> Transition {
     let (entry, seen) = (&mut context.entry, &context.seen);
     // What an undo starts from is the trouble that it is meant to end.
     if entry.undoes.is_none() {
@@ -63,14 +63,14 @@ fn begin(context: &mut Context, undone: &[String]) -> Step {
     context.update(edit).then(Phase::ConfirmStart(None))
 }
 
-fn resume(context: &mut Context, take_back: Option<Fault>) -> Result<Step, Error> {
+fn resume(context: &mut Context, rollback: Option<Fault>) -> Result<Transition, Error> {
     // A rewrite means one thing in a rollback and another before it.
     context.rollback = context.recorded_rollback();
     let rewritten = context.check_for_rewrite(None);
     let recorded = context.rollback.take();
-    match take_back.or(recorded) {
+    match rollback.or(recorded) {
         Some(fault) => Err(Error::Fault(fault)),
-        None => rewritten.map(|()| Step::go(Phase::RaiseHpa)),
+        None => rewritten.map(|()| Transition::go(Phase::RaiseHpa)),
     }
 }
 
@@ -79,31 +79,31 @@ pub(super) fn confirm(
     context: &mut Context,
     unanswered: &mut Option<ClusterError>,
     reply: Reply,
-) -> Result<Step, Error> {
+) -> Result<Transition, Error> {
     let verdict = match (reply, unanswered.take()) {
         (Reply::Failed(error), None) if error.is_transient() => {
             *unanswered = Some(error);
-            return Ok(Step::ask(Action::Reread));
+            return Ok(Transition::ask(Action::Reread));
         }
         (Reply::Failed(error), None) => Verdict::Refused(error),
-        (Reply::Reread(Some(workload)), Some(_)) if workload.entry(&context.entry.id).is_some() => {
-            context.entry = workload.entry(&context.entry.id).unwrap_or(&context.entry).clone();
+        (Reply::Reread(Some(workload)), Some(_)) if let Some(stored) = workload.entry(&context.entry.id).cloned() => {
+            context.entry = stored;
             (context.seen.workload, context.has_written) = (workload, true);
             context.check_for_rewrite(None)?;
-            return Ok(Step::go(Phase::RaiseHpa));
+            return Ok(Transition::go(Phase::RaiseHpa));
         }
         (Reply::Reread(_), Some(error)) => Verdict::Refused(error),
         (_, Some(error)) => Verdict::Unfinished(Unfinished::MayNotHaveLanded(Some(error))),
-        (_, None) if context.has_written => return Ok(Step::go(Phase::RaiseHpa)),
-        (_, None) => Verdict::Outdated,
+        (_, None) if context.has_written => return Ok(Transition::go(Phase::RaiseHpa)),
+        (_, None) => Verdict::NotStarted,
     };
-    Ok(Step::go(Phase::Done(verdict)))
+    Ok(Transition::go(Phase::Done(verdict)))
 }
 
 /// For an error that came before anything was written.
 pub(super) fn untouched(error: Error) -> Verdict {
     match error {
         Error::Api(error) => Verdict::Refused(error),
-        _ => Verdict::Outdated,
+        _ => Verdict::NotStarted,
     }
 }

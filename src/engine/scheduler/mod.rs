@@ -11,18 +11,19 @@ use futures::{StreamExt, stream};
 
 pub(super) use self::breaker::Breaker;
 pub use self::breaker::Halt;
-pub(super) use self::slot::{Reserved, WorkerSlot};
+pub(super) use self::slot::{FRESH, Reserved, WorkerSlot};
 use super::reconcile::reconcile;
 use super::{ContainerResult, Event, Resolution, Run, Stage, TransientBlock};
 use crate::model::{Amount, Method, Skip, Status};
 use crate::objects::Pod;
+use crate::plan::facts::Facts;
 use crate::plan::{Planned, WorkloadTarget};
 use crate::settings::Settings;
 
 /// Scaling, node drains and our own rollouts make these true for a moment, so they get one more look at the end.
 const MOMENTARY: [Skip; 3] = [Skip::Degraded, Skip::Pdb, Skip::Quota];
 /// With more changes than this in a namespace, one watch of all its pods is cheaper than one per workload.
-const CROWD: usize = 8;
+const MOST_SEPARATE_WATCHES: usize = 8;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Pass {
@@ -30,8 +31,19 @@ enum Pass {
     Last,
 }
 
+struct Turn {
+    target: WorkloadTarget,
+    /// The plan's facts, which serve the first check if they are still fresh.
+    planned_on: Option<Box<Facts>>,
+}
+
 fn is_momentary(skip: Option<Skip>) -> bool {
     skip.is_some_and(|skip| MOMENTARY.contains(&skip))
+}
+
+/// Whether a run waits for this skip to end, or looks at it again.
+pub fn may_lapse(skip: Skip) -> bool {
+    MOMENTARY.contains(&skip) || matches!(skip, Skip::RolloutInProgress | Skip::Nodes)
 }
 
 fn starts_now(planned: &Planned, settings: &Settings) -> bool {
@@ -75,12 +87,18 @@ pub async fn execute(run: &Run<'_>, plan: Vec<Planned>) -> Vec<(WorkloadTarget, 
         .into_iter()
         .map(|planned| planned.target.narrowed(planned.outcomes().map(|outcome| is_momentary(outcome.skip()))))
         .collect();
-    let mut results = run_pass(run, first.into_iter().map(|planned| planned.target).collect(), Pass::First).await;
+    // The facts of those that wait for a worker are outdated by our own changes.
+    let turn = |(place, planned): (usize, Planned)| Turn {
+        target: planned.target,
+        planned_on: (place < run.settings.workers).then(|| planned.facts.into()),
+    };
+    let mut results = run_pass(run, first.into_iter().enumerate().map(turn).collect(), Pass::First).await;
 
     again.extend(
         results.iter().map(|(target, results)| target.narrowed(results.iter().map(|one| is_momentary(one.skip())))),
     );
     again.retain(|target| !target.containers.is_empty() && run.halt().is_none());
+    let again = again.into_iter().map(|target| Turn { target, planned_on: None }).collect();
     let mut last = run_pass(run, again, Pass::Last).await;
     // A second look that never happened leaves the first one's answer.
     last.retain(|(_, results)| results.iter().any(|result| !matches!(result.resolution, Resolution::NotStarted(_))));
@@ -89,39 +107,31 @@ pub async fn execute(run: &Run<'_>, plan: Vec<Planned>) -> Vec<(WorkloadTarget, 
 }
 
 /// Starts each target in order as a worker comes free.
-async fn run_pass(
-    run: &Run<'_>,
-    targets: Vec<WorkloadTarget>,
-    pass: Pass,
-) -> Vec<(WorkloadTarget, Vec<ContainerResult>)> {
+async fn run_pass(run: &Run<'_>, turns: Vec<Turn>, pass: Pass) -> Vec<(WorkloadTarget, Vec<ContainerResult>)> {
     let mut per_namespace: HashMap<&str, usize> = HashMap::new();
-    targets.iter().for_each(|target| *per_namespace.entry(&target.workload.namespace).or_default() += 1);
-    let crowded = per_namespace.into_iter().filter(|(_, count)| *count > CROWD);
-    run.crowded.replace(crowded.map(|(namespace, _)| namespace.to_owned()).collect());
-    run.emit(Event::Queued(targets.len()));
-    let with_slots = stream::iter(targets).then(async |target| {
-        let mut slot = WorkerSlot::new(run, target.workload.clone());
+    turns.iter().for_each(|turn| *per_namespace.entry(&turn.target.workload.namespace).or_default() += 1);
+    let busy = per_namespace.into_iter().filter(|(_, count)| *count > MOST_SEPARATE_WATCHES);
+    run.shared_watch_namespaces.replace(busy.map(|(namespace, _)| namespace.to_owned()).collect());
+    run.emit(Event::Queued(turns.len()));
+    let with_slots = stream::iter(turns).then(async |turn| {
+        let mut slot = WorkerSlot::new(run, turn.target.workload.clone());
         slot.take_worker().await;
-        (target, slot)
+        (turn, slot)
     });
-    with_slots
-        .map(|(target, slot)| Box::pin(take_turn(target, slot, pass)))
-        .buffer_unordered(usize::MAX)
-        .collect()
-        .await
+    with_slots.map(|(turn, slot)| Box::pin(take_turn(turn, slot, pass))).buffer_unordered(usize::MAX).collect().await
 }
 
 async fn take_turn(
-    target: WorkloadTarget,
+    Turn { target, mut planned_on }: Turn,
     mut slot: WorkerSlot<'_>,
     pass: Pass,
 ) -> (WorkloadTarget, Vec<ContainerResult>) {
     let (run, mut all) = (slot.run, Vec::new());
     for batch in target.batches(run.settings.strategy) {
-        let results = reconcile(&mut slot, &batch).await;
+        let results = reconcile(&mut slot, &batch, planned_on.take()).await;
         let is_deferred = |result: &ContainerResult| pass == Pass::First && is_momentary(result.skip());
         if let Some(skip) = results.iter().find(|result| is_deferred(result)).and_then(ContainerResult::skip) {
-            slot.enter(&Stage::Deferred(skip));
+            slot.announce(&Stage::Deferred(skip));
         }
         let resolved: Vec<_> = results.iter().filter(|result| !is_deferred(result)).cloned().collect();
         run.emit(Event::Resolved(&target.workload, &resolved));

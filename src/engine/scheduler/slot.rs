@@ -11,7 +11,7 @@ use crate::health::Neighbours;
 use crate::model::WorkloadRef;
 
 /// How long the facts of a precheck are taken to hold.
-const FRESH: Duration = Duration::from_millis(500);
+pub const FRESH: Duration = Duration::from_millis(500);
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Reserved {
@@ -40,7 +40,7 @@ impl<'r> WorkerSlot<'r> {
     pub async fn take_worker(&mut self) {
         if self.worker.is_none() {
             self.worker =
-                self.run.stop.draining.run_until_cancelled(self.run.workers.acquire()).await.and_then(Result::ok);
+                self.run.stop.finishing.run_until_cancelled(self.run.workers.acquire()).await.and_then(Result::ok);
             // Only with a worker: those that wait for this hold workers, and must not wait for one that needs theirs.
             self.unreserved = self.worker.as_ref().and_then(|_| self.run.unreserved.try_read().ok());
         }
@@ -57,7 +57,7 @@ impl<'r> WorkerSlot<'r> {
             self.unreserved = None;
             drop(run.unreserved.write().await);
         }
-        let on_wait = || run.emit(Event::Entered(&self.workload, &Stage::WaitingForCapacity));
+        let on_wait = || self.announce(&Stage::WaitingForCapacity);
         match run.capacity.request(run, footprint, on_wait).await {
             Grant::Granted { reservation, has_waited } => {
                 (self.reservation, self.unreserved) = (Some(reservation), None);
@@ -82,12 +82,16 @@ impl<'r> WorkerSlot<'r> {
         self.reservation = None;
     }
 
-    fn release_worker(&mut self) {
+    pub fn release_worker(&mut self) {
         (self.worker, self.unreserved) = (None, None);
     }
 
-    /// Gives up what the stage does not need, and tells of it.
-    pub fn enter(&mut self, stage: &Stage) {
+    pub fn announce(&self, stage: &Stage) {
+        self.run.emit(Event::Entered(&self.workload, stage));
+    }
+
+    /// Gives up what the stage does not need.
+    pub fn adjust_to(&mut self, stage: &Stage) {
         let reservation = self.reservation.as_ref();
         match stage {
             // The kubelet's confirmation is a second away, and waiting for it changes nothing.
@@ -106,18 +110,17 @@ impl<'r> WorkerSlot<'r> {
                     self.note_failure();
                 }
             }
-            Stage::Waiting(..) | Stage::SoakingRollback | Stage::Decided => {
+            Stage::SoakingRollback | Stage::Decided => {
                 self.release_capacity();
                 self.release_worker();
             }
             _ => {}
         }
-        self.run.emit(Event::Entered(&self.workload, stage));
     }
 
     pub fn neighbours(&self) -> Neighbours {
         let have_surges = self.reservation.as_ref().is_some_and(Reservation::others_have_surges);
-        if have_surges || self.run.capacity.is_draining(&self.workload.namespace) {
+        if have_surges || self.run.capacity.is_quota_lagging(&self.workload.namespace) {
             Neighbours::FreeingCapacity
         } else {
             Neighbours::Idle

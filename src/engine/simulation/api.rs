@@ -18,8 +18,8 @@ use crate::objects::{Meta, OUTDATED, Pod, REVISION_LABEL};
 use crate::plan::admission::Objection;
 use crate::record::Hold;
 
-/// Added to the shape of a ReplicaSet that has been marked.
-const OUTDATED_SHAPE: u64 = 1000;
+/// Added to the hash of a ReplicaSet that has been marked.
+const OUTDATED_OFFSET: u64 = 1000;
 
 /// A way of breaking the machine, to show that the simulation notices.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -84,7 +84,10 @@ impl Client {
             Action::Observe(read) => {
                 return Ok(Reply::Observed { snapshot: Some(self.observe(world, *read, known)), took: Duration::ZERO });
             }
-            Action::ReadMetrics { .. } | Action::SkipSteps => panic!("the simulation has no model of {action:?}"),
+            Action::ReadMetrics { .. } => panic!("the simulation has no model of {action:?}"),
+            Action::SkipSteps if known.metadata.resource_version == world.workload.metadata.resource_version => {
+                world.skip_steps();
+            }
             Action::Reread => return Ok(Reply::Reread(Some(world.workload.clone()))),
             Action::Update(update) => return self.update(world, update, known.clone()),
             Action::PatchRevision(revision, sizes) => {
@@ -118,7 +121,7 @@ impl Client {
             }
             Action::MarkOutdated(_, sets) => {
                 for index in Vec::from_iter(sets.iter().filter_map(|set| revision_index(world, set))) {
-                    world.edit_revision(index).shape += OUTDATED_SHAPE;
+                    world.edit_revision(index).sizeless_hash += OUTDATED_OFFSET;
                 }
             }
             Action::Delete(Api::PODS, pods) => {
@@ -132,7 +135,7 @@ impl Client {
                     world.revisions[index].desired = 0;
                 }
             }
-            Action::ListEvents(_) | Action::PostEvent(_) | Action::Finish(_) => {}
+            Action::SkipSteps | Action::ListEvents(_) | Action::PostEvent(_) | Action::Finish(_) => {}
         }
         Ok(Reply::Done)
     }

@@ -13,7 +13,7 @@ impl World {
         while quiet_seconds < SOAK_SECONDS {
             let version = self.version;
             self.tick();
-            quiet_seconds = if self.version == version { quiet_seconds + 1 } else { 0 };
+            quiet_seconds = if self.version == version && !self.canary.is_pausing() { quiet_seconds + 1 } else { 0 };
             assert!(self.version < 10_000, "the model never settles: {}", self.describe());
         }
     }
@@ -31,6 +31,7 @@ impl World {
             "StatefulSet" => self.sync_stateful_set(),
             "DaemonSet" => self.sync_daemon_set(),
             "CronJob" => 0,
+            "Rollout" => self.sync_rollout(),
             other => panic!("the simulation has no model of the controller of a {other}"),
         };
         let mut status = self.workload.status.clone();
@@ -47,14 +48,20 @@ impl World {
         self.pods.iter().filter(|pod| pod.object.is_ready()).count() as u32
     }
 
+    pub fn ready_pods_of(&self, revision: usize) -> u32 {
+        self.pods.iter().filter(|pod| pod.made_by == revision && pod.object.is_ready()).count() as u32
+    }
+
     /// The oldest that has the workload's template.
     fn matching_revision(&self) -> Option<usize> {
-        let template = (self.shape(), self.size());
-        self.revisions.iter().position(|one| one.exists() && (one.object.shape, size_of(&one.object.spec)) == template)
+        let template = (self.sizeless_hash(), self.size());
+        self.revisions
+            .iter()
+            .position(|one| one.exists() && (one.object.sizeless_hash, size_of(&one.object.spec)) == template)
     }
 
     /// Finds or makes the revision of the template, and numbers it as the newest.
-    fn newest_revision(&mut self) -> usize {
+    pub fn newest_revision(&mut self) -> usize {
         let index = self.matching_revision().unwrap_or_else(|| self.add_revision());
         let highest = self.revisions.iter().map(|one| one.object.number).max().unwrap_or(0);
         if highest == 0 || self.revisions[index].object.number < highest {
@@ -78,8 +85,7 @@ impl World {
             return self.active_pods().filter(|pod| Some(pod.made_by) == self.matching_revision()).count();
         }
         let new = self.newest_revision();
-        let ready_of =
-            |index| self.pods.iter().filter(|pod| pod.made_by == index && pod.object.is_ready()).count() as u32;
+        let ready_of = |index| self.ready_pods_of(index);
         let starting = self.revisions[new].desired.saturating_sub(ready_of(new));
         let mut old = (0..self.revisions.len()).filter(|index| *index != new && self.revisions[*index].desired > 0);
         let unhealthy = old.clone().find(|index| self.revisions[*index].desired > ready_of(*index));
@@ -95,8 +101,10 @@ impl World {
     }
 
     pub fn run_replica_sets(&mut self) {
-        for index in (0..self.revisions.len()).filter(|_| self.workload.kind.name() == "Deployment").collect::<Vec<_>>()
-        {
+        if !["Deployment", "Rollout"].contains(&self.workload.kind.name()) {
+            return;
+        }
+        for index in 0..self.revisions.len() {
             let is_own = |pod: &ModelPod| pod.made_by == index && pod.object.is_active();
             let (own, desired) =
                 (self.pods.iter().filter(|pod| is_own(pod)).count() as u32, self.revisions[index].desired);

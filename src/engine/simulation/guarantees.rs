@@ -1,10 +1,12 @@
 //! What must hold after each action, at each verdict, and once everything has come to rest.
 
+use super::canary::Canary;
 use super::controllers::running_size;
 use super::run::Command;
 use super::scenario::{App, Disturbance, Policy, Scenario, Size, TRIGGER};
 use super::world::{World, size_of};
 use crate::engine::Verdict;
+use crate::engine::machine::Action;
 use crate::record::Entry;
 
 pub type Violation = &'static str;
@@ -73,6 +75,13 @@ pub fn after_action(world: &World, before: Size) -> Result<(), Violation> {
     require(!has_hpa || is_hpa_safe, "its HPA would scale out sooner than before")
 }
 
+/// `before` is as the action found the workload.
+pub fn of_steps(world: &World, action: &Action, (size, canary): (Size, Canary)) -> Result<(), Violation> {
+    let has_skipped = matches!(action, Action::SkipSteps) && world.canary != canary;
+    require(!has_skipped || size != Size::NEW, "it skipped the steps of an untried size")?;
+    require(!has_skipped || !world.is_releasing(), "it skipped the steps of someone's release")
+}
+
 pub fn of_verdict(world: &World, history: &History, verdict: &Verdict, entry: &Entry) -> Result<(), Violation> {
     let has_ours = |size: Size| size.0 == Size::NEW.0 || size.1 == Size::NEW.1;
     match verdict {
@@ -90,7 +99,7 @@ pub fn of_verdict(world: &World, history: &History, verdict: &Verdict, entry: &E
                 "it says restored, and a pod disagrees",
             )
         }
-        Verdict::Refused(_) | Verdict::Outdated => {
+        Verdict::Refused(_) | Verdict::NotStarted => {
             require(count_entries(world) == history.entries_before, "it says untouched, and has written")
         }
         _ => Ok(()),
@@ -101,6 +110,11 @@ pub fn of_verdict(world: &World, history: &History, verdict: &Verdict, entry: &E
 pub fn at_rest(world: &World, history: &History, scenario: &Scenario, command: Command) -> Result<(), Violation> {
     let (workload, size) = (&world.workload, world.size());
     require(!world.is_held(), "it is left held")?;
+    if world.canary.is_aborted {
+        // What is left is for the person who aborted it, unless it is our untried size alone.
+        let is_ours_alone = size == Size::NEW && !world.is_releasing();
+        return require(workload.is_fully_available() && !is_ours_alone, "it is left aborted");
+    }
     // With no pods to watch there is no second look at admission, and the policy refuses the closing write too.
     let cannot_close = workload.kind.rollout.is_none() && world.policy == Some(Policy::RefusesTemplates);
     require(workload.unfinished_entry().is_none() || cannot_close, "its entry is left open")?;

@@ -2,6 +2,7 @@
 //! against a model of a cluster. The model is only as true as we made it, so the tests on a real cluster stay.
 
 mod api;
+mod canary;
 mod controllers;
 mod guarantees;
 mod run;
@@ -62,7 +63,7 @@ fn the_guarantees_hold_in_every_ordering() {
 
 /// So that a model in which nothing happens cannot pass.
 fn verdicts_to_reach() -> impl Iterator<Item = String> {
-    Kind::ALL.into_iter().filter(|kind| !kind.is_custom).flat_map(|kind| {
+    Kind::ALL.into_iter().flat_map(|kind| {
         let methods = ["rollout"].into_iter().chain(kind.in_place.as_ref().map(|_| "in-place"));
         let verdicts = match kind.rollout {
             Some(_) => &["applied", "rolled back", "superseded", "unfinished", "killed"][..],

@@ -14,6 +14,7 @@ use crate::cluster::ClusterError;
 use crate::engine::machine::{Action, Moment, Reply, Start, Transaction};
 use crate::engine::{Stage, Verdict};
 use crate::health::Neighbours;
+use crate::kinds::Snapshot;
 use crate::model::{HpaChange, HpaTarget, Method, Recommendation, Resource, Skip};
 use crate::plan::facts::{Facts, Features};
 use crate::plan::{ContainerTarget, Goal, Guard, Undo, WorkloadTarget, decide};
@@ -153,7 +154,7 @@ impl Simulation<'_> {
                 None => return Ok(None),
                 Some(_) if self.is_stopping => break,
                 Some(Verdict::NotInPlace(cause)) if refusal.is_none() => refusal = Some(cause.message),
-                Some(Verdict::Outdated) => self.world.tick(),
+                Some(Verdict::NotStarted) => self.world.tick(),
                 Some(Verdict::Incomplete { .. } | Verdict::Unfinished(_)) => break,
                 Some(_) if is_covered => break,
                 Some(_) => {}
@@ -179,8 +180,9 @@ impl Simulation<'_> {
         let is_objected_to =
             command == Command::Undo && self.world.policy.is_some_and(|policy| policy != Policy::RefusesPods);
         let features = Features { resizes_in_place: !is_objected_to, ..Features::default() };
-        let facts = testing::facts(self.world.workload.clone(), self.world.snapshot().pods);
-        Facts { features: Arc::new(features), now: self.world.clock(), ..facts }
+        let Snapshot { workload, pods, revisions, .. } = self.world.snapshot();
+        let facts = testing::facts(workload, pods);
+        Facts { revisions: Ok(revisions), features: Arc::new(features), now: self.world.clock(), ..facts }
     }
 
     /// For an apply. An undo takes its own from the record.
@@ -240,10 +242,11 @@ impl Simulation<'_> {
             let is_cut_off = self.is_stopping && transaction.is_interruptible();
             // What is cut off may have reached the cluster all the same.
             let reply = if interruption.is_none() && !is_cut_off || self.client.random.bool() {
-                let before = self.world.size();
+                let before = (self.world.size(), self.world.canary);
                 let reply = self.client.perform(&mut self.world, &action, &transaction.seen().workload);
                 self.history.has_rechecked |= matches!(action, Action::AskAdmission(_));
-                guarantees::after_action(&self.world, before)?;
+                guarantees::after_action(&self.world, before.0)?;
+                guarantees::of_steps(&self.world, &action, before)?;
                 reply.unwrap_or_else(Reply::Failed)
             } else {
                 Reply::Done
@@ -291,9 +294,10 @@ impl Simulation<'_> {
                 history.has_their_values = true;
             }
             Disturbance::ShipImage => {
-                world.edit_spec().template.spec.containers[0].image = (world.shape() + 1).to_string()
+                world.edit_spec().template.spec.containers[0].image = (world.sizeless_hash() + 1).to_string()
             }
             Disturbance::ScaleUp => world.edit_spec().replicas += u32::from(world.workload.replicas > 0),
+            Disturbance::Abort => world.abort(),
             Disturbance::Evict if world.pods.is_empty() => {}
             Disturbance::Evict => world.delete_pod(self.client.random.usize(..world.pods.len())),
             // One that comes after the last look cannot be known of.
@@ -315,7 +319,7 @@ fn name_of(verdict: &Verdict) -> &'static str {
         Verdict::NotInPlace(_) => "not in place",
         Verdict::Incomplete { .. } => "incomplete",
         Verdict::Superseded(_) => "superseded",
-        Verdict::NotRestored(_) | Verdict::Refused(_) | Verdict::Outdated => "not started",
+        Verdict::NotRestored(_) | Verdict::Refused(_) | Verdict::NotStarted => "not started",
     }
 }
 

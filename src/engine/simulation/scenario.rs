@@ -79,6 +79,8 @@ pub enum Disturbance {
     ShipImage,
     ScaleUp,
     Evict,
+    /// Of an Argo Rollout's update.
+    Abort,
     AddPolicy(Policy),
 }
 
@@ -108,7 +110,6 @@ impl Scenario {
         // Those that have two methods get twice the share.
         let kinds = Kind::ALL
             .into_iter()
-            .filter(|kind| !kind.is_custom)
             .flat_map(|kind| std::iter::repeat_n(kind, 1 + 2 * usize::from(kind.in_place.is_some())));
         let kind = random.choice(Vec::from_iter(kinds)).unwrap();
         let crashes = App::CrashesAfter(random.i64(0..SOAK_SECONDS - 2));
@@ -130,11 +131,11 @@ impl Scenario {
             mode: random.choice([Mode::Rollout, Mode::Auto, Mode::Auto]).unwrap(),
             replicas: random.u32(1..=3),
             app: random.choice(apps).unwrap(),
-            has_hpa: kind.in_place.is_some() && random.u8(..3) == 0,
+            has_hpa: kind.rollout.is_some() && !kind.runs_on_every_node && random.u8(..3) == 0,
             has_rolling_update: random.u8(..4) > 0,
-            during_apply: disturbances(&mut random, most_actions),
-            during_guard: random.bool().then(|| disturbances(&mut random, most_actions)),
-            during_undo: (random.u8(..4) == 0).then(|| disturbances(&mut random, most_actions)),
+            during_apply: disturbances(&mut random, kind, most_actions),
+            during_guard: random.bool().then(|| disturbances(&mut random, kind, most_actions)),
+            during_undo: (random.u8(..4) == 0).then(|| disturbances(&mut random, kind, most_actions)),
             old_size: random.choice(Size::OLD).unwrap(),
             defect: None,
             is_traced: false,
@@ -142,7 +143,7 @@ impl Scenario {
     }
 }
 
-fn disturbances(random: &mut Rng, most_actions: u32) -> Vec<(u32, Disturbance)> {
+fn disturbances(random: &mut Rng, kind: Kind, most_actions: u32) -> Vec<(u32, Disturbance)> {
     use Disturbance::*;
     let policy = random.choice([Policy::RefusesTemplates, Policy::RewritesTemplates, Policy::RefusesPods]).unwrap();
     let all = [
@@ -161,5 +162,6 @@ fn disturbances(random: &mut Rng, most_actions: u32) -> Vec<(u32, Disturbance)> 
         AddPolicy(policy),
         AddPolicy(policy),
     ];
-    (0..random.u8(..4)).map(|_| (random.u32(..most_actions), random.choice(all).unwrap())).collect()
+    let all = [&all[..], if kind == Kind::ROLLOUT { &[Abort; 3] } else { &[] }].concat();
+    (0..random.u8(..4)).map(|_| (random.u32(..most_actions), *random.choice(&all).unwrap())).collect()
 }

@@ -7,6 +7,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use serde_json::json;
 
+use super::canary::Canary;
 use super::scenario::{App, Policy, Scenario, Size};
 use crate::kinds::{Revision, RollingUpdate, Snapshot, Workload};
 use crate::objects::{Meta, Pod, PodSpec, REVISION_LABEL};
@@ -20,6 +21,7 @@ pub struct World {
     pub pods: Vec<ModelPod>,
     /// The one from which a StatefulSet makes the pods under its partition.
     pub settled_revision: usize,
+    pub canary: Canary,
     pub hpa_target: u32,
     pub policy: Option<Policy>,
     pub app: App,
@@ -61,7 +63,9 @@ impl World {
         workload.template.spec.containers[0].resources.sizes = scenario.old_size.resources();
         workload.strategy.kind = "RollingUpdate".into();
         workload.strategy.rolling_update = match scenario.kind.name() {
-            "Deployment" => Some(RollingUpdate { max_surge: Some(IntOrString::Int(1)), ..RollingUpdate::default() }),
+            "Deployment" | "Rollout" => {
+                Some(RollingUpdate { max_surge: Some(IntOrString::Int(1)), ..RollingUpdate::default() })
+            }
             "StatefulSet" => {
                 scenario.has_rolling_update.then(|| RollingUpdate { partition: Some(0), ..RollingUpdate::default() })
             }
@@ -72,6 +76,7 @@ impl World {
             revisions: Vec::new(),
             pods: Vec::new(),
             settled_revision: 0,
+            canary: Canary::default(),
             hpa_target: scenario.old_size.hpa_target(),
             policy: None,
             app: scenario.app,
@@ -93,7 +98,7 @@ impl World {
     }
 
     /// Of the workload's template, which differs from another only in its image.
-    pub fn shape(&self) -> u64 {
+    pub fn sizeless_hash(&self) -> u64 {
         self.workload.spec().containers[0].image.parse().unwrap()
     }
 
@@ -146,10 +151,14 @@ impl World {
 
     pub fn add_revision(&mut self) -> usize {
         let name = format!("r{}", self.revisions.len());
-        let labels = [(REVISION_LABEL.to_owned(), name.clone())].into();
+        let labels = [REVISION_LABEL, "rollouts-pod-template-hash"].map(|key| (key.to_owned(), name.clone())).into();
         let metadata = Meta { uid: name.clone(), name, labels, generation: 1, ..Meta::default() };
-        let object =
-            Revision { metadata, spec: self.workload.spec().clone(), shape: self.shape(), ..Revision::default() };
+        let object = Revision {
+            metadata,
+            spec: self.workload.spec().clone(),
+            sizeless_hash: self.sizeless_hash(),
+            ..Revision::default()
+        };
         self.revisions.push(ModelRevision { object: object.into(), desired: 0 });
         self.revisions.len() - 1
     }

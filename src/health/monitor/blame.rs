@@ -1,7 +1,7 @@
 //! Whose failure it is. Values that are blamed are not tried again, so only what a size can cause is put down to it.
 
 use super::{NodeSupply, RolloutMonitor, Snapshot};
-use crate::model::{Cause, Diagnosis, Field};
+use crate::model::{Cause, Diagnosis};
 use crate::objects::Pod;
 
 impl RolloutMonitor {
@@ -10,8 +10,7 @@ impl RolloutMonitor {
         let pod = seen.pod_of(cause);
         let has_old_size = |pod: &Pod| self.config.on_pods.as_ref().is_some_and(|wanted| !pod.spec.holds(wanted));
         let has_less_memory = change.containers.iter().any(|changed| {
-            cause.container.as_ref().is_none_or(|name| *name == changed.name)
-                && changed.lowered(Field::MemoryLimit).or(changed.lowered(Field::MemoryRequest)).is_some()
+            cause.container.as_ref().is_none_or(|name| *name == changed.name) && changed.lowers_memory()
         });
         match cause.reason {
             Cause::ImagePullBackOff | Cause::ResizeRefused => false,

@@ -1,7 +1,7 @@
 //! Judges a change from successive snapshots of its workload. Pure: time and snapshots go in, and its health comes out.
 
 mod blame;
-mod blockage;
+mod obstruction;
 mod soak;
 #[cfg(test)]
 mod tests;
@@ -14,8 +14,8 @@ use std::time::Duration;
 use jiff::Timestamp;
 use tokio::time::Instant;
 
-use self::blockage::{Blockage, Obstruction};
-pub use self::blockage::{DEFERRAL, NodeSupply, Resize};
+use self::obstruction::{BlockedTimer, Obstruction};
+pub use self::obstruction::{DEFERRAL, NodeSupply, Resize};
 use self::soak::Soak;
 use super::{Assessment, Baseline, Criteria, Evidence};
 use crate::health;
@@ -34,7 +34,7 @@ pub struct MonitorConfig {
     pub replicas: u32,
     pub images: Vec<String>,
     /// Of the template before the change, where the change itself must leave that as it is.
-    pub shape: Option<u64>,
+    pub sizeless_hash: Option<u64>,
     pub baseline: Baseline,
     /// For an in-place resize, what every pod must come to run with.
     pub on_pods: Option<Change>,
@@ -92,7 +92,7 @@ pub struct RolloutMonitor {
     were_ready: HashSet<String>,
     /// The new pods that were seen without a node, and whether each has one now.
     were_unschedulable: HashMap<String, bool>,
-    blockage: Option<Blockage>,
+    blocked: Option<BlockedTimer>,
     soak: Soak,
     ready: u32,
     /// Of a progressive delivery.
@@ -110,10 +110,10 @@ impl RolloutMonitor {
             config,
             started: now,
             last_progress: now,
-            first_pods: seen.active_pods().map(|pod| pod.metadata.uid.clone()).collect(),
+            first_pods: seen.serving_pod_uids(),
             were_ready: HashSet::new(),
             were_unschedulable: HashMap::new(),
-            blockage: None,
+            blocked: None,
             soak: Soak::default(),
             ready: 0,
             step: None,
@@ -129,7 +129,7 @@ impl RolloutMonitor {
     }
 
     pub fn is_blocked(&self) -> bool {
-        self.blockage.is_some()
+        self.blocked.is_some()
     }
 
     pub fn has_rolled_out(&self) -> bool {
@@ -152,7 +152,7 @@ impl RolloutMonitor {
 
     /// Time that the API was away is not held against the rollout, whose controllers were waiting for it too.
     pub fn forgive_outage(&mut self, now: Instant) {
-        (self.last_progress, self.blockage) = (now, None);
+        (self.last_progress, self.blocked) = (now, None);
     }
 
     pub fn waive_soak(&mut self) {
@@ -160,12 +160,12 @@ impl RolloutMonitor {
     }
 
     pub fn expect_capacity(&mut self, now: Instant) {
-        self.blockage.iter_mut().for_each(|blockage| blockage.excuse(now));
+        self.blocked.iter_mut().for_each(|blocked| blocked.excuse(now));
     }
 
     /// A failure of this pod that there is no waiting out.
     pub fn lasting_failure(&self, pod: &Pod, seen: &Snapshot, now: Instant) -> Option<Diagnosis> {
-        self.criteria(now).failure(pod, &seen.events).filter(|failure| !self.may_pass(failure, seen))
+        self.criteria(now).failure(pod, &seen.events).filter(|failure| !self.is_slow_pull(failure, seen))
     }
 
     pub fn judge(&mut self, seen: &Snapshot, now: Instant, neighbours: Neighbours) -> Health {
@@ -175,9 +175,10 @@ impl RolloutMonitor {
         }
         let assessment = self.observe(seen, now);
         let flapping = self.note_flaps(seen, &assessment, now);
-        let failure = assessment.failures.iter().chain(&flapping).min_by_key(|failure| self.may_pass(failure, seen));
+        let failure =
+            assessment.failures.iter().chain(&flapping).min_by_key(|failure| self.is_slow_pull(failure, seen));
         let is_final =
-            |failure: &&Diagnosis| flapping.is_some() || !self.config.is_rollback && !self.may_pass(failure, seen);
+            |failure: &&Diagnosis| flapping.is_some() || !self.config.is_rollback && !self.is_slow_pull(failure, seen);
         if let Some(failure) = failure.filter(is_final) {
             return Health::Failed(failure.clone());
         }
@@ -185,14 +186,14 @@ impl RolloutMonitor {
             return Health::Failed(health::causes::aborted(abort));
         }
         self.note_steps(seen, &assessment, now);
-        let obstruction = blockage::find(seen, self.config.on_pods.as_ref());
+        let obstruction = obstruction::find(seen, self.config.on_pods.as_ref());
         if self.has_all_pods(seen, &assessment) || obstruction.is_some() && self.lacks_only_extras(seen, &assessment) {
             return self.judge_soak(seen, &assessment, now);
         }
         if let Some(obstruction) = obstruction {
             return self.judge_obstruction(seen, obstruction, now, neighbours);
         }
-        self.blockage = None;
+        self.blocked = None;
         match now < self.deadline() {
             true => Health::Pending(self.deadline()),
             false => Health::TimedOut(failure.cloned().unwrap_or_else(|| self.describe_timeout(seen, &assessment))),
@@ -214,9 +215,10 @@ impl RolloutMonitor {
             let (uid, has_node) = (&pod.metadata.uid, !pod.spec.node_name.is_empty());
             if health::unschedulable(pod).is_some() && self.were_unschedulable.len() < most {
                 self.were_unschedulable.entry(uid.clone()).or_insert(false);
-            } else if let Some(was_placed @ false) = self.were_unschedulable.get_mut(uid).filter(|_| has_node) {
+            } else if has_node && self.were_unschedulable.get(uid) == Some(&false) {
+                self.were_unschedulable.insert(uid.clone(), true);
                 // Its time to pull images and start begins now, as does the next pod's wait for a node.
-                (*was_placed, self.last_progress, self.blockage) = (true, now, None);
+                (self.last_progress, self.blocked) = (now, None);
             }
         }
         let active: HashSet<&String> = seen.active_pods().map(|pod| &pod.metadata.uid).collect();
@@ -226,7 +228,8 @@ impl RolloutMonitor {
             || seen.pods.iter().any(was_evicted);
         self.has_foreign_template |= !self.has_same_images(seen);
         if let Some(revision) = seen.current_revision() {
-            self.has_foreign_template |= *self.config.shape.get_or_insert(revision.shape) != revision.shape;
+            self.has_foreign_template |=
+                *self.config.sizeless_hash.get_or_insert(revision.sizeless_hash) != revision.sizeless_hash;
         }
         assessment
     }
@@ -270,7 +273,7 @@ impl RolloutMonitor {
     }
 
     /// The kubelet throttles its own pulls and registries stumble, so an image that ran before gets the whole timeout.
-    fn may_pass(&self, failure: &Diagnosis, seen: &Snapshot) -> bool {
+    fn is_slow_pull(&self, failure: &Diagnosis, seen: &Snapshot) -> bool {
         failure.reason == Cause::ImagePullBackOff && self.has_same_images(seen)
     }
 
@@ -294,7 +297,7 @@ impl RolloutMonitor {
     }
 
     fn judge_soak(&mut self, seen: &Snapshot, assessment: &Assessment, now: Instant) -> Health {
-        (self.was_healthy, self.blockage, self.has_rolled_out) = (true, None, true);
+        (self.was_healthy, self.blocked, self.has_rolled_out) = (true, None, true);
         let is_proven = self.config.is_rollback && !seen.new_pods().any(|pod| pod.has_started_since(self.config.began));
         let ends = self.soak.continue_with(&assessment.ready, if is_proven { now } else { now + self.config.soak });
         if now >= ends { Health::Healthy } else { Health::Pending(ends) }
@@ -319,20 +322,21 @@ impl RolloutMonitor {
     ) -> Health {
         let (deadline, reason) = (self.deadline(), obstruction.diagnosis.reason);
         let expects_capacity =
-            self.is_disturbed || neighbours == Neighbours::FreeingCapacity || blockage::frees_own_capacity(seen);
+            self.is_disturbed || neighbours == Neighbours::FreeingCapacity || obstruction::frees_own_capacity(seen);
         let is_excused = self.config.is_rollback || obstruction.needs_capacity && expects_capacity;
         // A StatefulSet makes a pod the moment that the old one has gone, which is before the quota counts it as gone.
         let follows_own_pod = !self.is_blocked()
             && obstruction.needs_capacity
             && reason == Cause::FailedCreate
             && seen.workload.surge() == 0;
-        let blockage = self.blockage.get_or_insert_with(|| Blockage::new(now));
-        if std::mem::replace(&mut blockage.is_excused, is_excused) || is_excused || follows_own_pod {
-            blockage.excuse(now);
+        let blocked = self.blocked.get_or_insert_with(|| BlockedTimer::new(now));
+        let was_excused = std::mem::replace(&mut blocked.is_excused, is_excused);
+        if was_excused || is_excused || follows_own_pod {
+            blocked.excuse(now);
         }
-        let earliest = blockage.since + obstruction.allowance(self.config.node_supply, self.config.node_window);
+        let earliest = blocked.since + obstruction.allowance(self.config.node_supply, self.config.node_window);
         let excused_until =
-            if is_excused { deadline } else { blockage.excused_until().unwrap_or(earliest).min(deadline) };
+            if is_excused { deadline } else { blocked.excused_until().unwrap_or(earliest).min(deadline) };
         match earliest.max(excused_until) {
             due if now < due => Health::Pending(due),
             _ if now >= deadline => Health::TimedOut(obstruction.diagnosis),

@@ -13,7 +13,7 @@ use crate::objects::Pod;
 /// A pod that loses its readiness this often, beyond what it did before, has failed.
 const MOST_FLAPS: u32 = 3;
 /// Among hundreds of pods one is always flapping, and a soak must end.
-const MOST_RESTARTS: u32 = 5;
+const MOST_FRESH_STARTS: u32 = 5;
 
 #[derive(Default)]
 pub struct Soak {
@@ -36,7 +36,7 @@ impl Soak {
     /// When it ends. It starts over once all of its pods have been replaced, since no pod would have run for all of it.
     pub fn continue_with(&mut self, ready: &[&Arc<Pod>], end_if_new: Instant) -> Instant {
         let is_witnessed = ready.iter().any(|pod| self.first_pods.contains(&pod.metadata.uid));
-        if self.ends.is_some() && !is_witnessed && !ready.is_empty() && self.replacements < MOST_RESTARTS {
+        if self.ends.is_some() && !is_witnessed && !ready.is_empty() && self.replacements < MOST_FRESH_STARTS {
             (self.ends, self.replacements) = (None, self.replacements + 1);
         }
         if self.ends.is_none() {
@@ -58,7 +58,8 @@ impl Soak {
             // A lost node makes a pod unready too, but not its containers.
             let is_lost = pod.lasting_statuses().any(|status| !status.ready) && !health::is_disrupted(pod);
             let has_failed = failures.iter().any(|failure| failure.pod.as_deref() == Some(pod.name()));
-            let may_restart = has_failed || self.pods.values().map(|known| known.flaps).sum::<u32>() < MOST_RESTARTS;
+            let may_restart =
+                has_failed || self.pods.values().map(|known| known.flaps).sum::<u32>() < MOST_FRESH_STARTS;
             let known = self.pods.entry(pod.metadata.uid.clone()).or_default();
             if !std::mem::replace(&mut known.is_lost, is_lost) && is_lost {
                 known.flaps += 1;

@@ -142,7 +142,7 @@ impl<'a> Table<'a> {
             } else if row.recommendation.target.is_empty()
                 && let Some(why) = self.why_blank(line)
             {
-                row.set_outcome(Outcome::skipped(Skip::NoRecommendation, Skip::NoRecommendation.advised(why)));
+                row.set_outcome(Outcome::skipped(Skip::NoRecommendation, why));
             }
         }
         // The cells of a line that could not be split may be in the wrong columns.

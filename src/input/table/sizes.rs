@@ -6,7 +6,7 @@ use crate::input::compound::{self, Content, Part};
 use crate::input::grid::{Book, Line, SEMICOLON_SHEET, Value, column_name};
 use crate::input::number::Number;
 use crate::input::units::{Conventions, Reading, Typed, Unit};
-use crate::model::{Field, GI, Recommendation, Resource};
+use crate::model::{Field, GI, Recommendation, Resource, Skip};
 
 impl<'a> Table<'a> {
     /// What the rows as a whole show about their bare numbers.
@@ -31,14 +31,14 @@ impl<'a> Table<'a> {
     }
 
     /// Why there is nothing to do for a row whose recommendations are all blank.
-    pub(super) fn why_blank(&self, line: &'a Line) -> Option<&'static str> {
+    pub(super) fn why_blank(&self, line: &'a Line) -> Option<String> {
         let is_blank = |field: Field| matches!(self.parse(line, field), [_, (_, Ok(Typed::Blank))]);
         if !Field::ALL.into_iter().filter(|field| self.reads(*field)).all(is_blank) {
             return None;
         }
         Some(match Field::ALL.into_iter().all(is_blank) {
-            true => "the row has no recommendation",
-            false => "the row recommends only limits that this run does not read; see --use-limits",
+            true => Skip::NoRecommendation.advised("the row has no recommendation"),
+            false => "the row recommends only limits that this run does not read; see --use-limits".to_owned(),
         })
     }
 

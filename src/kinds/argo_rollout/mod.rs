@@ -1,5 +1,7 @@
 //! A Rollout of Argo Rollouts, whose controller follows the canary steps or the blue-green plan in its spec.
 
+mod delivery;
+
 use std::sync::Arc;
 
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
@@ -7,11 +9,9 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::Value;
 
+pub use self::delivery::{Abort, Delivery, Wait};
 use super::workload::{Decoder, Manifest, Status};
-use super::{
-    Abort, Definition, Delivery, Kind, Revision, RollingUpdate, Rollout, Strategy, Wait, Workload, deployment,
-    pod_names,
-};
+use super::{Definition, Kind, Revision, RollingUpdate, Rollout, Strategy, Workload, deployment, pod_names};
 use crate::cluster::Api;
 use crate::objects::{Condition, Pod, Selector, Template};
 
@@ -40,11 +40,11 @@ pub static DEFINITION: Definition = Definition {
     in_place: None,
 };
 
-pub(super) fn with_hash<'a>(sets: &'a [Arc<Revision>], hash: &str) -> Option<&'a Arc<Revision>> {
+fn with_hash<'a>(sets: &'a [Arc<Revision>], hash: &str) -> Option<&'a Arc<Revision>> {
     sets.iter().find(|set| set.metadata.label(HASH_LABEL) == Some(hash))
 }
 
-pub(super) fn hash_of(pod: &Pod) -> Option<&str> {
+fn hash_of(pod: &Pod) -> Option<&str> {
     pod.metadata.label(HASH_LABEL)
 }
 

@@ -89,3 +89,29 @@ fn a_second_set_of_pods_needs_room_and_a_quantity_may_be_a_number() {
         assert_eq!([Field::CpuRequest, Field::CpuLimit].map(|field| sizes.milli(field)), [500, 1000]);
     }
 }
+
+#[test]
+fn what_the_controller_adds_to_a_replica_set_is_no_change_to_the_template() {
+    let hash_of_set = |hash: &str, annotations: Value, template: Value| {
+        let labels = json!({HASH_LABEL: hash});
+        let own = json!({"metadata": {"labels": labels}, "spec": {"containers": [{"name": "app"}]}});
+        let set = json!({"metadata": {"labels": labels, "annotations": annotations}, "spec": {"template": own}});
+        build::<Revision>(set, json!({"spec": {"template": template}})).sizeless_hash
+    };
+    let apart_from = |key: &str| {
+        let term = json!({"labelSelector": {"matchExpressions": [{"key": key, "operator": "In", "values": ["old"]}]}});
+        json!({"spec": {"affinity": {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}}})
+    };
+    let (canary, none) = (json!({"metadata": {"labels": {"role": "canary"}}}), json!({}));
+    let marks = json!({"rollout.argoproj.io/ephemeral-metadata": canary["metadata"].to_string()});
+    let stable = hash_of_set("old", none.clone(), none.clone());
+    for (case, annotations, template, is_alike) in [
+        ("another hash", &none, none.clone(), true),
+        ("the canary's labels", &marks, canary.clone(), true),
+        ("the same label from a person", &none, canary.clone(), false),
+        ("kept apart from the stable pods", &none, apart_from(HASH_LABEL), true),
+        ("kept apart from other pods", &none, apart_from("app"), false),
+    ] {
+        assert_eq!(hash_of_set("new", annotations.clone(), template) == stable, is_alike, "{case}");
+    }
+}

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use futures::future::OptionFuture;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -19,17 +20,16 @@ const MOST_CONFLICTS: usize = 20;
 /// `before` is the template as the change will find it, which earlier changes of the same plan may have moved.
 pub async fn preview(cluster: &Cluster, facts: &Facts, before: PodSpec, change: &Change) -> Arc<Preview> {
     let after = before.with(change);
-    let trials = tokio::try_join!(trial(cluster, facts, after.clone()), trial(cluster, facts, before.clone()));
+    let trials =
+        tokio::try_join!(trial(cluster, facts, after.clone(), None), trial(cluster, facts, before.clone(), None));
     Arc::new(Preview { before, after, trials: trials.map(|(new, old)| Trials { new, old }) })
 }
 
 impl Facts {
-    /// Adds the server's answers about a step, and says whether they are news, and so call for deciding again.
-    pub async fn ask_admission(&mut self, cluster: &Cluster, step: Option<&Step>) -> bool {
-        let Some(step) = step.filter(|step| self.preview_of(&step.change).is_none()) else { return false };
+    /// Adds the server's answers about a step.
+    pub async fn ask_admission(&mut self, cluster: &Cluster, step: &Step) {
         let preview = preview(cluster, self, self.workload.spec().clone(), &step.change).await;
         self.previews.push(preview);
-        true
     }
 
     /// Someone edited or deleted the workload after these facts were read.
@@ -42,39 +42,55 @@ impl Facts {
 /// The objections to the template as it is now, and to the way `back` from it.
 pub async fn recheck(cluster: &Cluster, facts: &Facts, back: &Change) -> Fact<Vec<Objection>> {
     let spec = facts.workload.spec();
-    let new = trial(cluster, facts, spec.clone()).await?;
+    let mut earlier = facts.previews.iter().filter_map(|preview| Some(&preview.trials.as_ref().ok()?.new));
+    let likely_spec = earlier.find(|trial| trial.asked.has_sizes_of(spec)).map(|trial| trial.stored_spec.as_str());
+    let new = trial(cluster, facts, spec.clone(), likely_spec).await?;
     if new.is_as_asked(facts) {
         return Ok(Vec::new());
     }
-    let old = trial(cluster, facts, spec.with(back)).await?;
+    let old = trial(cluster, facts, spec.with(back), None).await?;
     Ok(Trials { new, old }.objections(facts))
 }
 
-async fn trial(cluster: &Cluster, facts: &Facts, asked: PodSpec) -> Fact<Trial> {
+/// The pod is made from the patch's answer. Given the spec that this is likely to hold, both are asked at once.
+async fn trial(cluster: &Cluster, facts: &Facts, asked: PodSpec, likely_spec: Option<&str>) -> Fact<Trial> {
     let mut trial = Trial {
         asked,
         template: Answer::NotAsked,
         pod: Answer::NotAsked,
         changes_spec: false,
+        stored_spec: String::new(),
         template_policies: Vec::new(),
         pod_policies: Vec::new(),
     };
-    let (stored, generation) = match dry_run_patch(cluster, &facts.workload, &trial.asked).await {
+    let pods = Api::PODS.within(&facts.workload.metadata.namespace);
+    let create_pod = async |workload: &Value| cluster.dry_run_create::<Pod>(&pods, &pod_of(workload, facts)).await;
+    let likely =
+        likely_spec.and_then(|spec| serde_json::from_str::<Value>(spec).ok()).map(|spec| json!({"spec": spec}));
+    let (patched, likely_pod) = tokio::join!(
+        dry_run_patch(cluster, &facts.workload, &trial.asked),
+        OptionFuture::from(likely.as_ref().map(&create_pod))
+    );
+    let (stored, generation) = match patched {
         Ok(answer) => answer,
         Err(error) if error.is_refused_by_admission() => {
             return Ok(Trial { template: Answer::Refused(error.message), ..trial });
         }
         Err(error) => return Err(error),
     };
-    let template = facts.workload.kind.template_path.iter().fold(&stored, |object, key| &object[key]);
+    let template = template_of(&stored, facts);
     let spec = PodSpec::deserialize(&template["spec"])
         .map_err(|_| ClusterError::new("dry-run the patch", "the answer could not be understood"))?;
     trial.template = Answer::Admitted(spec.into());
     trial.changes_spec =
         facts.workload.spec().has_sizes_of(&trial.asked) && stored["metadata"]["generation"] != generation;
 
-    let pods = Api::PODS.within(&facts.workload.metadata.namespace);
-    trial.pod = match cluster.dry_run_create::<Pod>(&pods, &pod_of(template, &stored, facts)).await {
+    trial.stored_spec = stored["spec"].to_string();
+    let created = match likely_pod.filter(|_| likely_spec == Some(&trial.stored_spec)) {
+        Some(created) => created,
+        None => create_pod(&stored).await,
+    };
+    trial.pod = match created {
         Ok(pod) => Answer::Admitted(pod.spec.into()),
         Err(error) if error.lacks_permission() => Answer::NotAsked,
         Err(error) if error.is_refused_by_quota() => Answer::OverQuota,
@@ -108,9 +124,13 @@ async fn dry_run_patch(cluster: &Cluster, checked: &Arc<Workload>, asked: &PodSp
     }
 }
 
+fn template_of<'a>(workload: &'a Value, facts: &Facts) -> &'a Value {
+    facts.workload.kind.template_path.iter().fold(workload, |object, key| &object[key])
+}
+
 /// The pod that the workload's controller would make, with the owner and labels that a running one shows it to add.
-fn pod_of(template: &Value, workload: &Value, facts: &Facts) -> Value {
-    let name = &facts.workload.metadata.name;
+fn pod_of(workload: &Value, facts: &Facts) -> Value {
+    let (template, name) = (template_of(workload, facts), &facts.workload.metadata.name);
     let stem = name[..name.floor_char_boundary(40)].trim_end_matches(['-', '.']);
     let mut pod = json!({"apiVersion": "v1", "kind": "Pod", "spec": template["spec"], "metadata": {
         "name": format!("{stem}-rightsizer-dry-run"),

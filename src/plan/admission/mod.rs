@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 pub use self::ask::{preview, recheck};
 use super::facts::{Fact, Facts};
-use crate::model::{Change, Resource, words};
+use crate::model::{Cause, Change, Diagnosis, Resource, words};
 use crate::objects::{PodSpec, newest_pod};
 
 /// The API server's answer to one dry run.
@@ -50,6 +50,8 @@ pub struct Trial {
     pub pod: Answer,
     /// The patch changes nothing, and admission would change the workload's spec all the same.
     pub changes_spec: bool,
+    /// The workload's spec as it would be stored. JSON text, since a plan may hold thousands.
+    stored_spec: String,
     /// The mutating policies that may be at work. Looked up only when values are rewritten.
     template_policies: Vec<String>,
     pod_policies: Vec<String>,
@@ -132,6 +134,11 @@ impl Objection {
             Self::OldPodTightened(rewrite) => by(rewrite, "give each new pod", ", even in a rollback"),
             Self::EveryPodRefused(why) => format!("the cluster refuses a dry run of its pods at either size ({why})"),
         }
+    }
+
+    pub fn as_late_arrival(&self) -> Diagnosis {
+        let message = format!("admission control has changed since the patch, and now {}", self.describe());
+        Diagnosis::new(Cause::ResizeRefused, message)
     }
 
     pub fn concerns_rollback(&self) -> bool {

@@ -5,13 +5,14 @@ use crate::model::{ContainerChange, Field, GI, MI, Quantity, Recommendation, Res
 use crate::objects::{Container, Qos};
 use crate::policy::Limits;
 
-pub fn each_container(case: &Case, skip: Skip, check: impl Fn(&ContainerChange) -> Option<String>) -> Findings {
-    Ok(case
-        .change
-        .containers
-        .iter()
-        .filter_map(|changed| Some(Finding::skip(skip, check(changed)?).about(&changed.name)))
-        .collect())
+pub fn each_container<F: Into<Finding>>(
+    case: &Case,
+    skip: Skip,
+    check: impl Fn(&ContainerChange) -> Option<F>,
+) -> Findings {
+    let finding =
+        |changed: &ContainerChange| Some(Finding { skip: Some(skip), ..check(changed)?.into() }.about(&changed.name));
+    Ok(case.change.containers.iter().filter_map(finding).collect())
 }
 
 pub fn above_limit(case: &Case) -> Findings {
@@ -21,23 +22,23 @@ pub fn above_limit(case: &Case) -> Findings {
         Resource::ALL.into_iter().find_map(|resource| {
             let (request, limit) = (resource.request(), resource.limit());
             match (new[request], new[limit], template.pod_level(limit)) {
-                (Some(asked), Some(most), _) if asked > most && changed.touches(limit) => Some(format!(
-                    "the {} of {most} is below the request of {asked} that it keeps; lower the request too",
-                    limit.label()
-                )),
+                (Some(asked), Some(most), _) if asked > most && changed.touches(limit) => {
+                    let clause =
+                        format!("the {} of {most} is below the request of {asked} that it keeps", limit.label());
+                    Some(Finding::note(clause).advising("lower the request too"))
+                }
                 (Some(asked), Some(most), _) if asked > most => {
                     let how = match case.settings.policies.limits {
                         Limits::Keep => ", with --use-limits or --limits raise",
                         Limits::Memory => ", with --limits sheet or --limits raise in place of --limits memory",
                         _ => "",
                     };
-                    Some(format!(
-                        "the {} of {asked} is above the limit of {most} that it keeps; raise the limit too{how}",
-                        request.label()
-                    ))
+                    let clause =
+                        format!("the {} of {asked} is above the limit of {most} that it keeps", request.label());
+                    Some(Finding::note(clause).advising(&format!("raise the limit too{how}")))
                 }
                 (_, Some(own), Some(most)) if own > most => {
-                    Some(format!("the {} of {own} is above the pod's own limit of {most}", limit.label()))
+                    Some(format!("the {} of {own} is above the pod's own limit of {most}", limit.label()).into())
                 }
                 _ => None,
             }
@@ -84,12 +85,18 @@ pub fn stale(case: &Case) -> Findings {
         let in_pods = case.before.resources_of(&changed.name)?;
         changed.moves().find_map(|(field, live, target)| {
             // A recommender that reads pods sees defaults that the template does not have.
-            let stated = advice.current.get(field).filter(|stated| ![live, in_pods[field]].iter().any(|live| agrees(*stated, *live, field, advice)))?;
+            let stated = advice
+                .current
+                .get(field)
+                .filter(|stated| ![live, in_pods[field]].iter().any(|live| agrees(*stated, *live, field, advice)))?;
             if is_our_doing(case, &changed.name, field, live, stated) {
                 return None;
             }
             let [live, stated, target] = [live, stated, target].map(words::or_unset);
-            Some(format!("the live {} is {live}, neither the sheet's current {stated} nor its target {target}; refresh the recommendation", field.label()))
+            let label = field.label();
+            let clause =
+                format!("the live {label} is {live}, neither the sheet's current {stated} nor its target {target}");
+            Some(Finding::note(clause).advising("refresh the recommendation"))
         })
     })
 }
@@ -164,9 +171,8 @@ pub fn qos(case: &Case) -> Findings {
     };
     let change = format!("its QoS class changes from {before:?} to {after:?}");
     one(Some(match loss {
-        Some(loss) => {
-            Finding::skip(Skip::Qos, format!("{change}, so it would {loss}; keep its limits equal to its requests"))
-        }
+        Some(loss) => Finding::skip(Skip::Qos, format!("{change}, so it would {loss}"))
+            .advising("keep its limits equal to its requests"),
         None => Finding::note(change),
     }))
 }

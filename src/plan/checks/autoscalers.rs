@@ -17,11 +17,13 @@ pub fn vpa(case: &Case) -> Findings {
             .iter()
             .filter(|changed| changed.moves().any(|(field, ..)| vpa.controls(&changed.name, field)));
         let clause = format!(
-            "VerticalPodAutoscaler {} is in mode {} and would override these values; set its updateMode to Off",
+            "VerticalPodAutoscaler {} is in mode {} and would override these values",
             vpa.metadata.name,
             vpa.mode()
         );
-        found.extend(overridden.map(|changed| Finding::skip(Skip::Vpa, &clause).about(&changed.name)));
+        found.extend(overridden.map(|changed| {
+            Finding::skip(Skip::Vpa, &clause).advising("set its updateMode to Off").about(&changed.name)
+        }));
         for changed in &case.change.containers {
             found.extend(Resource::ALL.into_iter().filter_map(|resource| capped(vpa, changed, resource)));
         }
@@ -156,7 +158,7 @@ pub fn hpa(case: &Case) -> Findings {
                     resource.name()
                 ))
             }
-            Err(cure) => Finding::skip(Skip::Hpa, format!("{}; {cure}", shift.effect(case.workload.replicas))),
+            Err(cure) => Finding::skip(Skip::Hpa, shift.effect(case.workload.replicas)).advising(&cure),
         };
         let moves_it = |name: &&String| {
             let counts = container.as_ref().is_none_or(|only| only == *name) && !case.after.is_plain_init(name);

@@ -11,11 +11,11 @@ struct Suspect<'a> {
     container: &'a str,
     field: Field,
     tried: Option<Quantity>,
-    fault: Fault,
+    fault: Blame,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Fault {
+enum Blame {
     TooSmall,
     TooLarge,
     /// It was raised, and failed for a cause that does not show which way is better.
@@ -31,9 +31,9 @@ impl Suspect<'_> {
     fn is_no_better(&self, value: Option<Quantity>, than: Option<Quantity>) -> bool {
         let (value, than) = (size(self.field, value), size(self.field, than));
         match self.fault {
-            Fault::TooSmall => value <= than,
-            Fault::TooLarge => value >= than,
-            Fault::Unclear => value == than,
+            Blame::TooSmall => value <= than,
+            Blame::TooLarge => value >= than,
+            Blame::Unclear => value == than,
         }
     }
 
@@ -53,22 +53,22 @@ fn suspects<'a>(change: &'a Change, failure: &Failure) -> Vec<Suspect<'a>> {
                 field,
                 tried,
                 fault: match failure.reason {
-                    _ if size(field, tried) < size(field, before) => Fault::TooSmall,
-                    Cause::Unschedulable | Cause::FailedCreate => Fault::TooLarge,
+                    _ if size(field, tried) < size(field, before) => Blame::TooSmall,
+                    Cause::Unschedulable | Cause::FailedCreate => Blame::TooLarge,
                     // Even a raised limit was too small if the container was killed at it.
-                    Cause::OomKilled if field == Field::MemoryLimit => Fault::TooSmall,
-                    _ => Fault::Unclear,
+                    Cause::OomKilled if field == Field::MemoryLimit => Blame::TooSmall,
+                    _ => Blame::Unclear,
                 },
             })
         })
         .collect();
     let explains = |suspect: &Suspect| match (failure.reason, culprit) {
         (Cause::OomKilled, Some(_)) => suspect.field == Field::MemoryLimit && suspect.tried.is_some(),
-        (Cause::OomKilled, None) => suspect.field.resource() == Resource::Memory && suspect.fault == Fault::TooSmall,
+        (Cause::OomKilled, None) => suspect.field.resource() == Resource::Memory && suspect.fault == Blame::TooSmall,
         (Cause::Throttled, _) => suspect.field == Field::CpuLimit,
         (Cause::JobFailed, _) => suspect.field == Field::MemoryLimit,
-        (Cause::LivenessFailed, _) => suspect.field.resource() == Resource::Cpu && suspect.fault == Fault::TooSmall,
-        (Cause::Unschedulable, _) => !suspect.field.is_limit() && suspect.fault == Fault::TooLarge,
+        (Cause::LivenessFailed, _) => suspect.field.resource() == Resource::Cpu && suspect.fault == Blame::TooSmall,
+        (Cause::Unschedulable, _) => !suspect.field.is_limit() && suspect.fault == Blame::TooLarge,
         _ => false,
     };
     if all.iter().any(explains) {
@@ -85,7 +85,7 @@ pub fn failed_before(case: &Case) -> Findings {
 
 pub fn failed_elsewhere(case: &Case) -> Findings {
     each_container(case, Skip::FailedElsewhere, |changed| {
-        let mut records = case.settings.elsewhere.records_of(case.workload);
+        let mut records = case.settings.earlier_waves.records_of(case.workload);
         records
             .find_map(|(context, record)| Some(format!("on {context}, {}", failure_on_record(case, record, changed)?)))
     })

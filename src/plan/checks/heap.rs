@@ -3,7 +3,7 @@
 use super::{Case, Finding, Findings};
 use crate::model::{ContainerChange, Field, MI, Quantity, Resource, Skip, words};
 use crate::objects::{Container, PodSpec};
-use crate::plan::options::Options;
+use crate::plan::container_args::Options;
 
 /// Images often carry options for build tools and clients that the container does not run.
 const FOR_OTHER_PROGRAMS: [&str; 5] = ["GRADLE", "MAVEN", "SBT", "CLI_", "CLIENT"];
@@ -144,8 +144,8 @@ fn against_limit(limit: Quantity, heap: Heap, spec: &PodSpec, container: &Contai
     }
     if limit.whole() * 10 < parts.iter().map(|(_, size)| size).sum::<i128>() * 11 {
         let parts = words::list(parts.iter().map(|(what, size)| format!("its {what} of {}", show(*size))));
-        let clause = format!("the memory limit of {limit} leaves under 10% above {parts}; lower that first");
-        found.push(Finding::skip(Skip::Heap, clause));
+        let clause = format!("the memory limit of {limit} leaves under 10% above {parts}");
+        found.push(Finding::skip(Skip::Heap, clause).advising("lower that first"));
     }
     found
 }
@@ -186,10 +186,8 @@ pub fn heap(case: &Case) -> Findings {
         }
         match (request, heap.initial, heap.most) {
             (Some(request), Some(initial), _) if request.whole() < initial => {
-                add(Finding::skip(
-                    Skip::Heap,
-                    format!("the memory request of {request} is under its -Xms of {}; lower that first", show(initial)),
-                ));
+                let clause = format!("the memory request of {request} is under its -Xms of {}", show(initial));
+                add(Finding::skip(Skip::Heap, clause).advising("lower that first"));
             }
             (Some(request), _, Some((option @ ("-Xmx" | "maxmemory"), most))) if request.whole() < most => {
                 add(Finding::note(format!(

@@ -44,14 +44,16 @@ pub fn reversible(case: &Case) -> Findings {
             let default = admitted[limit].filter(|_| stated[limit].is_none())?;
             running.resources.sizes[limit].is_none_or(|now| now > default).then(|| {
                 format!(
-                    "a LimitRange that is newer than its pods would give container {} a {} of {default}, even in a rollback; set that limit in its manifest first",
+                    "a LimitRange that is newer than its pods would give container {} a {} of {default}, even in a rollback",
                     running.name,
                     limit.label()
                 )
             })
         })
     });
-    one(refused.or(tightened).map(|clause| Finding::skip(Skip::LimitRange, clause)))
+    let skip = |clause| Finding::skip(Skip::LimitRange, clause);
+    let tightened = tightened.map(|clause| skip(clause).advising("set that limit in its manifest first"));
+    one(refused.map(skip).or(tightened))
 }
 
 /// `pod` is `template` as admission leaves it.

@@ -77,6 +77,8 @@ pub struct Finding {
     /// `None` for the whole workload.
     pub container: Option<String>,
     pub clause: String,
+    /// The clause ends by saying what to do, in place of its skip's usual advice.
+    pub has_advice: bool,
     pub note_kind: NoteKind,
     /// The check's facts could not be read.
     pub is_unknown: bool,
@@ -94,6 +96,7 @@ impl Finding {
             skip: None,
             container: None,
             clause: clause.into(),
+            has_advice: false,
             note_kind: NoteKind::Forecast,
             is_unknown: false,
             is_unchecked: false,
@@ -110,12 +113,22 @@ impl Finding {
         Self { is_unchecked: true, ..Self::note(clause) }
     }
 
+    pub fn advising(self, advice: &str) -> Self {
+        Self { clause: format!("{}; {advice}", self.clause), has_advice: true, ..self }
+    }
+
     pub fn about(self, container: &str) -> Self {
         Self { container: Some(container.to_owned()), ..self }
     }
 
     pub fn concerns(&self, container: &str) -> bool {
         self.container.as_deref().is_none_or(|name| name == container)
+    }
+}
+
+impl From<String> for Finding {
+    fn from(clause: String) -> Self {
+        Self::note(clause)
     }
 }
 
@@ -156,7 +169,7 @@ impl<'a> Case<'a> {
             if wants_in_place { in_place::obstacles(facts, &change, in_place::Size::Untried) } else { Vec::new() };
         // Unless allowed, these states are skipped under their own names whichever way the change would go.
         let unsettled = [
-            (Skip::Paused, workload.paused || workload.partition() > 0),
+            (Skip::Paused, workload.is_paused_or_partitioned()),
             (Skip::RolloutInProgress, workload.is_mid_rollout()),
             (Skip::Degraded, !workload.is_fully_available()),
         ];

@@ -3,6 +3,7 @@
 use super::{Case, Finding, Findings, known, one};
 use crate::model::{Skip, words};
 use crate::objects::Node;
+use crate::plan::facts::NodeUsage;
 
 pub fn nodes(case: &Case) -> Findings {
     if case.workload.replicas == 0 {
@@ -68,10 +69,7 @@ fn room_on_every_node(case: &Case) -> Findings {
     let extra = if case.workload.surge() > 0 { after } else { after - before };
     let its_nodes: std::collections::HashSet<&str> =
         case.active_pods()?.map(|pod| pod.spec.node_name.as_str()).collect();
-    let free = |node: &Node| {
-        let used = usage.get(&node.metadata.name).copied().unwrap_or_default();
-        (node.allocatable() - used.requests + used.leaving_requests).max(Default::default())
-    };
+    let free = |node: &Node| NodeUsage::room_on(node, usage).max(Default::default());
     let full: Vec<_> = nodes
         .iter()
         .filter(|node| its_nodes.contains(node.metadata.name.as_str()) && !extra.fits_in(free(node)))

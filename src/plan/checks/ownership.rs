@@ -49,16 +49,13 @@ pub fn operator(case: &Case) -> Findings {
             .map(|owner| Finding::note(format!("{} {} owns it, and may set its values again", owner.kind, owner.name)))
     };
     let surely = meta.controller().map(|owner| {
-        Finding::skip(
-            Skip::Operator,
-            format!("{} {} controls it and would undo the change; set the values there", owner.kind, owner.name),
-        )
+        Finding::skip(Skip::Operator, format!("{} {} controls it and would undo the change", owner.kind, owner.name))
+            .advising("set the values there")
     });
     // Not `gitops`, whose cure is a patch: an add-on has no repository to commit one to.
     let addon = Manager::is_reconciled_addon(meta).then(|| {
-        let clause =
-            "the cluster's add-on manager would undo the change; size it through the provider's add-on settings";
-        Finding::skip(Skip::Operator, clause)
+        Finding::skip(Skip::Operator, "the cluster's add-on manager would undo the change")
+            .advising("size it through the provider's add-on settings")
     });
     let eks = Manager::is_eks_addon(meta).then(|| {
         Finding::note(
@@ -71,12 +68,8 @@ pub fn operator(case: &Case) -> Findings {
 pub fn gitops(case: &Case) -> Findings {
     let meta = &case.workload.metadata;
     let reverts = |manager| {
-        Finding::skip(
-            Skip::Gitops,
-            format!(
-                "{manager} would revert the change; make it in Git with --git DIR, or write patches with --emit-patches"
-            ),
-        )
+        Finding::skip(Skip::Gitops, format!("{manager} would revert the change"))
+            .advising("make it in Git with --git DIR, or write patches with --emit-patches")
     };
     let restores = |release| {
         Finding::fact(format!(

@@ -116,15 +116,16 @@ pub fn demands(facts: &Facts, before: &PodSpec, after: &PodSpec, method: Method)
     demands
 }
 
-/// Of the other Deployments in the namespace that cannot roll at all without one.
+/// Of the other workloads in the namespace that cannot roll at all without one.
 fn neighbours_surge_pods(facts: &Facts, quota: &Quota, counted: &Counted) -> impl Iterator<Item = SurgePod> {
-    let deployments = facts.namespace.deployments.iter().flatten();
-    let others = deployments.filter(|other| other.must_surge() && other.metadata.uid != facts.workload.metadata.uid);
+    let neighbours = facts.namespace.neighbours.iter().flatten();
+    let others = neighbours.filter(|other| other.must_surge() && other.metadata.uid != facts.workload.metadata.uid);
     others.filter_map(move |other| {
         let pod = facts.namespace.defaulted(other.spec().clone());
-        quota
-            .covers(&pod)
-            .then(|| SurgePod { size: counted.in_pod(&pod), of_neighbour: Some(other.metadata.name.clone()) })
+        quota.covers(&pod).then(|| SurgePod {
+            size: counted.in_pod(&pod),
+            of_neighbour: Some(format!("{} {}", other.kind, other.name())),
+        })
     })
 }
 
@@ -141,7 +142,7 @@ impl Demand {
         let rollout = pod
             .of_neighbour
             .as_ref()
-            .map_or_else(|| "its next rollout".to_owned(), |name| format!("the next rollout of Deployment {name}"));
+            .map_or_else(|| "its next rollout".to_owned(), |name| format!("the next rollout of {name}"));
         Some(format!(
             "the change would leave {left} of {} in ResourceQuota {}, and {rollout} needs {size} for a surge pod",
             self.key, self.quota
@@ -150,7 +151,7 @@ impl Demand {
 }
 
 fn of_case(case: &Case) -> Fact<Vec<Demand>> {
-    known(&case.facts.namespace.quotas).and(known(&case.facts.namespace.deployments))?;
+    known(&case.facts.namespace.quotas).and(known(&case.facts.namespace.neighbours))?;
     Ok(demands(case.facts, &case.before, &case.after, case.method))
 }
 

@@ -8,41 +8,29 @@ use crate::model::{Method, Skip, words};
 pub fn pods_would_follow(case: &Case) -> Findings {
     let workload = case.workload;
     let manual_stop = workload.delivery.as_ref().and_then(|delivery| delivery.manual_stop.as_ref());
-    let found = [
-        (workload.paused, Skip::Paused, "its rollouts are paused; resume them first".to_owned()),
-        (
-            workload.partition() > 0,
-            Skip::Paused,
-            format!("its partition of {} holds back part of any rollout", workload.partition()),
-        ),
-        (
-            workload.kind.rollout.is_none(),
-            Skip::Unverifiable,
-            format!("a {} has no rollout to watch, so a bad size would show only at its next run", workload.kind),
-        ),
-        (
-            workload.kind.rollout.is_some() && workload.replicas == 0,
-            Skip::Unverifiable,
-            "it has no replicas, so no pod could prove the new values".to_owned(),
-        ),
-        (
-            workload.delivery.as_ref().is_some_and(|delivery| delivery.source_replicas > 0),
-            Skip::UnsupportedKind,
-            format!(
-                "its Deployment {} runs pods of its own, which would change unwatched; scale that to 0 first",
-                workload.metadata.name
-            ),
-        ),
-        (
-            manual_stop.is_some(),
-            Skip::ManualPromotion,
-            format!("{}, so it would wait for someone to promote it", manual_stop.map_or("", String::as_str)),
-        ),
-        (
-            workload.updates_on_delete() && case.method == Method::Rollout,
-            Skip::OnDelete,
-            "its OnDelete strategy replaces no pod until someone deletes it".to_owned(),
-        ),
+    let (kind, partition) = (workload.kind, workload.partition());
+    let runs_own_pods = workload.delivery.as_ref().is_some_and(|delivery| delivery.source_replicas > 0);
+    let skips = [
+        workload.paused.then(|| Finding::skip(Skip::Paused, "its rollouts are paused").advising("resume them first")),
+        (partition > 0).then(|| {
+            Finding::skip(Skip::Paused, format!("its partition of {partition} holds back part of any rollout"))
+        }),
+        kind.rollout.is_none().then(|| {
+            let clause = format!("a {kind} has no rollout to watch, so a bad size would show only at its next run");
+            Finding::skip(Skip::Unverifiable, clause)
+        }),
+        (kind.rollout.is_some() && workload.replicas == 0)
+            .then(|| Finding::skip(Skip::Unverifiable, "it has no replicas, so no pod could prove the new values")),
+        runs_own_pods.then(|| {
+            let name = &workload.metadata.name;
+            let clause = format!("its Deployment {name} runs pods of its own, which would change unwatched");
+            Finding::skip(Skip::UnsupportedKind, clause).advising("scale that to 0 first")
+        }),
+        manual_stop.map(|stop| {
+            Finding::skip(Skip::ManualPromotion, format!("{stop}, so it would wait for someone to promote it"))
+        }),
+        (workload.updates_on_delete() && case.method == Method::Rollout)
+            .then(|| Finding::skip(Skip::OnDelete, "its OnDelete strategy replaces no pod until someone deletes it")),
     ];
     let of_runs = workload.schedule.iter().flat_map(|schedule| {
         [
@@ -51,8 +39,7 @@ pub fn pods_would_follow(case: &Case) -> Findings {
             schedule.is_failing.then(|| "its last run failed, before any change".to_owned()),
         ]
     });
-    let skips = found.into_iter().filter(|(holds, ..)| *holds).map(|(_, skip, clause)| Finding::skip(skip, clause));
-    Ok(skips.chain(of_runs.flatten().map(Finding::note)).collect())
+    Ok(skips.into_iter().flatten().chain(of_runs.flatten().map(Finding::note)).collect())
 }
 
 pub fn pod_errors(case: &Case) -> Findings {

@@ -5,7 +5,7 @@ use crate::health;
 use crate::model::{Cause, Diagnosis, Field};
 use crate::objects::Pod;
 use crate::plan::facts::Facts;
-use crate::plan::runs;
+use crate::plan::jobs;
 use crate::prometheus::Reading;
 use crate::record::Entry;
 
@@ -34,13 +34,13 @@ pub fn find<'a>(guard: &Guard, facts: &'a Facts) -> Finding<'a> {
 fn kill_at_our_value(entry: &Entry, facts: &Facts) -> Option<Diagnosis> {
     let (record, pods) = (facts.workload.record.as_ref().ok()?, facts.pods.as_deref().ok()?);
     let live = Entry { change: facts.workload.live_part(&entry.change), ..entry.clone() };
-    live.oom_kill_since(pods, record.quiet_since(entry)).or_else(|| runs::unexplained_first_failure(facts, &live))
+    live.oom_kill_since(pods, record.quiet_since(entry)).or_else(|| jobs::unexplained_first_failure(facts, &live))
 }
 
 fn other_explanation(entry: &Entry, cause: &Diagnosis, facts: &Facts) -> Option<&'static str> {
     let was_failing = match &cause.container {
         _ if matches!(cause.reason, Cause::Throttled | Cause::GateFailed) => false,
-        _ if runs::was_failing(facts, entry) => true,
+        _ if jobs::was_failing(facts, entry) => true,
         Some(name) => entry.failing_before.contains(name),
         None => !entry.failing_before.is_empty(),
     };

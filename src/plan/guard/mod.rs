@@ -8,7 +8,7 @@ use jiff::{SignedDuration, Timestamp};
 
 use self::blame::Finding;
 use super::facts::Facts;
-use super::{ContainerTarget, Decision, Goal, Resumption, Step, TakeBack, WorkloadTarget, undo, verify};
+use super::{ContainerTarget, Decision, Goal, Resumption, RollbackReason, Step, WorkloadTarget, undo, verify};
 use crate::kinds::Workload;
 use crate::model::{Change, Diagnosis, Field, Note, NoteKind, Outcome, Row, Skip, Status, words};
 use crate::record::{Entry, State};
@@ -29,7 +29,7 @@ impl Guard {
         let entries = workload.record.iter().flat_map(|record| &record.0);
         entries.filter(|entry| {
             let is_selected = entry.at >= self.since && self.run.as_ref().is_none_or(|run| *run == entry.run);
-            is_selected && entry.undoes.is_none() && (entry.is_in_force() || entry.is_unfinished())
+            is_selected && entry.undoes.is_none() && entry.is_undoable()
         })
     }
 
@@ -59,9 +59,9 @@ impl Guard {
         if let Some(entry) = facts.workload.unfinished_entry() {
             return match entry.failure.as_ref().filter(|failure| failure.late && entry.state == State::RollingBack) {
                 // A guard began this, and may have been killed.
-                Some(failure) => take_back(containers, facts, entry, failure.diagnosis()),
+                Some(failure) => roll_back(containers, facts, entry, failure.diagnosis()),
                 None => match blame::find(self, facts) {
-                    Finding::Ours(failed, cause) if failed.id == entry.id => take_back(containers, facts, entry, cause),
+                    Finding::Ours(failed, cause) if failed.id == entry.id => roll_back(containers, facts, entry, cause),
                     _ => leave_to_its_run(containers, facts, entry),
                 },
             };
@@ -71,11 +71,10 @@ impl Guard {
             Finding::NotOurs(cause, why) => return leave(containers, facts, Some(&cause), why),
             Finding::None => return leave(containers, facts, None, "no value that we lowered explains that"),
         };
-        let step =
-            Step { change: facts.workload.live_part(&entry.change).reversed(), method: entry.method, undoes: None };
+        let step = Step { change: facts.workload.revert_of(&entry.change), method: entry.method, undoes: None };
         match undo::objection(facts, &step, settings) {
             Some(objection) => leave(containers, facts, Some(&cause), &words::clause(&objection.detail)),
-            None => take_back(containers, facts, entry, cause),
+            None => roll_back(containers, facts, entry, cause),
         }
     }
 }
@@ -111,21 +110,26 @@ fn leave(containers: &[ContainerTarget], facts: &Facts, cause: Option<&Diagnosis
 /// A run that was killed, or that ended without a verdict, never comes back by itself. One that is still at work would
 /// have seen an OOM kill at once.
 fn may_be_abandoned(entry: &Entry, facts: &Facts) -> bool {
-    entry.state == State::Pending && facts.now.duration_since(entry.at) > LONGEST_USUAL_CHANGE
+    entry.state == State::Pending && is_overdue(entry, facts)
+}
+
+fn is_overdue(entry: &Entry, facts: &Facts) -> bool {
+    facts.now.duration_since(entry.at) > LONGEST_USUAL_CHANGE
 }
 
 fn leave_to_its_run(containers: &[ContainerTarget], facts: &Facts, entry: &Entry) -> Decision {
     let why = format!("run {} has not finished with it", entry.run);
-    let is_old = facts.now.duration_since(entry.at) > LONGEST_USUAL_CHANGE;
     let mut decision = leave(containers, facts, None, &format!("{why}; if that run is over, repeat or undo it"));
-    for outcome in decision.outcomes.iter_mut().filter(|one| !is_old || one.status != Status::Unhealthy) {
+    for outcome in
+        decision.outcomes.iter_mut().filter(|one| !is_overdue(entry, facts) || one.status != Status::Unhealthy)
+    {
         *outcome = Outcome::skipped(Skip::RolloutInProgress, format!("{why}, so it is left to that run"));
     }
     decision
 }
 
 /// The whole change goes back, as it would have in its soak: its containers were judged together.
-fn take_back(containers: &[ContainerTarget], facts: &Facts, entry: &Entry, cause: Diagnosis) -> Decision {
+fn roll_back(containers: &[ContainerTarget], facts: &Facts, entry: &Entry, cause: Diagnosis) -> Decision {
     let names: Vec<String> = entry.change.containers.iter().map(|changed| changed.name.clone()).collect();
     let detail = format!("{}, so the change of run {} is due to be rolled back", cause.message, entry.run);
     let outcome = |wanted: &ContainerTarget| match (
@@ -139,6 +143,6 @@ fn take_back(containers: &[ContainerTarget], facts: &Facts, entry: &Entry, cause
     };
     let outcomes = containers.iter().map(outcome).collect();
     let resumption =
-        Resumption { entry: entry.clone(), containers: names, take_back: Some(TakeBack::ForFailure(cause)) };
+        Resumption { entry: entry.clone(), containers: names, rollback: Some(RollbackReason::LateFailure(cause)) };
     Decision { outcomes, resumption: Some(resumption), ..Decision::default() }
 }

@@ -140,3 +140,59 @@ spec:
     ns.sheet(&rows[..1]);
     repo.verify(1);
 }
+
+#[test]
+#[ignore = "needs a cluster"]
+fn a_chart_is_shared_with_whatever_may_render_it_even_if_we_cannot() {
+    let by_plugin = application("other", "  source: {path: chart, plugin: {name: vault}}");
+    let by_generator = "apiVersion: argoproj.io/v1alpha1
+kind: ApplicationSet
+metadata: {name: others}
+spec:
+  generators: [{clusters: {}}]
+  template: {metadata: {name: 'web-{{name}}'}, spec: {source: {path: chart}}}
+";
+    let by_kustomize = "helmGlobals: {chartHome: ..}\nhelmCharts: [{name: chart, releaseName: web}]\n";
+    for (path, other) in
+        [("other.yaml", &*by_plugin), ("set.yaml", by_generator), ("test/kustomization.yaml", by_kustomize)]
+    {
+        let ns = TestNamespace::new();
+        let own = application("web", "  source:\n    path: chart");
+        let repo = Checkout::new(&ns, &format!("{}=== web.yaml\n{own}=== {path}\n{other}", chart("chart")));
+        repo.sync("helm template web chart", &[&tracking("web", "web")]);
+        let ran = repo.check("", &["deploy/web app 5m keep => WRITTEN"]);
+        assert_eq!(ran.row(0)["files"], json!(["web.yaml"]), "beside {path}");
+    }
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn no_edit_is_made_under_an_override_file_in_another_region_or_behind_a_link() {
+    let ns = TestNamespace::new();
+    let mut repo = Checkout::new(&ns, &chart("chart"));
+    repo.add(&format!("=== apps.yaml\n{}", application("overridden", "  source:\n    path: chart")));
+    let parameter = "server.resources.requests.cpu";
+    repo.add(&format!(
+        "=== chart/.argocd-source-overridden.yaml\nhelm: {{parameters: [{{name: {parameter}, value: 20m}}]}}"
+    ));
+    repo.sync(
+        &format!("helm template overridden chart --set {parameter}=20m"),
+        &[&tracking("overridden", "overridden")],
+    );
+    repo.add(&format!(
+        "=== prod-eu/regional.yaml\n{}=== one/linked.yaml\n{}",
+        manifest("regional"),
+        manifest("linked")
+    ));
+    repo.sync("cat prod-eu/regional.yaml", &[&tracking("prod-us", "regional")]);
+    repo.sync("cat one/linked.yaml", &[]);
+    std::fs::create_dir(repo.path("two")).unwrap();
+    std::os::unix::fs::symlink("../one/linked.yaml", repo.path("two/linked.yaml")).unwrap();
+    let table = [
+        "deploy/overridden app 5m keep => SKIPPED not-in-git",
+        "deploy/regional app 5m keep => SKIPPED not-in-git",
+        "deploy/linked app 5m keep => SKIPPED ambiguous-source",
+    ];
+    repo.check("", &table).row_says(0, &[".argocd-source"]).row_says(1, &["another environment"]);
+    repo.expect_changes("");
+}

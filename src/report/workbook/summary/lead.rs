@@ -36,7 +36,7 @@ impl Totals {
     fn add(&mut self, outcome: &Outcome) {
         if outcome.is_saving() {
             self.saved.add(outcome.frees);
-        } else if outcome.skip().is_some() {
+        } else if outcome.skip().is_some_and(|skip| !skip.is_out_of_scope()) {
             self.held.add_skipped(outcome);
         }
         self.problems += usize::from(needs_a_person(outcome));

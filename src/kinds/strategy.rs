@@ -35,6 +35,14 @@ impl Workload {
         self.strategy.rolling_update.as_ref().and_then(|rolling| rolling.partition).unwrap_or(0)
     }
 
+    pub fn is_paused_or_partitioned(&self) -> bool {
+        self.paused || self.partition() > 0
+    }
+
+    pub fn has_only_updated_pods(&self) -> bool {
+        self.status.updated_replicas >= self.status.replicas
+    }
+
     /// A rolling update with no parameters at all, which the server leaves so only on a StatefulSet.
     pub fn lacks_a_partition(&self) -> bool {
         self.strategy.kind == "RollingUpdate" && self.strategy.rolling_update.is_none()

@@ -2,7 +2,11 @@
 
 use std::sync::Arc;
 
-use super::{Kind, Revision, Snapshot, Workload, argo_rollout};
+use serde_json::{Value, json};
+
+use super::{hash_of, with_hash};
+use crate::cluster::{Address, guarded};
+use crate::kinds::{Kind, Revision, Snapshot, Workload};
 use crate::objects::{Meta, Pod};
 
 #[derive(Clone, Debug, Default)]
@@ -16,11 +20,11 @@ pub struct Delivery {
     pub is_skipping_steps: bool,
     /// Its old pods stay for a while after they have stopped serving.
     pub keeps_old_pods: bool,
-    pub(super) current_hash: String,
-    pub(super) stable_hash: String,
+    pub current_hash: String,
+    pub stable_hash: String,
     /// The kind and name of the object that holds its template, and the generation of that which it has acted on.
     pub template_from: Option<(String, String)>,
-    pub(super) observed_source_generation: i64,
+    pub observed_source_generation: i64,
     /// The pods that the Deployment runs of its own, as in a migration.
     pub source_replicas: u32,
 }
@@ -41,7 +45,7 @@ pub struct Abort {
 
 impl Delivery {
     pub fn is_stable(&self, pod: &Pod) -> bool {
-        argo_rollout::hash_of(pod) == Some(&self.stable_hash)
+        hash_of(pod) == Some(&self.stable_hash)
     }
 
     pub fn is_promoted(&self) -> bool {
@@ -72,7 +76,7 @@ impl Workload {
             template: stored.template.clone(),
             record: stored.record.clone(),
             selector: if self.selector.query().is_empty() { &stored.selector } else { &self.selector }.clone(),
-            runner: Some(self.clone()),
+            referring_rollout: Some(self.clone()),
             whole_resources: None,
             ..Self::clone(self)
         }
@@ -80,17 +84,24 @@ impl Workload {
 
     /// This workload, with a newer version of the object that holds its template.
     pub fn updated_to(&self, stored: Arc<Self>) -> Arc<Self> {
-        self.runner.as_ref().map(|runner| runner.with_template_of(&stored).into()).unwrap_or(stored)
+        self.referring_rollout.as_ref().map(|rollout| rollout.with_template_of(&stored).into()).unwrap_or(stored)
     }
 
     /// Of the object that owns its revisions, and that people know it by.
     pub fn own_metadata(&self) -> &Meta {
-        self.runner.as_ref().map_or(&self.metadata, |runner| &runner.metadata)
+        self.referring_rollout.as_ref().map_or(&self.metadata, |rollout| &rollout.metadata)
     }
 
     /// Of the object that holds its template.
     pub fn stored_kind(&self) -> Kind {
-        if self.runner.is_some() { Kind::DEPLOYMENT } else { self.kind }
+        if self.referring_rollout.is_some() { Kind::DEPLOYMENT } else { self.kind }
+    }
+
+    /// The patch that skips its remaining steps, and where to send it.
+    pub fn full_promotion(&self) -> (Address, Value) {
+        let (own, promote) =
+            (self.own_metadata(), json!([{"op": "add", "path": "/status/promoteFull", "value": true}]));
+        (self.kind.api.object(own).subresource("status"), guarded(promote, own))
     }
 
     pub fn abort(&self) -> Option<&Abort> {
@@ -117,8 +128,9 @@ impl Snapshot {
 
     /// Whether all that is being delivered is a size, so that skipping the steps lets no one else's change through.
     pub fn delivers_only_sizes(&self) -> bool {
-        let stable = |delivery: &Delivery| argo_rollout::with_hash(&self.revisions, &delivery.stable_hash).cloned();
-        let is_alike = |(stable, current): (Arc<Revision>, &Arc<Revision>)| stable.shape == current.shape;
+        let stable = |delivery: &Delivery| with_hash(&self.revisions, &delivery.stable_hash).cloned();
+        let is_alike =
+            |(stable, current): (Arc<Revision>, &Arc<Revision>)| stable.sizeless_hash == current.sizeless_hash;
         self.delivery().and_then(stable).zip(self.current_revision()).is_some_and(is_alike)
     }
 }

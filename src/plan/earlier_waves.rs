@@ -11,7 +11,7 @@ use crate::record::Record;
 
 /// For each workload that has a size to blame, its record on each cluster, by context.
 #[derive(Clone, Debug, Default)]
-pub struct Elsewhere(HashMap<WorkloadRef, BTreeMap<String, Arc<Record>>>);
+pub struct EarlierWaves(HashMap<WorkloadRef, BTreeMap<String, Arc<Record>>>);
 
 /// `shop-staging` and `shop-prod-us-east1` hold the same workloads as `shop`.
 fn without_environment(namespace: &str) -> String {
@@ -23,7 +23,7 @@ fn across_clusters(workload: &Workload) -> WorkloadRef {
     WorkloadRef { namespace: without_environment(&workload.metadata.namespace), ..workload.reference() }
 }
 
-impl Elsewhere {
+impl EarlierWaves {
     pub fn note(&mut self, context: &str, workload: &Workload) {
         let has_blame = |record: &&Arc<Record>| record.0.iter().any(|entry| entry.blamed_failure().is_some());
         if let Some(record) = workload.record.as_ref().ok().filter(has_blame) {

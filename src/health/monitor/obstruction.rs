@@ -116,7 +116,7 @@ impl Obstruction {
 }
 
 pub fn find(seen: &Snapshot, on_pods: Option<&Change>) -> Option<Obstruction> {
-    let refused = seen.new_pods().filter(|pod| pod.is_active()).find_map(|pod| match Resize::of(pod, on_pods?) {
+    let refused = seen.active_new_pods().find_map(|pod| match Resize::of(pod, on_pods?) {
         Resize::Infeasible(diagnosis) => Some(Obstruction::new(diagnosis, Duration::ZERO)),
         Resize::Deferred(diagnosis) => Some(Obstruction::new(diagnosis, DEFERRAL)),
         _ => None,
@@ -127,13 +127,10 @@ pub fn find(seen: &Snapshot, on_pods: Option<&Change>) -> Option<Obstruction> {
 fn not_scheduled(seen: &Snapshot, pod: &Pod) -> Option<Obstruction> {
     let mut diagnosis = health::unschedulable(pod)?;
     // The scheduler is preempting for it, or its volume is still being provisioned: the timeout covers those.
-    if !pod.status.nominated_node_name.is_empty()
-        || diagnosis.message.contains("PersistentVolumeClaim")
-        || diagnosis.message.contains("ephemeral volume")
-    {
+    if !pod.status.nominated_node_name.is_empty() || waits_for_a_volume(pod) {
         return None;
     }
-    let events = seen.events.iter().filter(|event| event.involved_object.uid == pod.metadata.uid);
+    let events = health::events::of(pod, &seen.events);
     let last_word = events
         .filter_map(|event| Some((ScaleUp::in_event(event)?, event)))
         .max_by_key(|(word, event)| (event.last_seen(), *word == ScaleUp::Promised));
@@ -142,6 +139,11 @@ fn not_scheduled(seen: &Snapshot, pod: &Pod) -> Option<Obstruction> {
             &format!(", and the node autoscaler will add no node ({})", words::excerpt(&event.message));
     }
     Some(Obstruction { scale_up: last_word.map(|(word, _)| word), ..Obstruction::of_capacity(diagnosis) })
+}
+
+fn waits_for_a_volume(pod: &Pod) -> bool {
+    let said = pod.condition("PodScheduled", "False").map_or("", |condition| &condition.message);
+    said.contains("PersistentVolumeClaim") || said.contains("ephemeral volume")
 }
 
 fn not_created(seen: &Snapshot) -> Option<Obstruction> {
@@ -158,8 +160,8 @@ fn not_created(seen: &Snapshot) -> Option<Obstruction> {
 
 /// Its own old pods are going, or will as soon as the new ones that have a node are ready.
 pub fn frees_own_capacity(seen: &Snapshot) -> bool {
-    let has_old = seen.active_pods().count() > seen.new_pods().filter(|pod| pod.is_active()).count();
-    let placed: Vec<_> = seen.new_pods().filter(|pod| pod.is_active() && !pod.spec.node_name.is_empty()).collect();
+    let has_old = seen.active_pods().count() > seen.active_new_pods().count();
+    let placed: Vec<_> = seen.active_new_pods().filter(|pod| !pod.spec.node_name.is_empty()).collect();
     let is_starting = placed.iter().any(|pod| !pod.is_ready());
     // Ready, but still sitting out `minReadySeconds`.
     let is_maturing = !placed.is_empty()
@@ -167,13 +169,13 @@ pub fn frees_own_capacity(seen: &Snapshot) -> bool {
     seen.pods.iter().any(|pod| pod.metadata.is_terminating()) || has_old && (is_starting || is_maturing)
 }
 
-pub struct Blockage {
+pub struct BlockedTimer {
     pub since: Instant,
     excused_at: Option<Instant>,
     pub is_excused: bool,
 }
 
-impl Blockage {
+impl BlockedTimer {
     pub fn new(now: Instant) -> Self {
         Self { since: now, excused_at: None, is_excused: false }
     }

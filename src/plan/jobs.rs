@@ -49,7 +49,7 @@ fn removed_run(container: &str, values: &Edits, jobs: &[Arc<Job>], facts: &Facts
         return Some(Outcome::new(Status::Live, format!("live, and {run} succeeded on these values")));
     }
     let cause = Diagnosis::new(Cause::JobFailed, format!("{run} left no record of success, and no Job to show why"));
-    Some(Outcome::failed(Status::Unhealthy, cause.clone(), format!("the values are set, but {}", cause.message)))
+    Some(Outcome::unhealthy(&cause, ""))
 }
 
 /// `jobs` are its own, oldest first. The template is known to hold the values.
@@ -69,11 +69,7 @@ pub fn verify(container: &str, values: &Edits, jobs: &[Arc<Job>], facts: &Facts)
         (Some(cause), ..) => {
             let was_failing = earlier.last().is_some_and(|job| job.failure().is_some());
             let before = if was_failing { "; its last run on other values failed too" } else { "" };
-            Outcome::failed(
-                Status::Unhealthy,
-                cause.clone(),
-                format!("the values are set, but {}{before}", cause.message),
-            )
+            Outcome::unhealthy(&cause, before)
         }
         _ if succeeded > 0 => Outcome::new(
             Status::Live,
