@@ -88,7 +88,9 @@ def kubelet_floor(space: str, workloads: int, workers: int = 4) -> None:
         kube.until(lambda: kube.call("GET", path)["status"]["containerStatuses"][0]["resources"]["requests"]["cpu"] == "8m", 0.01)
         waits.append(time.perf_counter() - started)
     wait, turns = statistics.median(waits), workloads // workers + 1
-    print(f"the kubelet confirms a resize in {wait:.2f} s (median of 9), so {turns} in turn take {turns * wait:.1f} s", flush=True)
+    # It reports on a beat of its own, so only the first wait can be shorter.
+    floor = f"{turns} in turn take {(turns - 1) * wait:.1f} to {turns * wait:.1f} s"
+    print(f"the kubelet confirms a resize in {wait:.2f} s (median of 9), so {floor}", flush=True)
 
 
 def in_place(workloads: int = 12) -> None:

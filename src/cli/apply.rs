@@ -95,7 +95,7 @@ pub async fn run(args: Args, session: &Session) -> Exit {
     let checkout = args.git.open(if is_dry_run { Status::WouldWrite } else { Status::Written })?;
     let work = async {
         let work = args.file.open(session, &args.run_flags.report, &args.fleet, &settings).await?;
-        let verb = if settings.is_dry_run() { "planning" } else { "applying" };
+        let verb = if is_dry_run || args.emit_patches.is_some() { "planning" } else { "applying" };
         let rows = words::count(work.fleet.row_count(), "row");
         tracing::info!("Run {}: {verb} {rows} on {}", session.run, work.fleet.describe());
         Ok(work)

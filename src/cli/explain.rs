@@ -139,7 +139,13 @@ async fn of_workload(cluster: &Cluster, api: Api, namespace: &str, name: &str) -
     if is_scaled && pods.len() < workload.replicas as usize {
         let refusals = cluster.list::<Event>(&Api::EVENTS.within(namespace).with_fields("reason=FailedCreate")).await?;
         let own = refusals.iter().filter(|event| owners.contains(&event.involved_object.uid));
-        found.extend(uncured_create_failure(own, pods.iter()).map(health::not_created));
+        let uncured = own.max_by_key(|event| event.last_seen()).and_then(|latest| {
+            uncured_create_failure(
+                [latest].into_iter(),
+                pods.iter().filter(|pod| pod.group() == latest.involved_object.uid),
+            )
+        });
+        found.extend(uncured.map(health::not_created));
     }
     if let Some(failed) = condition(&workload.status.conditions, "Failed", "True").filter(|_| found.is_empty()) {
         let message = format!("Job {name} failed, and its pods are gone ({})", words::excerpt(&failed.message));

@@ -77,7 +77,7 @@ pub struct RunFlags {
     /// Length of the soak, in seconds
     #[arg(long, env = "POST_ROLLOUT_CHECK_SEC", default_value = "30", value_name = "N", value_parser = duration)]
     post_rollout_check_sec: Duration,
-    /// Seconds to wait for a node that fits [default: 900 under a node autoscaler, else 0]
+    /// Seconds to wait for a node that fits [default: under a node autoscaler 90 before the patch and 900 after it, else 0]
     #[arg(long, env = "NODE_COMPATIBILITY_CHECK_WINDOW", value_name = "N", value_parser = duration)]
     node_compatibility_check_window: Option<Duration>,
     /// Longest wait for one more new pod, on top of its own probe delays and termination grace

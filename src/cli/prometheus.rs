@@ -31,7 +31,7 @@ pub struct PrometheusFlags {
     /// The share of its CPU periods in which a container may be throttled
     #[arg(long, default_value = "25", value_name = "PERCENT", value_parser = share, requires = "prometheus")]
     max_throttling: f64,
-    /// Fail a workload when this returns a series; $namespace, $workload and $container are filled in; may be repeated
+    /// Fail a workload when this returns a series; $namespace, $workload, $container and $cluster are filled in; may be repeated
     #[arg(long, value_name = "PROMQL", requires = "prometheus")]
     gate: Vec<String>,
 }

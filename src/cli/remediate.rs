@@ -23,7 +23,7 @@ Examples:
   k8s-rightsizer remediate orphan-pvcs --unused-for 14d";
 
 #[derive(Debug, clap::Args)]
-#[command(after_help = EXAMPLES)]
+#[command(after_help = EXAMPLES, mut_arg("dry_run", |flag| flag.help("Say what would be removed, and remove nothing")))]
 pub struct Args {
     /// The rules to run [default: crash-loop old-pods failed-pods]
     #[arg(value_name = "RULE", ignore_case = true)]

@@ -56,7 +56,7 @@ pub async fn run(args: Args, session: &Session) -> Exit {
             let what = args.run.as_ref().map_or_else(|| "on that workload".to_owned(), |run| format!("for run {run}"));
             let clusters = fleet.describe();
             return Err(Refusal(format!(
-                "no change that can be undone is recorded {what} in {clusters}; `history` lists what is"
+                "no change that can be undone is recorded {what} in {clusters}; `history` lists the recorded changes"
             )));
         }
         let targets = Targets::Recorded(last_wave_first(&mut fleet, found));

@@ -1,6 +1,7 @@
 //! Asks the cluster what we may do, before anything is changed.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{MutexGuard, PoisonError};
 
 use futures::future::try_join_all;
 use serde_json::{Value, json};
@@ -12,7 +13,7 @@ use crate::model::words;
 pub type Permission = (&'static str, Address);
 
 impl Cluster {
-    /// Those of the permissions that this account lacks. Each is asked about once in a run.
+    /// Those of the permissions that this account lacks. One that it has is asked about once in a run.
     pub async fn denied(
         &self,
         permissions: impl IntoIterator<Item = Permission>,
@@ -53,13 +54,9 @@ impl Cluster {
             namespace.clone_into(&mut address.namespace);
             (verb, address)
         };
-        let known = self.shared.allowed.lock().await;
-        if let Some(is_allowed) =
-            known.get(&within("")).filter(|everywhere| **everywhere).or(known.get(&within(namespace)))
-        {
-            return Ok(*is_allowed);
+        if [within(""), within(namespace)].iter().any(|permission| self.granted().contains(permission)) {
+            return Ok(true);
         }
-        drop(known);
         let review = json!({"spec": {"resourceAttributes": {
             "verb": verb,
             "group": address.api.group,
@@ -70,8 +67,12 @@ impl Cluster {
         }}});
         let is_allowed =
             self.create::<Value>(&Api::ACCESS_REVIEWS.everywhere(), &review).await?["status"]["allowed"] == true;
-        self.shared.allowed.lock().await.insert(within(namespace), is_allowed);
+        self.granted().extend(is_allowed.then(|| within(namespace)));
         Ok(is_allowed)
+    }
+
+    fn granted(&self) -> MutexGuard<'_, BTreeSet<Permission>> {
+        self.shared.granted.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

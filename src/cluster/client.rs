@@ -8,7 +8,7 @@ use hyper::rt::{Read, Write};
 use hyper_rustls::HttpsConnector;
 use hyper_util::client::legacy::connect::proxy::{SocksV5, Tunnel};
 use hyper_util::client::legacy::connect::{Connection, HttpConnector};
-use hyper_util::rt::TokioExecutor;
+use hyper_util::rt::{TokioExecutor, TokioTimer};
 use kube::client::middleware::AuthLayer;
 use kube::client::{Body, ConfigExt};
 use kube::{Client, Config};
@@ -23,6 +23,10 @@ use super::tls::{self, Tls};
 
 /// A network that drops packets, as when a VPN is down, gives no other sign.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// A request that times out leaves a shared connection open, so only a ping shows that it is dead. The ping has as
+/// long again for its answer.
+const PING_AFTER: Duration = Duration::from_secs(5);
 
 /// Marks a request that is not to share its connection.
 #[derive(Clone)]
@@ -85,7 +89,11 @@ where
 {
     let headers = config.extra_headers_layer().map_err(|error| ClusterError::from_transport("sign in", &error))?;
     let pool = |https: HttpsConnector<C>| {
-        hyper_util::client::legacy::Client::builder(TokioExecutor::new()).build(https.map_err(tls::explain))
+        hyper_util::client::legacy::Client::builder(TokioExecutor::new())
+            .timer(TokioTimer::new())
+            .http2_keep_alive_interval(PING_AFTER)
+            .http2_keep_alive_timeout(PING_AFTER)
+            .build(https.map_err(tls::explain))
     };
     // Sharing one connection saves each request a handshake.
     let (shared, separate) = (pool(tls.multiplexed_over(connector.clone())), pool(tls.over(connector)));

@@ -42,7 +42,13 @@ impl Default for Credentials {
 impl Credentials {
     /// One that was obtained before `failed_since` is obtained again.
     pub(super) async fn get(&self, config: &Config, failed_since: Option<Instant>) -> Result<Credential, ClusterError> {
-        let Some(plugin) = &config.auth_info.exec else { return obtain(config).await };
+        let user = &config.auth_info;
+        // These outrank a plugin, and are one user's own.
+        let has_other_login = user.token.is_some()
+            || user.token_file.is_some()
+            || user.password.is_some()
+            || user.auth_provider.is_some();
+        let Some(plugin) = user.exec.as_ref().filter(|_| !has_other_login) else { return obtain(config).await };
         let key = serde_json::json!([plugin.command, plugin.args, plugin.env, plugin.cluster]).to_string();
         let shared = self.obtained.lock().await.entry(key).or_default().clone();
         let mut obtained = shared.lock().await;
@@ -64,7 +70,9 @@ impl Credentials {
 }
 
 async fn obtain(config: &Config) -> Result<Credential, ClusterError> {
-    let config = config.clone();
+    let mut config = config.clone();
+    // The credential may be shared, so it must not fail for how one server is verified.
+    (config.root_cert, config.root_cert_file, config.tls_server_name) = (Some(Vec::new()), None, None);
     let run_plugin = move || {
         let token = config.auth_layer().map_err(|error| ClusterError::from_transport("sign in", &error))?;
         // kube hands out a certificate only by running the plugin again.

@@ -1,6 +1,6 @@
 //! Sends one request until it is answered or the retry timeout runs out.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::{AtomicI64, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
@@ -41,8 +41,8 @@ pub(super) struct Shared {
     /// What `/apis` answered on connecting, and what has been asked since about each custom resource.
     pub groups: OnceCell<serde_json::Value>,
     pub served: tokio::sync::Mutex<BTreeMap<Api, bool>>,
-    /// The answer to each access review.
-    pub allowed: tokio::sync::Mutex<BTreeMap<Permission, bool>>,
+    /// What access reviews have allowed. A refusal is not kept, since someone may cure it while a guard runs.
+    pub granted: Mutex<BTreeSet<Permission>>,
     /// With the time that it was built.
     client: RwLock<(kube::Client, Instant)>,
     slots: Semaphore,
@@ -101,7 +101,7 @@ impl Cluster {
             identity,
             groups: OnceCell::new(),
             served: Default::default(),
-            allowed: Default::default(),
+            granted: Mutex::default(),
             client: RwLock::new((client, Instant::now())),
             slots: Semaphore::new(REQUESTS_IN_FLIGHT),
             watch_slots: Semaphore::new(WATCHES_ON_ONE_CONNECTION),

@@ -11,8 +11,8 @@ use super::batch::{Query, batch_get, per_namespace};
 use super::container_args::read_config_maps;
 use super::facts::{Fact, Facts, Features, Listed, NamespaceFacts, NodeUsage};
 use super::{Found, Goal, WorkloadTarget, evidence, lookup};
-use crate::cluster::{Address, Api, Cluster};
-use crate::kinds::Workload;
+use crate::cluster::{Address, Api, Cluster, Permission};
+use crate::kinds::{Kind, Workload};
 use crate::model::{Field, Resources, WorkloadRef};
 use crate::objects::{Claim, Named, Node, Object, PersistentVolume, Pod, PodMetrics};
 use crate::policy::Policies;
@@ -37,6 +37,12 @@ pub async fn pods(cluster: &Cluster, workloads: &[&Arc<Workload>]) -> HashMap<Wo
             .for_each(|pods| pods.retain(|pod| !workload.has_retired(pod)));
     }
     found
+}
+
+/// Without these, no change to a workload can be checked.
+pub fn permissions(kind: Kind, namespace: &str) -> Vec<Permission> {
+    let listed = [Api::PODS, Api::PDBS, Api::HPAS, Api::LIMIT_RANGES, Api::QUOTAS].map(|api| ("list", api));
+    listed.into_iter().chain([("get", kind.api)]).map(|(verb, api)| (verb, api.within(namespace))).collect()
 }
 
 /// The facts of each target, in order.
@@ -215,9 +221,17 @@ async fn namespaces(
 /// By namespace, those whose rollouts start a pod beside an old one.
 async fn surging_workloads(cluster: &Cluster, namespaces: &[&str]) -> HashMap<String, Listed<Workload>> {
     let mut found: HashMap<String, Listed<Workload>> = per_namespace(cluster, Api::DEPLOYMENTS, namespaces).await;
-    // An account that may not list Rollouts is taken to have none to do with.
     for (namespace, rollouts) in lookup::rollouts_in(cluster, namespaces).await {
-        let Some((Ok(all), Ok(rollouts))) = found.get_mut(&namespace).map(|all| (all, rollouts)) else { continue };
+        let Some(listed) = found.get_mut(&namespace) else { continue };
+        let (all, rollouts) = match (&mut *listed, rollouts) {
+            (Ok(all), Ok(rollouts)) => (all, rollouts),
+            // An account that may not list Rollouts is taken to have none to do with.
+            (_, Err(error)) if !error.is_forbidden() => {
+                *listed = Err(error);
+                continue;
+            }
+            _ => continue,
+        };
         for rollout in rollouts {
             let source = all.iter().find(|one| rollout.template_source() == Some(&one.metadata.name));
             all.push(source.map_or(rollout.clone(), |source| rollout.with_template_of(source).into()));

@@ -140,8 +140,12 @@ impl Report<'_> {
             }
         };
         let (cpu, memory) = (shift(summary.freed.cores(), "cores"), shift(summary.freed.gib(), "GiB"));
+        let requests = match summary.freed == Amount::default() {
+            true => format!("CPU and memory requests {cpu}"),
+            false => format!("CPU requests {cpu} and memory requests {memory}"),
+        };
         Some(format!(
-            "CPU requests {cpu} and memory requests {memory}{money}; {}{} {restart}",
+            "{requests}{money}; {}{} {restart}",
             if self.rows.iter().any(|row| row.result().resumed_run.is_some()) { "at least " } else { "" },
             words::count(summary.restarts, "pod")
         ))

@@ -119,7 +119,9 @@ fn round(seed: u64) -> bool {
             format!("{}?", ns.path(FLEET[random_policy.as_ref().map_or(0, |random_policy| random_policy.target)].0));
         Proxy::new(&ns, "apply", move |request| {
             let is_due = |(_, patches, has_written): &mut (Policy, u32, bool)| {
-                let is_patch = request.url.starts_with(&path) && !request.body.contains("managedFields");
+                let only_returns_fields =
+                    request.body.contains("managedFields") && !request.body.contains(r#""annotations""#);
+                let is_patch = request.url.starts_with(&path) && !only_returns_fields;
                 *has_written |= is_patch && request.is_write();
                 *patches -= u32::from(is_patch && *has_written);
                 *patches == 0

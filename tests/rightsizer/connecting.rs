@@ -1,5 +1,6 @@
 //! Reaching the cluster as kubectl does. Every server and proxy here is the test's own, on loopback.
 
+mod http2;
 mod servers;
 
 use std::process::Command;
@@ -51,21 +52,24 @@ fn a_version_1_client_certificate_signs_in_from_a_file_or_inline() {
 fn the_certificate_of_a_plugin_is_shared_by_the_clusters_that_use_it() {
     let files = Certificates::new();
     let api = Server::api(&files, "server");
-    let user = plugin(
+    let mut user = plugin(
         &files,
         json!({"clientCertificateData": files.read("server.crt"), "clientKeyData": files.read("server.key")}),
     );
     let cluster = json!({"server": format!("https://{}", api.address), "certificate-authority": "ca.crt"});
-    let contexts =
-        ["a", "b", "c", "d"].map(|name| json!({"name": name, "context": {"cluster": "test", "user": "test"}}));
+    user["exec"]["provideClusterInfo"] = false.into();
+    let misnamed = Manifest(cluster.clone()).with(json!({"tls-server-name": "not a name"})).0;
+    let context = |(name, cluster)| json!({"name": name, "context": {"cluster": cluster, "user": "test"}});
+    let contexts = [("a", "misnamed"), ("b", "test"), ("c", "test"), ("d", "test")].map(context);
     let kubeconfig = json!({
-        "clusters": [{"name": "test", "cluster": cluster}], "users": [{"name": "test", "user": user}], "contexts": contexts,
+        "clusters": [{"name": "test", "cluster": cluster}, {"name": "misnamed", "cluster": misnamed}],
+        "users": [{"name": "test", "user": user}],
+        "contexts": contexts,
     });
     std::fs::write(files.path("kubeconfig"), kubeconfig.to_string()).unwrap();
-    Tool::new(&files.path(""), "history -n shop --clusters *")
-        .env("KUBECONFIG", files.path("kubeconfig"))
-        .run()
-        .exits(0);
+    let history =
+        Tool::new(&files.path(""), "history -n shop --clusters *").env("KUBECONFIG", files.path("kubeconfig"));
+    assert_eq!(history.run().exits(1).stdout.matches("left out").count(), 1);
     mentions(api.heard(), &[&format!("certificate {}", files.base64("server.crt"))]);
     // Once to learn that it gives no token, and once for the certificate.
     assert_eq!(files.read("runs").lines().count(), 2);

@@ -1,8 +1,10 @@
 //! `--clusters`. The tests named `lab_only` start a second control plane.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use crate::harness::proxy::{Fault, Proxy};
+use calamine::{Reader, Xlsx};
+
+use crate::harness::proxy::{Fault, Proxy, Request};
 use crate::harness::*;
 
 const WAVES: &str = "--clusters staging-* --clusters prod-*";
@@ -58,6 +60,14 @@ fn lab_only_waves_learn_from_each_other_and_are_undone_last_first() {
     let savings =
         || run(&format!("history {WAVES} --cpu-price 1 --report savings.xlsx")).exits(0).json["savings"].clone();
     assert_eq!(savings()["byCluster"][PROD]["inForce"], json!({"cores": 0.005, "gib": 0.0, "perMonth": 3.65}));
+    let (all, month) = (savings(), jiff::Timestamp::now().strftime("%Y-%m").to_string());
+    assert_eq!([&all["byNamespace"][&ns.name], &all["byMonth"][&month]], [&all["total"]; 2]);
+    let printed = ns.tool(&format!("history {WAVES} -n {}", ns.name)).env("KUBECONFIG", &kubeconfig).run().stdout;
+    mentions(printed, &["By cluster", "By namespace", "By month", "In force: 0.009 cores"]);
+    let mut workbook = calamine::open_workbook::<Xlsx<_>, _>(ns.folder.path().join("savings.xlsx")).unwrap();
+    let lines = workbook.worksheet_range("Savings").unwrap();
+    let line = lines.rows().find(|cells| cells[0] == PROD).unwrap();
+    assert_eq!(Vec::from_iter(line[1..6].iter().map(ToString::to_string)), [&*ns.name, &month, "0.005", "0", "3.65"]);
     mentions(&first.json["summary"]["notes"], &[&format!("--clusters staging-1 --clusters {PROD}")]);
     let undone = run(&format!("undo --run {} --clusters staging-1,prod-1", first.id())).expect(&["APPLIED"; 3]);
     assert!(undone.stderr.rfind(&format!("{PROD}: ")) < undone.stderr.find("staging-1: "), "{}", undone.stderr);
@@ -154,22 +164,83 @@ fn the_other_clusters_are_planned_while_a_silent_one_is_waited_for() {
 
 #[test]
 #[ignore = "needs a cluster"]
+fn a_later_wave_is_checked_afresh_and_a_missing_permission_costs_only_its_cluster() {
+    let ns = TestNamespace::new();
+    ns.start(["web", "api", "db", "paused"].map(deployment));
+    let later = ns.path("deploy/paused");
+    let pausing =
+        Proxy::before(&ns, Request::is_write, move || drop(call("PATCH", &later, &json!({"spec": {"paused": true}}))));
+    let contexts =
+        [("staging-1", &*pausing.kubeconfig), ("prod-1", account("apply")), ("prod-2", account("remediate"))];
+    let kubeconfig = kubeconfig_of(&ns, &contexts);
+    write_sheet(&ns, &["staging-1 web 5m keep", "prod-1 paused 5m keep", "prod-1 api 5m keep", "prod-2 db 5m keep"]);
+    let ran = tool(&ns, &kubeconfig, &format!("apply sheet.csv {WAVES} --post-rollout-check-sec 1")).run();
+    let ran = ran.expect(&["APPLIED", "SKIPPED paused", "APPLIED", "FAILED"]).exits(1);
+    assert_eq!(ran.stdout.matches("lacks permission").count(), 1, "{}", ran.stdout);
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn sigterm_reverts_every_cluster_in_flight_and_starts_no_other() {
+    let ns = TestNamespace::new();
+    ns.start([
+        deployment("one").stuck_at_5m(),
+        deployment("two").stuck_at_5m(),
+        deployment("three"),
+        deployment("four"),
+    ]);
+    let names = ["staging-1", "staging-2", "staging-3", "prod-1"];
+    let kubeconfig = kubeconfig_of(&ns, &names.map(|name| (name, account("apply"))));
+    write_sheet(
+        &ns,
+        &["staging-1 one 5m keep", "staging-2 two 5m keep", "staging-3 three 5m keep", "prod-1 four 5m keep"],
+    );
+    let mut running = tool(&ns, &kubeconfig, &format!("apply sheet.csv {WAVES} --parallel-clusters 2")).spawn();
+    ["one", "two"].iter().for_each(|app| drop(ns.pod_where(app, |pod| cpu_of(pod) == "5m")));
+    let reverted = "FAILED - ROLLED BACK Interrupted";
+    running.signal("TERM").finish().expect(&[reverted, reverted, "NOT STARTED", "NOT STARTED"]).exits(1);
+    assert_eq!(["one", "two", "three", "four"].map(|name| ns.cpu(&format!("deploy/{name}"))), ["10m"; 4]);
+}
+
+/// Gives each user the plugin that `script` makes of its name. The file `token` holds a credential that works.
+fn with_plugins(ns: &TestNamespace, contexts: &[&str], script: impl Fn(&str) -> String) -> PathBuf {
+    let path = kubeconfig_of(ns, &Vec::from_iter(contexts.iter().map(|name| (*name, account("apply")))));
+    let mut config: Value = serde_json::from_str(&std::fs::read_to_string(&path).unwrap()).unwrap();
+    let version = "client.authentication.k8s.io/v1";
+    let credential = json!({"apiVersion": version, "kind": "ExecCredential", "status": config["users"][0]["user"]});
+    ns.write("token", credential.to_string());
+    for user in config["users"].as_array_mut().unwrap() {
+        let arguments = ["-c".to_owned(), script(text(&user["name"]))];
+        user["user"] =
+            json!({"exec": {"apiVersion": version, "command": "sh", "args": arguments, "interactiveMode": "Never"}});
+    }
+    std::fs::write(&path, config.to_string()).unwrap();
+    path
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn the_first_login_goes_alone_and_the_others_a_few_at_a_time() {
+    let ns = TestNamespace::new();
+    let script = |name: &str| format!("echo in >>runs; sleep 0.3; echo out >>runs; cat token # {name}");
+    let path = with_plugins(&ns, &["a", "b", "c", "d", "e", "f", "g", "h"], script);
+    tool(&ns, &path, "history --clusters *").run().exits(0);
+    let (runs, mut running) = (std::fs::read_to_string(ns.folder.path().join("runs")).unwrap(), 0);
+    assert!(runs.starts_with("in\nout\n") && runs.lines().count() == 16, "{runs}");
+    for line in runs.lines() {
+        running += if line == "in" { 1 } else { -1 };
+        assert!(running <= 4, "{runs}");
+    }
+}
+
+#[test]
+#[ignore = "needs a cluster"]
 fn a_plugin_runs_once_for_each_credential_and_a_failed_login_stays_local() {
     let ns = TestNamespace::new();
     ns.start([deployment("web")]);
-    let path = kubeconfig_of(&ns, &["a", "b", "c", "expired"].map(|name| (name, account("apply"))));
-    let mut config: Value = serde_json::from_str(&std::fs::read_to_string(&path).unwrap()).unwrap();
-    let version = "client.authentication.k8s.io/v1";
-    ns.write(
-        "token",
-        json!({"apiVersion": version, "kind": "ExecCredential", "status": config["users"][0]["user"]}).to_string(),
-    );
-    for user in config["users"].as_array_mut().unwrap() {
-        let script =
-            if user["name"] == "expired" { "echo log in again >&2; exit 1" } else { "echo run >>runs; cat token" };
-        user["user"] = json!({"exec": {"apiVersion": version, "command": "sh", "args": ["-c", script], "interactiveMode": "Never"}});
-    }
-    std::fs::write(&path, config.to_string()).unwrap();
+    let path = with_plugins(&ns, &["a", "b", "c", "expired"], |name| {
+        if name == "expired" { "echo log in again >&2; exit 1" } else { "echo run >>runs; cat token" }.to_owned()
+    });
     let ran = tool(&ns, &path, "history --clusters *").run().exits(1);
     assert_eq!(std::fs::read_to_string(ns.folder.path().join("runs")).unwrap(), "run\n");
     mentions(&ran.json["notes"], &["expired: left out", "log in again"]);

@@ -254,3 +254,24 @@ fn a_watch_tries_again_after_a_rollback_that_did_not_get_through() {
     });
     guard.signal("TERM").finish().expect(&[TAKEN_BACK]);
 }
+
+#[test]
+#[ignore = "needs a cluster"]
+fn a_watch_that_may_not_roll_back_says_so_and_fails() {
+    let ns = TestNamespace::new();
+    ns.start([deployment("web").peaks_later(40)]);
+    lower(&ns, &["deploy/web"]);
+    kill(&ns, &["web"]);
+    let proxy = Proxy::new(&ns, "guard", |request| match request.url.contains("accessreviews") {
+        true => Fault::Unauthorized,
+        false => Fault::None,
+    });
+    let mut guard = proxy.spawn(ns.tool(&format!("guard -n {} -o json --for 1h", ns.name)));
+    guard
+        .says("accessreviews")
+        .signal("TERM")
+        .finish()
+        .expect(&["FAILED"])
+        .row_says(0, &["due to be rolled back"])
+        .exits(1);
+}

@@ -8,11 +8,11 @@ use super::{Plans, Targets, Work};
 use crate::cli::file::refuse_wrong_cluster;
 use crate::cli::fleet::Member;
 use crate::cli::{Refusal, Session};
-use crate::cluster::Permission;
+use crate::cluster::{Cluster, Permission};
 use crate::engine::{self, permissions};
 use crate::model::{Outcome, Row, Skip, Status};
 use crate::plan::holds::{self, Held};
-use crate::plan::{ContainerTarget, EarlierWaves, Plan, Planned, lookup, resolve};
+use crate::plan::{ContainerTarget, EarlierWaves, Plan, Planned, collect, lookup, resolve};
 use crate::settings::{DryRun, Mode, Settings};
 
 pub struct ClusterPlan {
@@ -26,7 +26,7 @@ pub async fn plan(session: &Session, settings: &Settings, work: &mut Work) -> Re
         Targets::InRows => None,
         Targets::Recorded(found) | Targets::Guarded { found, .. } => Some(RefCell::new(std::mem::take(found))),
     };
-    let targets = &*targets;
+    let (targets, is_fleet) = (&*targets, fleet.only().is_none());
     let plans = fleet.on_each(async |place, cluster, rows| {
         let search = holds::Search::new(&settings.namespaces, rows);
         let likely = if settings.is_dry_run() { Vec::new() } else { likely_permissions(rows, targets, settings) };
@@ -41,6 +41,9 @@ pub async fn plan(session: &Session, settings: &Settings, work: &mut Work) -> Re
         let mut plan = plan?;
         if let Targets::Guarded { allowances, .. } = targets {
             plan.limit_rollbacks(allowances[place]);
+        }
+        if is_fleet && matches!(targets, Targets::InRows) {
+            refuse_unreadable(cluster, &plan, rows).await?;
         }
         if plan.workloads.is_empty() {
             refuse_wrong_cluster(rows, cluster)?;
@@ -66,18 +69,39 @@ pub async fn plan(session: &Session, settings: &Settings, work: &mut Work) -> Re
     Ok(plans)
 }
 
+/// Where every row has failed for the same missing permissions, the cluster says so once, in place of each row.
+async fn refuse_unreadable(cluster: &Cluster, plan: &Plan, rows: &mut [Row]) -> Result<(), Refusal> {
+    if plan.workloads.iter().flat_map(Planned::outcomes).any(|outcome| outcome.status != Status::Failed) {
+        return Ok(());
+    }
+    let has_failed = |row: &&mut Row| row.outcome.as_ref().is_none_or(|outcome| outcome.status == Status::Failed);
+    let failed = Vec::from_iter(rows.iter_mut().filter(has_failed));
+    let needed =
+        failed.iter().filter_map(|row| row.target()).flat_map(|one| collect::permissions(one.kind, &one.namespace));
+    let permitted = cluster.require(needed).await;
+    if permitted.is_err() {
+        failed.into_iter().for_each(|row| row.outcome = None);
+    }
+    Ok(permitted?)
+}
+
 /// Asked about while the plan is made, so that the answers are there when it says which of them matter.
 fn likely_permissions(rows: &[Row], targets: &Targets, settings: &Settings) -> Vec<Permission> {
     // Most passes of a guard change nothing.
     if matches!(targets, Targets::Guarded { .. }) {
         return Vec::new();
     }
-    let open = rows.iter().filter(|row| row.outcome.is_none()).filter_map(Row::target);
+    let open = Vec::from_iter(rows.iter().filter(|row| row.outcome.is_none()).filter_map(Row::target));
+    // Asking in each of many namespaces would cost more than it saves, and one cluster-wide yes settles them all.
+    let namespace = match Vec::from_iter(BTreeSet::from_iter(open.iter().map(|one| one.namespace.as_str())))[..] {
+        [only] => only,
+        _ => "",
+    };
     let mut likely = lookup::permissions_for_everything();
-    for (kind, namespace) in BTreeSet::from_iter(open.map(|workload| (workload.kind, workload.namespace))) {
-        likely.extend(permissions::to_roll_out(kind, kind, &namespace));
+    for kind in BTreeSet::from_iter(open.iter().map(|one| one.kind)) {
+        likely.extend(permissions::to_roll_out(kind, kind, namespace));
         if settings.mode == Mode::InPlace {
-            likely.extend(kind.in_place_permissions(&namespace));
+            likely.extend(kind.in_place_permissions(namespace));
         }
     }
     likely

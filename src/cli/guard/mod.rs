@@ -116,7 +116,7 @@ async fn require_run(fleet: &mut Fleet, run: &str, settings: &Settings) -> Resul
     match is_known || fleet.has_trouble() {
         true => Ok(()),
         false => Err(Refusal(format!(
-            "no change is recorded for run {run} in {}; `history` lists what is",
+            "no change is recorded for run {run} in {}; `history` lists the recorded runs",
             fleet.describe()
         ))),
     }

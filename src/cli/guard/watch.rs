@@ -17,7 +17,7 @@ use crate::cli::{Refusal, Session};
 use crate::cluster::{Api, Cluster, Reflector};
 use crate::health;
 use crate::kinds::Workload;
-use crate::model::{Row, Status, WorkloadRef};
+use crate::model::{Outcome, Row, Status, WorkloadRef};
 use crate::objects::Pod;
 use crate::plan::{Decision, Guard, Plan, lookup};
 use crate::settings::Settings;
@@ -67,14 +67,17 @@ impl Watch<'_> {
                 }
                 Some(found) = searches.next(), if !is_over => found,
                 Some((workload, attempt)) = examinations.next() => {
-                    let Attempt { rows, is_cut_short } = attempt;
+                    let Some(Attempt { rows, is_cut_short }) = attempt else {
+                        busy.remove(&workload);
+                        continue;
+                    };
                     // One that is still failing has been reported, and an earlier change of one that is cured may fail yet.
                     if rows.is_empty() || is_cut_short || rows.iter().any(|row| row.result().status == Status::RolledBack) {
                         busy.remove(&workload);
                     }
                     if is_cut_short {
                         cut_short.insert(workload, rows);
-                    } else if !rows.is_empty() {
+                    } else {
                         cut_short.remove(&workload);
                         member.rows.extend(rows);
                     }
@@ -92,11 +95,16 @@ impl Watch<'_> {
                     (usize::from(!cut_short.contains_key(&workload)), &self, &cluster, &context);
                 examinations.push(async move {
                     let attempt = watch.examine(cluster, context, &workload, cost).await;
-                    (workload, attempt.inspect_err(|error| tracing::warn!("{error}")).unwrap_or_default())
+                    (workload, attempt.inspect_err(|error| tracing::warn!("{error}")).ok())
                 });
             }
         }
-        member.rows.extend(cut_short.into_values().flatten());
+        if self.stop.finishing.is_cancelled() {
+            member.rows.extend(cut_short.into_values().flatten());
+        } else {
+            // The closing pass tries these once more.
+            self.allowance.set(self.allowance.get().saturating_add(cut_short.len()));
+        }
         Ok(())
     }
 
@@ -118,19 +126,25 @@ impl Watch<'_> {
         workload: &WorkloadRef,
         cost: usize,
     ) -> Result<Attempt, Refusal> {
-        let (workload, mut rows) = (lookup::reread(cluster, workload).await?, Vec::new());
-        let found = workload.and_then(|workload| Some((self.guard.target(&workload, &mut rows)?, workload)));
+        let (live, mut rows) = (lookup::reread(cluster, workload).await?, Vec::new());
+        let found = live.and_then(|workload| Some((self.guard.target(&workload, &mut rows)?, workload)));
         let Some(found) = found.filter(|_| self.allowance.get() >= cost) else { return Ok(Attempt::default()) };
         let mut plan = Plan::make(cluster, async { vec![found] }, self.settings).await?;
         if !plan.workloads.iter().flat_map(|planned| &planned.decisions).any(Decision::has_work) {
             return Ok(Attempt::default());
         }
-        cluster.require(needed_permissions(&plan, self.settings)).await?;
+        let permitted = cluster.require(needed_permissions(&plan, self.settings)).await;
         let Some(left) = self.allowance.get().checked_sub(cost) else { return Ok(Attempt::default()) };
         self.allowance.set(left);
         plan.set_outcomes(&mut rows);
         if self.settings.is_dry_run() {
             return Ok(Attempt { rows, is_cut_short: false });
+        }
+        if let Err(error) = permitted {
+            tracing::error!("{workload}: {error}");
+            let failed = Outcome::new(Status::Failed, format!("it is due to be rolled back, but we {error}"));
+            rows.iter_mut().for_each(|row| row.set_outcome(failed.clone()));
+            return Ok(Attempt { rows, is_cut_short: true });
         }
         let done = execute(self.session, self.settings, (cluster, context), &mut plan, &mut rows, self.stop).await;
         Ok(Attempt { rows, is_cut_short: done.is_cut_short })

@@ -42,7 +42,7 @@ impl Closing {
         if !self.hpas.is_empty() {
             return Transition::ask(Action::Retarget(std::mem::take(&mut self.hpas)));
         }
-        // This one is true whatever the last writes meet, so it need not wait for them.
+        // The pods were seen healthy, so this need not wait for the last writes. A rollback after it posts its own.
         if matches!(self.verdict, Verdict::Applied { .. }) && !self.has_posted_event {
             self.has_posted_event = true;
             return Transition::ask(Action::PostEvent(Notice::Verdict(self.verdict.clone())));

@@ -170,7 +170,7 @@ impl Draft {
                 // A rollback that could not take its steps still has to happen, and is then a rollout.
                 if state == State::RollingBack {
                     self.sizes = workload.revert_of(&self.entry.change);
-                } else {
+                } else if self.entry.undoes.is_none() {
                     // Saves a write. On the way back, nothing is added that could get the release refused.
                     self.managed_fields = self.entry.owners.give_back(&workload.metadata);
                 }

@@ -58,13 +58,16 @@ pub fn may_change(planned: &Planned, settings: &Settings) -> bool {
     starts_now(planned, settings) || planned.outcomes().any(|outcome| is_momentary(outcome.skip()))
 }
 
+fn is_new_change(planned: &Planned) -> bool {
+    planned.decisions.iter().all(|decision| decision.resumption.is_none())
+}
+
 /// Unfinished changes go first, then those that free capacity before those that need it. Among equals the longest goes
 /// first, so that no worker is left alone with it at the end.
 fn priority(planned: &Planned) -> impl Ord + use<> {
     let changing = planned.outcomes().filter(|outcome| outcome.status == Status::WouldApply);
     let freed: Amount = changing.map(|outcome| outcome.frees).sum();
-    let is_new = planned.decisions.iter().all(|decision| decision.resumption.is_none());
-    (is_new, !Amount::default().fits_in(freed), Reverse(expected_seconds(planned).checked_ilog2()))
+    (is_new_change(planned), !Amount::default().fits_in(freed), Reverse(expected_seconds(planned).checked_ilog2()))
 }
 
 /// Seconds that its rollouts should take, going by how long its pods took to start.
@@ -87,10 +90,11 @@ pub async fn execute(run: &Run<'_>, plan: Vec<Planned>) -> Vec<(WorkloadTarget, 
         .into_iter()
         .map(|planned| planned.target.narrowed(planned.outcomes().map(|outcome| is_momentary(outcome.skip()))))
         .collect();
-    // The facts of those that wait for a worker are outdated by our own changes.
-    let turn = |(place, planned): (usize, Planned)| Turn {
-        target: planned.target,
-        planned_on: (place < run.settings.workers).then(|| planned.facts.into()),
+    // The facts of those that wait for a worker are outdated by our own changes. And only a new change has a first
+    // write that is declined if the workload is no longer as it was read.
+    let turn = |(place, planned): (usize, Planned)| {
+        let may_reuse_facts = place < run.settings.workers && planned.target.goal.is_apply() && is_new_change(&planned);
+        Turn { target: planned.target, planned_on: may_reuse_facts.then(|| planned.facts.into()) }
     };
     let mut results = run_pass(run, first.into_iter().enumerate().map(turn).collect(), Pass::First).await;
 

@@ -14,7 +14,7 @@ use std::time::{Duration, Instant};
 pub use serde_json::{Value, json};
 
 pub use self::api::{
-    ADMIN, IMAGE, account, call, create, helm, install_access, install_type, kubectl, sign_in, try_call,
+    ADMIN, IMAGE, RUNTIME, account, call, create, helm, install_access, install_type, kubectl, sign_in, try_call,
 };
 pub use self::checkout::Checkout;
 pub use self::manifest::*;
