@@ -11,7 +11,7 @@ use crate::cluster::{Api, Cluster, ClusterError};
 use crate::health;
 use crate::kinds::{Workload, uncured_create_failure};
 use crate::model::{Cause, Diagnosis, Kind, WorkloadRef, words};
-use crate::objects::{Event, Object, Pod, condition};
+use crate::objects::{Condition, Event, Job, Object, Pod, condition};
 use crate::plan::lookup;
 
 const EXAMPLES: &str = "\
@@ -136,7 +136,9 @@ async fn of_workload(cluster: &Cluster, api: Api, namespace: &str, name: &str) -
     let events = if pods.iter().all(is_untroubled) { Vec::new() } else { events(cluster, namespace, "").await };
     let mut found: Vec<Diagnosis> = pods.iter().map(|pod| health::explain(pod, &events)).collect();
     let is_scaled = Kind::served_at(api).map_or(api == Api::REPLICA_SETS, |kind| kind.rollout.is_some());
-    if is_scaled && pods.len() < workload.replicas as usize {
+    // In a rollout, the old pods make up the number while the new ones are refused.
+    let is_updating = Kind::served_at(api).is_some() && workload.is_mid_rollout();
+    if is_scaled && (pods.len() < workload.replicas as usize || is_updating) {
         let refusals = cluster.list::<Event>(&Api::EVENTS.within(namespace).with_fields("reason=FailedCreate")).await?;
         let own = refusals.iter().filter(|event| owners.contains(&event.involved_object.uid));
         let uncured = own.max_by_key(|event| event.last_seen()).and_then(|latest| {
@@ -147,12 +149,22 @@ async fn of_workload(cluster: &Cluster, api: Api, namespace: &str, name: &str) -
         });
         found.extend(uncured.map(health::not_created));
     }
-    if let Some(failed) = condition(&workload.status.conditions, "Failed", "True").filter(|_| found.is_empty()) {
-        let message = format!("Job {name} failed, and its pods are gone ({})", words::excerpt(&failed.message));
-        found.push(Diagnosis {
-            terminated_by: Some(failed.reason.clone()),
-            ..Diagnosis::new(Cause::PodTerminated, message)
-        });
+    found.extend(workload.abort().map(health::causes::aborted));
+    let failed = condition(&workload.status.conditions, "Failed", "True").filter(|_| found.is_empty());
+    found.extend(failed.map(|failed| failed_job(name, failed)));
+    if workload.schedule.is_some() {
+        let jobs = cluster.list::<Job>(&Api::JOBS.within(namespace)).await?;
+        let last = jobs
+            .iter()
+            .filter(|job| owners.contains(&job.metadata.uid))
+            .max_by_key(|job| job.metadata.creation_timestamp);
+        let podless = last.filter(|job| !pods.iter().any(|pod| pod.group() == job.metadata.uid));
+        found.extend(podless.and_then(|job| Some(failed_job(&job.metadata.name, job.failure()?))));
     }
     Ok(found)
+}
+
+fn failed_job(name: &str, failed: &Condition) -> Diagnosis {
+    let message = format!("Job {name} failed, and its pods are gone ({})", words::excerpt(&failed.message));
+    Diagnosis { terminated_by: Some(failed.reason.clone()), ..Diagnosis::new(Cause::PodTerminated, message) }
 }

@@ -101,7 +101,8 @@ fn entry(environment: &str, workload: &Workload, container: &Container, vpas: &[
     };
     let meta = &workload.metadata;
     Entry {
-        identity: [environment, &meta.namespace, workload.kind.name(), &meta.name, &container.name].map(str::to_owned),
+        identity: [environment, &meta.namespace, workload.kind.name(), workload.name(), &container.name]
+            .map(str::to_owned),
         replicas: workload.kind.rollout.is_some().then_some(workload.replicas),
         current: Field::ALL.map(|field| Entry::spell(container.resources.sizes[field], field.resource())),
         recommended: Field::ALL.map(recommended),

@@ -1,4 +1,4 @@
-//! Adds to the facts what does not come from a workload's own pods: a CronJob's runs, an aborted Rollout's
+//! Adds to the facts what does not come from a workload's own pods: a CronJob's runs, a Rollout's
 //! ReplicaSets, and Prometheus.
 
 use std::collections::{BTreeSet, HashMap};
@@ -36,9 +36,10 @@ pub async fn add(cluster: &Cluster, targets: &[Found], facts: &mut [Facts]) {
         runs.get(&facts.workload.metadata.namespace).into_iter().for_each(|runs| add_runs(facts, runs));
     }
     let may_reverse = |target: &WorkloadTarget| matches!(target.goal, Goal::Undo(_) | Goal::Guard(_));
-    let aborted =
-        targets.iter().zip(&mut *facts).filter(|((target, one), _)| may_reverse(target) && one.abort().is_some());
-    join_all(aborted.map(|(_, facts)| add_revisions(cluster, facts))).await;
+    let delivering = targets.iter().zip(&mut *facts).filter(|((target, one), _)| {
+        may_reverse(target) && one.delivery.as_ref().is_some_and(|own| own.abort.is_some() || own.keeps_old_pods)
+    });
+    join_all(delivering.map(|(_, facts)| add_revisions(cluster, facts))).await;
     let measured = targets.iter().zip(facts).filter(|(_, facts)| facts.features.prometheus.is_some());
     join_all(measured.map(|((target, _), facts)| add_metrics(target, facts))).await;
 }

@@ -39,7 +39,7 @@ pub struct Facts {
     pub config_maps: Arc<ConfigMaps>,
     /// A CronJob's, oldest first. Read, with their pods, only to judge values that it has already.
     pub jobs: Listed<Job>,
-    /// Read only to take back a change of a Rollout whose update was aborted.
+    /// Read only to take back a change of a Rollout that was aborted, or that keeps its old pods for a while.
     pub revisions: Listed<Revision>,
     /// From Prometheus, how it ran before a change that is to come, or how it runs since one that was made.
     pub history: Option<Fact<Arc<History>>>,

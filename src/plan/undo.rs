@@ -55,6 +55,11 @@ impl Undo {
         self.entries.iter().all(|entry| entry.state == State::Undone)
     }
 
+    fn has_failed(&self, workload: &Workload) -> bool {
+        let last = workload.record.as_ref().ok().and_then(|record| record.0.last());
+        last.is_some_and(|entry| entry.state == State::Unverified && entry.undoes.as_ref() == Some(&self.run))
+    }
+
     /// Health, budgets and advice have no say: an undo is needed most when the workload is failing.
     pub(super) fn decide(&self, containers: &[ContainerTarget], facts: &Facts, settings: &Settings) -> Decision {
         let resumption = facts.workload.unfinished_entry().map(|entry| self.resumption(entry));
@@ -101,7 +106,11 @@ impl Undo {
 
     fn step(&self, facts: &Facts) -> Step {
         let (workload, spec) = (&facts.workload, facts.workload.spec());
-        let back = if self.is_done() { Change::default() } else { way_back(&self.change, facts) };
+        let mut back = way_back(&self.change, facts);
+        // An undo that failed has restored the template, and may have left an HPA's target.
+        if self.is_done() && !(self.has_failed(workload) && spec.holds(&back)) {
+            back = Change::default();
+        }
         let is_steady = workload.is_fully_available()
             && workload.has_only_updated_pods()
             && workload.replicas > 0
@@ -208,8 +217,7 @@ pub(super) fn objection(facts: &Facts, step: &Step, settings: &Settings) -> Opti
         let why = "an aborted update of it holds someone else's change, and any patch would start that again; revert that first";
         (Skip::RolloutInProgress, why.to_owned())
     } else {
-        // Its old pods may still be there, and it stops none of the present ones for lack of room.
-        let needs_no_room = workload.delivery.as_ref().is_some_and(|delivery| delivery.keeps_old_pods);
+        let needs_no_room = has_kept_its_old_pods(facts, step);
         let matters = |(skip, _): &(Skip, String)| {
             !(workload.spec().holds(&step.change) || needs_no_room && *skip == Skip::Quota)
         };
@@ -219,14 +227,20 @@ pub(super) fn objection(facts: &Facts, step: &Step, settings: &Settings) -> Opti
     Some(Outcome { is_blocked_undo: true, ..Outcome::skipped(skip, why) })
 }
 
-/// The update is another's if the stable pods have our values already, or it holds more than a size.
+/// A blue-green Rollout can switch back to them, and needs room for no new one.
+fn has_kept_its_old_pods(facts: &Facts, step: &Step) -> bool {
+    let (workload, restored) = (&facts.workload, facts.workload.spec().with(&step.change));
+    facts.revisions.iter().flatten().any(|set| set.replicas >= workload.replicas && set.spec.has_sizes_of(&restored))
+}
+
+/// The update is another's if the stable pods have our values already, or it holds more than those.
 fn has_anothers_aborted_update(facts: &Facts, step: &Step) -> Fact<bool> {
     let (workload, ours) = (&facts.workload, step.change.reversed());
     let aborted = workload.delivery.as_ref().filter(|delivery| delivery.abort.is_some() && !ours.is_empty());
     let Some(delivery) = aborted else { return Ok(false) };
     let seen = Snapshot { workload: workload.clone(), revisions: facts.revisions.clone()?, ..Snapshot::default() };
     let mut stable = known(&facts.pods)?.iter().filter(|pod| delivery.is_stable(pod));
-    Ok(stable.any(|pod| pod.spec.holds(&ours)) || !seen.delivers_only_sizes())
+    Ok(stable.any(|pod| pod.spec.holds(&ours)) || !seen.delivers_only(&ours))
 }
 
 /// The values that are still ours, reversed. An HPA's target goes back with any request that it is a percentage of,

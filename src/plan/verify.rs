@@ -7,6 +7,7 @@ use jiff::Timestamp;
 use super::facts::{Facts, known};
 use super::{ContainerTarget, Guard, jobs, missing_container};
 use crate::health::{self, Baseline, Criteria, Evidence};
+use crate::kinds::Wait;
 use crate::model::{Cause, ContainerChange, Diagnosis, Field, Note, NoteKind, Outcome, Skip, Status, words};
 use crate::objects::{Event, Pod};
 use crate::policy::Policies;
@@ -122,14 +123,14 @@ fn verify_pods(wanted: &ContainerTarget, facts: &Facts, pods: &[Arc<Pod>], event
             let outcome = Outcome::unhealthy(&cause, "");
             Outcome { reason: outcome.reason.filter(|_| !is_only_starting(&cause)), ..outcome }
         }
-        (None, Some(pod)) => Outcome::new(
-            Status::NotLive,
-            format!(
-                "the template holds the values, but they are missing from {}, such as {}",
-                words::count(behind.len(), "pod"),
-                pod.name()
-            ),
-        ),
+        (None, Some(pod)) => {
+            let (pods, name) = (words::count(behind.len(), "pod"), pod.name());
+            let is_waiting = workload.delivery.as_ref().is_some_and(|delivery| delivery.wait == Some(Wait::ForPerson));
+            let why = if is_waiting { "; it is waiting for someone to promote it" } else { "" };
+            let detail =
+                format!("the template holds the values, but they are missing from {pods}, such as {name}{why}");
+            Outcome::new(Status::NotLive, detail)
+        }
         (None, None) => match &facts.reading {
             Some(Reading::Failed(cause)) if cause.container.as_ref().is_none_or(|failed| failed == name) => {
                 Outcome::unhealthy(cause, "")

@@ -205,10 +205,20 @@ impl Entry {
         self.staged || self.method == Method::InPlace && !self.moved
     }
 
-    /// What admission made of its last write, if that landed with no answer and is still the workload's latest.
+    /// What admission made of its last write, if that landed with no answer. Once the workload has been edited again,
+    /// only a field that is still ours tells, since an editor would have taken it over.
     pub fn unanswered_rewrite(&self, workload: &Workload) -> Change {
-        let sent = self.expected.as_ref().filter(|sent| sent.generation == workload.metadata.generation);
-        sent.map(|sent| sent.rewrite_in(workload)).unwrap_or_default()
+        let Some(sent) = self.expected.as_ref().filter(|sent| sent.generation <= workload.metadata.generation) else {
+            return Change::default();
+        };
+        let rewrite = sent.rewrite_in(workload);
+        let is_still_ours = |container: &str, field: Field| {
+            let alone = rewrite.filtered(|other, other_field| (other, other_field) == (container, field));
+            Owners::is_ours(&workload.metadata, &workload.field_set(&alone), field.resource())
+        };
+        rewrite.filtered(|container, field| {
+            sent.generation == workload.metadata.generation || is_still_ours(container, field)
+        })
     }
 
     pub fn blamed_failure(&self) -> Option<&Failure> {

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::cluster::FIELD_MANAGER;
+use crate::model::Resource;
 use crate::objects::{ManagedFields, Meta};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -36,10 +37,12 @@ impl Owners {
             let tools = ["helm", "argocd", "kustomize", "client-side-apply", "kubectl-replace", FIELD_MANAGER];
             entry.operation == "Apply" || tools.iter().any(|tool| entry.manager.to_lowercase().contains(tool))
         };
-        let owns = |entry: &&ManagedFields| {
-            common(&entry.fields(), fields).is_some_and(|owned| owned.to_string().contains("f:memory"))
-        };
-        meta.managed_fields.iter().filter(owns).find(|entry| !deploys(entry)).map(|entry| entry.manager.as_str())
+        owners_of(meta, fields, Resource::Memory).find(|entry| !deploys(entry)).map(|entry| entry.manager.as_str())
+    }
+
+    /// Whether we were the last to write this resource's value among `fields`.
+    pub fn is_ours(meta: &Meta, fields: &Value, resource: Resource) -> bool {
+        owners_of(meta, fields, resource).any(|entry| entry.manager == FIELD_MANAGER)
     }
 
     pub fn is_empty(&self) -> bool {
@@ -106,6 +109,17 @@ impl Owners {
         });
         Some(json!({"metadata": {"managedFields": rewritten.collect::<Vec<_>>()}}))
     }
+}
+
+/// Owning only the section that holds the value does not count.
+fn owners_of<'a>(meta: &'a Meta, fields: &Value, resource: Resource) -> impl Iterator<Item = &'a ManagedFields> {
+    let key = format!("f:{}", resource.name());
+    let owns = move |entry: &&ManagedFields| common(&entry.fields(), fields).is_some_and(|owned| has_key(&owned, &key));
+    meta.managed_fields.iter().filter(owns)
+}
+
+fn has_key(fields: &Value, key: &str) -> bool {
+    fields.as_object().into_iter().flatten().any(|(name, inner)| name == key || has_key(inner, key))
 }
 
 /// The fields in both sets. In a field set, an empty object is a leaf.

@@ -24,7 +24,12 @@ impl Tally {
     }
 
     fn own_flag(&self, skip: Skip) -> Option<String> {
-        if self.is_undo { skip.allow_flag() } else { skip.release_flag() }
+        match skip {
+            // No flag lets an undo restart someone's aborted update.
+            Skip::RolloutInProgress if self.is_undo => None,
+            _ if self.is_undo => skip.allow_flag(),
+            _ => skip.release_flag(),
+        }
     }
 
     /// The flags that would release them, for a person.

@@ -173,14 +173,18 @@ fn a_rollout_takes_its_own_steps_forward_and_none_back() {
         argo.report("8888b", "7777b", paused_at(1));
         let waiting = applying.finish().expect(&["UNVERIFIED manual-promotion"]).exits(0);
         waiting.row_says(0, &[&format!("kubectl argo rollouts promote {name}")]);
+        ns.run("verify sheet.csv").expect(&["NOT LIVE"]).row_says(0, &["waiting for someone to promote it"]);
         argo.report("8888b", "7777b", json!({"abort": true}));
         ns.run("verify sheet.csv").expect(&["UNHEALTHY Aborted"]);
+        mentions(&ns.run(&format!("explain rollout/{name}")).json["pods"], &["Someone aborted"]);
         // The deployer still owns the values, so this is no conflict.
         argo.deploy(steps());
     }
     ns.patch("deploy/api-template", json!({"spec": {"replicas": 1}}));
     ns.apply(&["Rollout/api app 7m keep"], "--dry-run").row_says(0, &["runs pods of its own"]);
     assert_eq!(ns.run("export all.xlsx").exits(0).json["rows"], 2);
+    let exported = ns.run("validate all.xlsx").json["rows"].clone();
+    assert_eq!([&exported[0]["workload"], &exported[1]["workload"]], ["api", "web"]);
 
     let mut repo = Checkout::new(
         &ns,
@@ -201,28 +205,33 @@ fn a_rollout_takes_its_own_steps_forward_and_none_back() {
 fn an_aborted_update_that_holds_someone_elses_change_is_never_started_again() {
     let ns = TestNamespace::alone();
     let _installed = Installed::new();
-    let argo = Controller { ns: &ns, name: "web", source: None };
-    argo.deploy(json!([{"setWeight": 50}, {"pause": {"duration": "1h"}}]));
-    argo.run("4444b");
-    argo.report("4444b", "4444b", json!({}));
+    let changes =
+        [("env", "env", json!([{"name": "MODE", "value": "new"}])), ("size", "resources/limits/memory", json!("24Mi"))];
+    for (name, path, value) in changes {
+        let argo = Controller { ns: &ns, name, source: None };
+        argo.deploy(json!([{"setWeight": 50}, {"pause": {"duration": "1h"}}]));
+        argo.run("4444b");
+        argo.report("4444b", "4444b", json!({}));
 
-    let mut applying = ns.applying(&["Rollout/web app 5m keep"], "").spawn();
-    argo.await_cpu("5m");
-    let theirs = json!([{"op": "add", "path": "/spec/template/spec/containers/0/env", "value": [{"name": "MODE", "value": "new"}]}]);
-    argo.kubectl(&["patch", "rollout", "web", "--type=json", "-p", &theirs.to_string()]);
-    argo.run("5555b");
-    argo.report("5555b", "4444b", json!({"abort": true}));
-    applying.finish().expect(&["UNVERIFIED"]).row_says(0, &["revert theirs first"]).exits(1);
-    ns.run("undo rollout/web")
-        .expect(&["SKIPPED rollout-in-progress"])
-        .row_says(0, &["someone else's change"])
-        .exits(1);
-    assert_eq!(cpu_of(&argo.stored()["spec"]["template"]), "5m");
+        let mut applying = ns.applying(&[format!("Rollout/{name} app 5m keep")], "").spawn();
+        argo.await_cpu("5m");
+        let theirs = json!([{"op": "add", "path": format!("/spec/template/spec/containers/0/{path}"), "value": value}]);
+        argo.kubectl(&["patch", "rollout", name, "--type=json", "-p", &theirs.to_string()]);
+        argo.run("5555b");
+        argo.report("5555b", "4444b", json!({"abort": true}));
+        applying.finish().expect(&["UNVERIFIED"]).row_says(0, &["revert theirs first"]).exits(1);
+        let undo = ns.run(&format!("undo rollout/{name}")).expect(&["SKIPPED rollout-in-progress"]).exits(1);
+        assert!(
+            undo.row_says(0, &["someone else's change"]).json["summary"]["skips"]["rollout-in-progress"]["releasedBy"]
+                .is_null()
+        );
+        assert_eq!(cpu_of(&argo.stored()["spec"]["template"]), "5m");
+    }
 }
 
 #[test]
 #[ignore = "needs a cluster"]
-fn quota_is_needed_for_a_preview_and_kept_for_it_but_never_bars_the_way_back() {
+fn quota_is_needed_for_a_preview_and_kept_for_it_but_not_for_a_switch_back() {
     let ns = TestNamespace::alone();
     let _installed = Installed::new();
     let argo = Controller { ns: &ns, name: "web", source: None };
@@ -261,4 +270,8 @@ fn quota_is_needed_for_a_preview_and_kept_for_it_but_never_bars_the_way_back() {
     set_quota("25m");
     argo.report("5555b", "5555b", json!({"replicas": 2, "availableReplicas": 2}));
     ns.run("undo rollout/web --dry-run").expect(&["WOULD APPLY"]);
+    argo.promote("5555b", "4444b");
+    set_quota("15m");
+    until("the old pod to be counted out", || ns.get("resourcequota/cpu")["status"]["used"]["requests.cpu"] == "15m");
+    ns.run("undo rollout/web --dry-run").expect(&["SKIPPED quota"]);
 }

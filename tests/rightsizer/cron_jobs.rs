@@ -71,6 +71,7 @@ fn a_size_is_judged_by_its_first_run_and_taken_back_if_that_fails() {
     remove_pods(&ns, "gone");
     let verified = ns.run("verify sheet.csv --use-limits").expect(&["LIVE", "UNHEALTHY JobFailed", KILLED, KILLED]);
     verified.exits(1).row_says(1, &["gone-2", "no pod is left"]).row_says(2, &["OOM-killed", "20Mi"]);
+    mentions(&ns.run("explain cronjob/gone").json["pods"], &["Job gone-2 failed, and its pods are gone"]);
     let back = ["JobFailed", "OOMKilled"].map(|reason| format!("FAILED - ROLLED BACK {reason}"));
     ns.run("guard").expect(&["LIVE", &back[0], &back[1], &back[1]]).exits(1).row_says(2, &["for its next run"]);
     assert_eq!(names.map(|name| memory_limit(&ns, name)), ["20Mi", "128Mi", "128Mi", "128Mi"]);

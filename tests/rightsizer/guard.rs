@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use crate::harness::proxy::{Fault, Proxy};
+use crate::harness::proxy::{Fault, Proxy, Request};
 use crate::harness::*;
 
 const TAKEN_BACK: &str = "FAILED - ROLLED BACK OOMKilled";
@@ -274,4 +274,19 @@ fn a_watch_that_may_not_roll_back_says_so_and_fails() {
         .expect(&["FAILED"])
         .row_says(0, &["due to be rolled back"])
         .exits(1);
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn a_rollback_that_never_reached_the_pods_keeps_failing_each_pass() {
+    let ns = TestNamespace::new();
+    ns.start([deployment("web").peaks_later(40)]);
+    lower(&ns, &["deploy/web"]);
+    kill(&ns, &["web"]);
+    let (quotas, full) = (ns.name.clone(), quota(json!({"pods": "1"})).0);
+    let filling = Proxy::before(&ns, Request::is_write, move || drop(create(&quotas, full)));
+    let guard = ns.tool(&format!("guard -n {} -o json --timeout 3s", ns.name));
+    filling.spawn(guard).finish().exits(3);
+    ns.run("guard").expect(&[KILLED]).row_says(0, &["still has its values"]).exits(1);
+    mentions(&ns.run("explain deploy/web").json["pods"], &["FailedCreate", "quota"]);
 }

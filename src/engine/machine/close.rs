@@ -224,7 +224,7 @@ pub(super) fn interrupt(phase: &mut Phase, context: &mut Context) -> Result<Repl
         // An undo is never reversed, so the way to take its hold off is to finish the steps.
         _ if context.is_undo() && context.entry.method == Method::InPlace => {
             context.handled.clear();
-            *phase = Phase::ResumeStoppedUndo;
+            *phase = if context.rolls_out_instead { Phase::RaiseHpa } else { Phase::ResumeStoppedUndo };
             Ok(Reply::Done)
         }
         _ if context.is_undo() => Err(stopped_undo()),

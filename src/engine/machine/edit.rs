@@ -64,7 +64,7 @@ pub struct Draft {
     pub sizes: Change,
     pub strategy: Vec<StrategyEdit>,
     pub record: Option<Record>,
-    managed_fields: Option<Value>,
+    pub managed_fields: Option<Value>,
     /// What the patch should leave. `None` when there is nothing to send.
     pub expected: Option<Expected>,
 }

@@ -107,6 +107,10 @@ impl Monitoring {
                 Some(metrics) => metrics.while_soaking(context, deadline),
                 None => Ok(self.wait(context, deadline)),
             },
+            // An undo is never reversed, so a pod that failed at the size being left must not end it half done.
+            Health::Failed(_) if self.is_undo_resizing(context) => {
+                Ok(self.wait(context, self.started + STALLED_RESIZE))
+            }
             Health::Failed(cause) => fail(context, &self.monitor, cause),
             // A dead watch is silent too.
             Health::Healthy if !seen.is_fresh && concludes_from_silence => read_afresh,
@@ -129,10 +133,17 @@ impl Monitoring {
         }
     }
 
+    fn is_undo_resizing(&self, context: &Context) -> bool {
+        let is_in_time = context.moment.now < self.started + STALLED_RESIZE;
+        context.is_undo() && self.config.on_pods.is_some() && is_in_time && !self.have_all_pods_followed(context)
+    }
+
     fn waits_for_a_person(&self, context: &Context) -> bool {
         let is_waiting = context.seen.delivery().is_some_and(|delivery| delivery.wait == Some(Wait::ForPerson));
         // A rollback times out instead, since it is not done.
-        is_waiting && !self.config.is_rollback && !(context.is_undo() && context.seen.delivers_only_sizes())
+        is_waiting
+            && !self.config.is_rollback
+            && !(context.is_undo() && context.seen.delivers_only(&context.entry.change))
     }
 
     fn follow_circumstances(&mut self, context: &mut Context) -> Result<(), Error> {
@@ -265,7 +276,7 @@ fn skip_steps(context: &mut Context) -> Option<Transition> {
     let is_stepping =
         context.seen.delivery().is_some_and(|delivery| !delivery.is_promoted() && !delivery.is_skipping_steps);
     let version = context.workload().own_metadata().resource_version.clone();
-    let is_due = is_stepping && context.seen.delivers_only_sizes();
+    let is_due = is_stepping && context.seen.delivers_only(&context.entry.change);
     (is_due && context.handled.insert(Handled::SkippedSteps { version })).then(|| Transition::ask(Action::SkipSteps))
 }
 
@@ -318,7 +329,7 @@ pub(super) fn fail(context: &Context, monitor: &RolloutMonitor, cause: Diagnosis
     if cause.reason == Cause::ImagePullBackOff && is_forwards && seen.workload.spec().images() != context.entry.images {
         return Err(Error::Ended(Verdict::Unfinished(Unfinished::TheirImage(cause))));
     }
-    if cause.reason == Cause::Aborted && is_forwards && !seen.delivers_only_sizes() {
+    if cause.reason == Cause::Aborted && is_forwards && !seen.delivers_only(&context.entry.change) {
         return Err(Error::Ended(Verdict::Unfinished(Unfinished::TheirUpdateAborted(cause))));
     }
     let is_amid_another = is_forwards && monitor.has_foreign_template();

@@ -9,12 +9,12 @@ use tokio::time::Instant;
 
 use super::scenario::{Policy, Size};
 use super::world::{World, size_of};
-use crate::cluster::{Api, ClusterError, Updated};
+use crate::cluster::{Api, ClusterError, FIELD_MANAGER, Updated};
 use crate::engine::capacity::NodeFit;
 use crate::engine::machine::{Action, Draft, Edit, Read, Reply, StrategyEdit, Update};
 use crate::kinds::{RollingUpdate, Snapshot, Workload};
 use crate::model::Change;
-use crate::objects::{Meta, OUTDATED, Pod, REVISION_LABEL};
+use crate::objects::{ManagedFields, Meta, OUTDATED, Pod, REVISION_LABEL};
 use crate::plan::admission::Objection;
 use crate::record::Hold;
 
@@ -51,11 +51,13 @@ pub struct Client {
 }
 
 /// Leaves out what cannot be told from someone else's edit: a policy arrives after the last look at admission, and
-/// rewrites the values in a write that only opens or closes the entry, whose answer is lost or never acted on.
+/// rewrites the values in a write that only opens or closes the entry or returns its fields, whose answer is lost or
+/// never acted on.
 pub fn must_be_answered(world: &World, update: &Update) -> bool {
-    let is_at_an_end = matches!(update.edit, Edit::Close { .. }) || world.workload.unfinished_entry().is_none();
+    let leaves_no_trace =
+        matches!(update.edit, Edit::Close { .. } | Edit::ReturnFields) || world.workload.unfinished_entry().is_none();
     let is_first_of_apply = matches!(update.edit, Edit::Begin { .. }) && update.entry.undoes.is_none();
-    is_at_an_end && !is_first_of_apply && world.policy == Some(Policy::RewritesTemplates)
+    leaves_no_trace && !is_first_of_apply && world.policy == Some(Policy::RewritesTemplates)
 }
 
 fn refusal() -> ClusterError {
@@ -223,6 +225,14 @@ fn store(world: &mut World, draft: &Draft) -> Result<(), ClusterError> {
         )
     };
     let before = spec_of(workload);
+    // A write takes over the values that it sets, even those that a policy then rewrites.
+    if !workload.spec().holds(&draft.sizes) {
+        let fields_v1 = serde_json::value::to_raw_value(&workload.field_set(&draft.sizes)).ok();
+        workload.metadata.managed_fields =
+            vec![ManagedFields { manager: FIELD_MANAGER.into(), fields_v1, ..ManagedFields::default() }];
+    } else if draft.managed_fields.is_some() {
+        workload.metadata.managed_fields.clear();
+    }
     workload.template.spec.containers[0].resources.sizes = size.resources();
     let with_partition = |partition| Some(RollingUpdate { partition, ..RollingUpdate::default() });
     for edit in &draft.strategy {

@@ -1,6 +1,7 @@
 //! The controller of an Argo Rollout, whose steps are one canary pod and then a timed pause.
 
-use super::world::World;
+use super::scenario::Size;
+use super::world::{World, size_of};
 use crate::kinds::{Abort, Delivery, Wait};
 
 /// Longer than the run's timeout, which it must not count against.
@@ -71,9 +72,11 @@ impl World {
         self.set_canary(Canary { is_skipping_steps: true, ..self.canary });
     }
 
-    /// Whether the template differs from the stable one in its image.
+    /// Whether the template has someone else's image or size, which the stable one lacks.
     pub fn is_releasing(&self) -> bool {
-        self.revisions[self.canary.stable].object.sizeless_hash != self.sizeless_hash()
+        let stable = &self.revisions[self.canary.stable].object;
+        let theirs = |Size(cpu, memory)| (cpu == Size::THEIRS.0, memory == Size::THEIRS.1);
+        (stable.sizeless_hash, theirs(size_of(&stable.spec))) != (self.sizeless_hash(), theirs(self.size()))
     }
 
     fn set_canary(&mut self, canary: Canary) {

@@ -34,6 +34,13 @@ impl World {
             "Rollout" => self.sync_rollout(),
             other => panic!("the simulation has no model of the controller of a {other}"),
         };
+        // A ReplicaSet's spec shows a scale-up at once.
+        for index in 0..self.revisions.len() {
+            let desired = self.revisions[index].desired;
+            if desired > self.revisions[index].object.replicas {
+                self.edit_revision(index).replicas = desired;
+            }
+        }
         let mut status = self.workload.status.clone();
         status.observed_generation = self.workload.metadata.generation;
         status.replicas = self.active_pods().count() as u32;

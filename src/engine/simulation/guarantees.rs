@@ -23,6 +23,7 @@ pub struct History {
     /// The workload as `guard` found it, and whether its size was ours and had failed.
     guarded: Option<(Size, bool)>,
     is_disturbed: bool,
+    was_aborted: bool,
 }
 
 fn pod_uids(world: &World) -> Vec<String> {
@@ -51,6 +52,7 @@ impl History {
     }
 
     pub fn note(&mut self, disturbance: Disturbance) {
+        self.was_aborted |= disturbance == Disturbance::Abort;
         self.is_disturbed |= !matches!(disturbance, Disturbance::Kill | Disturbance::Outage | Disturbance::Stop);
         self.may_replace_pods |= !matches!(disturbance, Disturbance::Kill | Disturbance::Outage | Disturbance::Stop);
     }
@@ -133,7 +135,7 @@ pub fn at_rest(world: &World, history: &History, scenario: &Scenario, command: C
     require(world.hpa_target == target, "its HPA does not go with its size")?;
     let is_due =
         command == Command::Apply && matches!(scenario.app, App::Works | App::IsKilledAtPeak) && world.policy.is_none();
-    require(!is_due || size == Size::NEW, "a good size did not land")?;
+    require(!is_due || history.was_aborted || size == Size::NEW, "a good size did not land")?;
     if let (Command::Guard, Some((found, has_failed))) = (command, history.guarded) {
         let is_to_blame = has_failed && scenario.old_size.1 > Size::NEW.1;
         require(is_to_blame || size == found, "guard took back a size that was not to blame")?;

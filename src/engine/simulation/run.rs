@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fastrand::Rng;
+use serde_json::json;
 use tokio::time::Instant;
 
 use super::api::{Client, Defect, must_be_answered};
@@ -168,7 +169,12 @@ impl Simulation<'_> {
         let goal = match command {
             Command::Apply => Goal::Apply,
             Command::Guard => return Guard::default().target(workload, &mut Vec::new()),
-            Command::Undo => Goal::Undo(Undo::select(workload, workload.record.as_ref().ok()?, None)?.into()),
+            Command::Undo => {
+                // One that has failed is repeated by naming its run.
+                let record = workload.record.as_ref().ok()?;
+                let named = || Undo::select(workload, record, Some(record.0.last()?.undoes.as_ref()?));
+                Goal::Undo(Undo::select(workload, record, None).or_else(named)?.into())
+            }
         };
         let recommendation = Recommendation { target: Size::NEW.resources().to_edits(), ..Recommendation::default() };
         let containers = vec![ContainerTarget { rows: vec![0], container: "app".into(), recommendation }];
@@ -181,7 +187,13 @@ impl Simulation<'_> {
             command == Command::Undo && self.world.policy.is_some_and(|policy| policy != Policy::RefusesPods);
         let features = Features { resizes_in_place: !is_objected_to, ..Features::default() };
         let Snapshot { workload, pods, revisions, .. } = self.world.snapshot();
-        let facts = testing::facts(workload, pods);
+        let mut facts = testing::facts(workload, pods);
+        if command == Command::Undo && self.scenario.has_hpa {
+            let target = json!({"type": "Utilization", "averageUtilization": self.world.hpa_target});
+            let metrics = json!([{"type": "Resource", "resource": {"name": "cpu", "target": target}}]);
+            let hpa = testing::build(json!({"metadata": {"name": "web"}}), json!({"spec": {"metrics": metrics}}));
+            Arc::make_mut(&mut facts.namespace).hpas = Ok(vec![hpa]);
+        }
         Facts { revisions: Ok(revisions), features: Arc::new(features), now: self.world.clock(), ..facts }
     }
 
@@ -239,7 +251,7 @@ impl Simulation<'_> {
             let is_spared = matches!(&action, Action::Update(update) if must_be_answered(&self.world, update));
             let interruption = interruption.filter(|_| !is_spared);
             self.disturbances.retain(|_| !is_spared);
-            let is_cut_off = self.is_stopping && transaction.is_interruptible();
+            let is_cut_off = self.is_stopping && transaction.is_interruptible() && !is_spared;
             // What is cut off may have reached the cluster all the same.
             let reply = if interruption.is_none() && !is_cut_off || self.client.random.bool() {
                 let before = (self.world.size(), self.world.canary);
@@ -291,6 +303,7 @@ impl Simulation<'_> {
                     Size(Size::THEIRS.0, world.size().1)
                 };
                 world.edit_spec().template.spec.containers[0].resources.sizes = size.resources();
+                world.edit_workload().metadata.managed_fields.clear();
                 history.has_their_values = true;
             }
             Disturbance::ShipImage => {

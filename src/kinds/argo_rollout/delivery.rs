@@ -6,7 +6,8 @@ use serde_json::{Value, json};
 
 use super::{hash_of, with_hash};
 use crate::cluster::{Address, guarded};
-use crate::kinds::{Kind, Revision, Snapshot, Workload};
+use crate::kinds::{Kind, Snapshot, Workload};
+use crate::model::{Change, ContainerChange};
 use crate::objects::{Meta, Pod};
 
 #[derive(Clone, Debug, Default)]
@@ -126,11 +127,17 @@ impl Snapshot {
         self.delivery()?.abort.as_ref()
     }
 
-    /// Whether all that is being delivered is a size, so that skipping the steps lets no one else's change through.
-    pub fn delivers_only_sizes(&self) -> bool {
-        let stable = |delivery: &Delivery| with_hash(&self.revisions, &delivery.stable_hash).cloned();
-        let is_alike =
-            |(stable, current): (Arc<Revision>, &Arc<Revision>)| stable.sizeless_hash == current.sizeless_hash;
-        self.delivery().and_then(stable).zip(self.current_revision()).is_some_and(is_alike)
+    /// Whether all that is being delivered is this change, or its reversal, so that no one else's goes out with it.
+    pub fn delivers_only(&self, ours: &Change) -> bool {
+        let stable = self.delivery().and_then(|delivery| with_hash(&self.revisions, &delivery.stable_hash));
+        let Some((stable, current)) = stable.zip(self.current_revision()) else { return false };
+        let is_ours = |changed: &ContainerChange| {
+            let own = ours.container(&changed.name);
+            changed.after.iter().all(|(field, value)| {
+                own.is_some_and(|own| [own.before.get(field), own.after.get(field)].contains(&Some(value)))
+            })
+        };
+        stable.sizeless_hash == current.sizeless_hash
+            && stable.spec.change_to(&current.spec).containers.iter().all(is_ours)
     }
 }

@@ -27,16 +27,23 @@ impl Guard {
     /// Oldest first. An undo is never taken back: someone asked for those values.
     pub fn entries<'a>(&self, workload: &'a Workload) -> impl DoubleEndedIterator<Item = &'a Entry> {
         let entries = workload.record.iter().flat_map(|record| &record.0);
-        entries.filter(|entry| {
-            let is_selected = entry.at >= self.since && self.run.as_ref().is_none_or(|run| *run == entry.run);
-            is_selected && entry.undoes.is_none() && entry.is_undoable()
-        })
+        entries.filter(|entry| self.selects(entry) && entry.is_undoable())
+    }
+
+    fn selects(&self, entry: &Entry) -> bool {
+        entry.at >= self.since && self.run.as_ref().is_none_or(|run| *run == entry.run) && entry.undoes.is_none()
+    }
+
+    /// The last change, if it was rolled back and the pods may not all have followed.
+    fn doubtful_rollback<'a>(&self, workload: &'a Workload) -> Option<&'a Entry> {
+        let last = workload.record.as_ref().ok()?.0.last().filter(|entry| entry.state == State::RolledBack);
+        last.filter(|entry| self.selects(entry) && workload.kind.rollout.is_some() && !workload.is_rolled_out())
     }
 
     /// Adds a row for each container that those changes are about.
     pub fn target(&self, workload: &Workload, rows: &mut Vec<Row>) -> Option<WorkloadTarget> {
         let mut change = Change::default();
-        self.entries(workload).for_each(|entry| change.extend(&entry.change));
+        self.entries(workload).chain(self.doubtful_rollback(workload)).for_each(|entry| change.extend(&entry.change));
         let goal = Goal::Guard(self.clone().into());
         (!change.is_empty()).then(|| WorkloadTarget::of_change(workload.reference(), &change, goal, rows))
     }
@@ -65,6 +72,11 @@ impl Guard {
                     _ => leave_to_its_run(containers, facts, entry),
                 },
             };
+        }
+        if let Some(decision) =
+            self.doubtful_rollback(&facts.workload).and_then(|entry| stranded(containers, facts, entry))
+        {
+            return decision;
         }
         let (entry, cause) = match blame::find(self, facts) {
             Finding::Ours(entry, cause) => (entry, cause),
@@ -105,6 +117,19 @@ fn leave(containers: &[ContainerTarget], facts: &Facts, cause: Option<&Diagnosis
         outcome
     };
     Decision { outcomes: containers.iter().map(outcome).collect(), ..Decision::default() }
+}
+
+/// There is no more to take back, but an alert must not clear while pods still run the size that failed.
+fn stranded(containers: &[ContainerTarget], facts: &Facts, entry: &Entry) -> Option<Decision> {
+    let cause = entry.blamed_failure().filter(|_| facts.workload.live_part(&entry.change).is_empty())?.diagnosis();
+    let pod = facts.pods.iter().flatten().find(|pod| pod.is_active() && pod.spec.holds_some_of(&entry.change))?;
+    let detail = format!(
+        "the change of run {} is rolled back in the template, but pod {} still has its values; `k8s-rightsizer explain` says what holds the rollout up",
+        entry.run,
+        pod.name()
+    );
+    let outcomes = containers.iter().map(|wanted| failing(&judge(wanted, facts), &cause, &detail)).collect();
+    Some(Decision { outcomes, ..Decision::default() })
 }
 
 /// A run that was killed, or that ended without a verdict, never comes back by itself. One that is still at work would
