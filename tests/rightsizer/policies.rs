@@ -77,6 +77,23 @@ fn a_limit_that_came_with_our_patch_is_taken_back_even_after_a_crash() {
 
 #[test]
 #[ignore = "needs a cluster"]
+fn a_rewrite_is_told_from_an_edit_even_if_the_workload_was_scaled_since_the_crash() {
+    let ns = TestNamespace::new();
+    ns.start([deployment("web")]);
+    let (rows, mut policy) = (["deploy/web app 5m keep"], Some(Policy::cpu_floor(&ns, "deployments")));
+    let proxy =
+        Proxy::new(&ns, "apply", move |request| match policy.take_if(|_| request.is_write()).map(Policy::install) {
+            Some(_) => Fault::Freeze { lands: true },
+            None => Fault::None,
+        });
+    assert!(proxy.run_until_frozen(ns.applying(&rows, "")).is_none());
+    ns.patch("deploy/web", json!({"spec": {"replicas": 2}}));
+    ns.apply(&rows, "").expect(&["SKIPPED admission"]).row_says(0, &["8m in place of 5m"]);
+    assert_eq!((ns.cpu("deploy/web"), ns.states("deploy/web")), ("10m".into(), vec!["rolled-back".into()]));
+}
+
+#[test]
+#[ignore = "needs a cluster"]
 fn a_rollback_that_admission_rewrites_is_not_called_complete() {
     let ns = TestNamespace::new();
     ns.start([unlimited("web")]);
