@@ -37,7 +37,8 @@ impl Guard {
     /// The last change, if it was rolled back and the pods may not all have followed.
     fn doubtful_rollback<'a>(&self, workload: &'a Workload) -> Option<&'a Entry> {
         let last = workload.record.as_ref().ok()?.0.last().filter(|entry| entry.state == State::RolledBack);
-        last.filter(|entry| self.selects(entry) && workload.kind.rollout.is_some() && !workload.is_rolled_out())
+        let has_followed = workload.has_only_updated_pods() && workload.is_fully_available();
+        last.filter(|entry| self.selects(entry) && !has_followed)
     }
 
     /// Adds a row for each container that those changes are about.
