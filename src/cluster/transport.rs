@@ -48,6 +48,7 @@ pub(super) struct Shared {
     slots: Semaphore,
     pub watch_slots: Semaphore,
     requests: AtomicU64,
+    quickest_answer_ms: AtomicU64,
     clock_offset_seconds: AtomicI64,
     /// When a connection last failed.
     last_outage: Mutex<Option<Instant>>,
@@ -106,6 +107,7 @@ impl Cluster {
             slots: Semaphore::new(REQUESTS_IN_FLIGHT),
             watch_slots: Semaphore::new(WATCHES_ON_ONE_CONNECTION),
             requests: AtomicU64::new(0),
+            quickest_answer_ms: AtomicU64::new(FIRST_CONTACT_TIMEOUT.as_millis() as u64),
             clock_offset_seconds: AtomicI64::new(0),
             last_outage: Mutex::default(),
             reflectors: Reflectors::default(),
@@ -134,6 +136,11 @@ impl Cluster {
 
     pub fn requests_sent(&self) -> u64 {
         self.shared.requests.load(Relaxed)
+    }
+
+    /// The time that the network takes, without that of a busy server.
+    pub fn round_trip(&self) -> Duration {
+        Duration::from_millis(self.shared.quickest_answer_ms.load(Relaxed))
     }
 
     /// The API server's time. Ages are compared with its timestamps, and a laptop's clock may be far off.
@@ -221,6 +228,7 @@ impl Cluster {
         self.shared.requests.fetch_add(1, Relaxed);
         let response =
             client.send(request).await.map_err(|error| ClusterError::from_transport(&call.action, &error))?;
+        self.shared.quickest_answer_ms.fetch_min(started.elapsed().as_millis() as u64, Relaxed);
         let code = response.status().as_u16();
         tracing::debug!("{} {} {code} {} ms", call.method, call.url, started.elapsed().as_millis());
         let headers = response.headers();

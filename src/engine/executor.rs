@@ -26,7 +26,6 @@ use crate::record::Entry;
 const EVENTS_TIMEOUT: Duration = Duration::from_millis(500);
 /// The write itself has already been retried for as long as the API may be away.
 const REREAD_TIMEOUT: Duration = Duration::from_secs(5);
-const LONGEST_STATUS_WAIT: Duration = Duration::from_millis(200);
 const MOST_CONFLICTS: usize = 5;
 
 /// Runs one transaction to its verdict, or until the run is out of time.
@@ -97,9 +96,8 @@ impl Executor<'_> {
             Action::PatchRevision(revision, sizes) => {
                 let api = workload.kind.pod_owner.unwrap_or(Api::REPLICA_SETS);
                 let patch = json!({"spec": {"template": {"spec": revision.spec.patch_for(sizes)}}});
-                let sent = Instant::now();
                 let stored = patch_by_uid(cluster, api, &revision.metadata, patch).await?;
-                self.expect_status(workload, sent);
+                self.expect_status(workload);
                 return Ok(Reply::Revision(stored));
             }
             Action::ResizePods { pods, sizes, revision } => {
@@ -169,20 +167,19 @@ impl Executor<'_> {
         {
             latest = watch.successor(known, &version, until).await;
         }
-        let sent = Instant::now();
         let reply = send_update(&self.run.cluster, &latest, update).await?;
         if let Reply::Updated { stored: Updated::Written(stored), .. } = &reply
             && !stored.is_observed()
         {
-            self.expect_status(stored, sent);
+            self.expect_status(stored);
         }
         Ok(reply)
     }
 
     /// A write that races the controller's answer to our last one ends in a conflict, which costs two round trips. So
-    /// that answer is waited for, but for no longer than the last one took.
-    fn expect_status(&mut self, workload: &Workload, sent: Instant) {
-        let until = Instant::now() + sent.elapsed().min(LONGEST_STATUS_WAIT);
+    /// that answer is waited for, but for no longer than one.
+    fn expect_status(&mut self, workload: &Workload) {
+        let until = Instant::now() + self.run.cluster.round_trip();
         self.status_due = Some((workload.metadata.resource_version.clone(), until));
     }
 
