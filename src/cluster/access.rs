@@ -49,11 +49,7 @@ impl Cluster {
     }
 
     async fn may(&self, verb: &'static str, address: &Address, namespace: &str) -> Result<bool, ClusterError> {
-        let within = |namespace: &str| {
-            let mut address = address.clone();
-            namespace.clone_into(&mut address.namespace);
-            (verb, address)
-        };
+        let within = |namespace: &str| (verb, address.in_namespace(namespace));
         if [within(""), within(namespace)].iter().any(|permission| self.granted().contains(permission)) {
             return Ok(true);
         }

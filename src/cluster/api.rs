@@ -115,9 +115,13 @@ impl Address {
         Self { fields: fields.into(), ..self }
     }
 
+    pub fn in_namespace(&self, namespace: &str) -> Self {
+        Self { namespace: namespace.to_owned(), ..self.clone() }
+    }
+
     /// The same collection in each namespace, or as it is when none is given.
     pub fn in_each(&self, namespaces: &[String]) -> Vec<Self> {
-        let narrowed = namespaces.iter().map(|namespace| Self { namespace: namespace.clone(), ..self.clone() });
+        let narrowed = namespaces.iter().map(|namespace| self.in_namespace(namespace));
         narrowed.chain(namespaces.is_empty().then(|| self.clone())).collect()
     }
 

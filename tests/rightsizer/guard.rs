@@ -31,6 +31,16 @@ fn kill(ns: &TestNamespace, apps: &[&str]) {
     apps.iter().for_each(|app| drop(ns.was_oom_killed(app)));
 }
 
+/// Its Deployment `web` has been OOM-killed at a limit that we lowered.
+#[track_caller]
+fn with_a_late_kill() -> TestNamespace {
+    let ns = TestNamespace::new();
+    ns.start([deployment("web").peaks_later(40)]);
+    lower(&ns, &["deploy/web"]);
+    kill(&ns, &["web"]);
+    ns
+}
+
 fn guarding(ns: &TestNamespace, flags: &str) -> Running {
     ns.tool(&format!("guard -n {} -o json {flags}", ns.name)).spawn()
 }
@@ -232,10 +242,7 @@ fn a_watch_restores_a_kill_as_it_happens() {
 #[test]
 #[ignore = "needs a cluster"]
 fn a_watch_tries_again_after_a_rollback_that_did_not_get_through() {
-    let ns = TestNamespace::new();
-    ns.start([deployment("web").peaks_later(40)]);
-    lower(&ns, &["deploy/web"]);
-    kill(&ns, &["web"]);
+    let ns = with_a_late_kill();
     let mut refusals = 0..1;
     let proxy = Proxy::new(&ns, "guard", move |request| {
         if request.is_write() && refusals.next().is_some() { Fault::Unauthorized } else { Fault::None }
@@ -258,10 +265,7 @@ fn a_watch_tries_again_after_a_rollback_that_did_not_get_through() {
 #[test]
 #[ignore = "needs a cluster"]
 fn a_watch_that_may_not_roll_back_says_so_and_fails() {
-    let ns = TestNamespace::new();
-    ns.start([deployment("web").peaks_later(40)]);
-    lower(&ns, &["deploy/web"]);
-    kill(&ns, &["web"]);
+    let ns = with_a_late_kill();
     let proxy = Proxy::new(&ns, "guard", |request| match request.url.contains("accessreviews") {
         true => Fault::Unauthorized,
         false => Fault::None,
@@ -279,10 +283,7 @@ fn a_watch_that_may_not_roll_back_says_so_and_fails() {
 #[test]
 #[ignore = "needs a cluster"]
 fn a_rollback_that_never_reached_the_pods_keeps_failing_each_pass() {
-    let ns = TestNamespace::new();
-    ns.start([deployment("web").peaks_later(40)]);
-    lower(&ns, &["deploy/web"]);
-    kill(&ns, &["web"]);
+    let ns = with_a_late_kill();
     let (quotas, full) = (ns.name.clone(), quota(json!({"pods": "1"})).0);
     let filling = Proxy::before(&ns, Request::is_write, move || drop(create(&quotas, full)));
     let guard = ns.tool(&format!("guard -n {} -o json --timeout 3s", ns.name));
