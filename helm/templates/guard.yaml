@@ -3,6 +3,7 @@
 - {apiGroups: [batch], resources: [cronjobs], verbs: [get, list]}
 - {apiGroups: [argoproj.io], resources: [rollouts], verbs: [get, list]}
 - {apiGroups: [batch], resources: [jobs], verbs: [list]}
+- {apiGroups: [apps], resources: [replicasets], verbs: [list]}
 - {apiGroups: [""], resources: [pods, limitranges, resourcequotas], verbs: [list]}
 {{- if not (or .Values.guard.dryRun .Values.settings.dryRun) }}
 - {apiGroups: [apps], resources: [deployments, statefulsets, daemonsets], verbs: [watch, patch]}

@@ -51,7 +51,7 @@ pub struct Resumption {
 #[derive(Clone, Debug)]
 pub enum RollbackReason {
     Requested,
-    LateFailure(Diagnosis),
+    LateFailure { cause: Diagnosis, blamed: bool },
 }
 
 /// `refusal` is why resizing these pods in place has already been turned down.

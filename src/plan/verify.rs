@@ -34,7 +34,7 @@ pub fn verify(asked: &ContainerTarget, facts: &Facts, policies: &Policies, event
 fn with_whose_to_take_back(mut outcome: Outcome, container: &str, facts: &Facts) -> Outcome {
     let is_recorded = |entry: &Entry| facts.workload.live_part(&entry.change).container(container).is_some();
     let whose = match Guard::default().entries(&facts.workload).any(is_recorded) {
-        true => "`k8s-rightsizer guard` takes our change back if its size is to blame",
+        true => "`k8s-rightsizer guard` takes our change back if that is what failed",
         false => "we have no record of setting these values, so if they came through Git, take them back there",
     };
     outcome.notes.extend((outcome.status == Status::Unhealthy).then(|| Note::new(NoteKind::Fact, whose)));
@@ -72,8 +72,10 @@ fn verify_pods(wanted: &ContainerTarget, facts: &Facts, pods: &[Arc<Pod>], event
         pod.is_active() && pod.spec.resources_of(name).is_some_and(|has| !has.holds(&wanted.recommendation.target))
     };
     if let Some(cause) = workload.abort().filter(|_| pods.iter().any(lacks_values)).map(health::causes::aborted) {
-        let detail =
-            format!("the template holds the values, but {}; undo it, or the next release carries them", cause.message);
+        let detail = format!(
+            "the template holds the values, but {}; take them back, or the next release carries them",
+            cause.message
+        );
         return Outcome::failed(Status::Unhealthy, cause, detail);
     }
     if workload.replicas == 0 {

@@ -152,6 +152,7 @@ fn a_rollout_takes_its_own_steps_forward_and_none_back() {
         // A patch would start someone's later, aborted update again.
         argo.report("9999b", "6666b", json!({"abort": true}));
         ns.run(&format!("undo {}", row.to_lowercase())).expect(&["SKIPPED rollout-in-progress"]).exits(1);
+        ns.run("guard").expect(&["LIVE"]);
         argo.report("6666b", "6666b", json!({}));
 
         let mut undoing = ns.tool(&format!("undo {} -n {} -o json", row.to_lowercase(), ns.name)).spawn();
@@ -172,11 +173,25 @@ fn a_rollout_takes_its_own_steps_forward_and_none_back() {
         argo.run("8888b");
         argo.report("8888b", "7777b", paused_at(1));
         let waiting = applying.finish().expect(&["UNVERIFIED manual-promotion"]).exits(0);
-        waiting.row_says(0, &[&format!("kubectl argo rollouts promote {name}")]);
+        let waiting = waiting.row_says(0, &[&format!("kubectl argo rollouts promote {name}")]);
         ns.run("verify sheet.csv").expect(&["NOT LIVE"]).row_says(0, &["waiting for someone to promote it"]);
         argo.report("8888b", "7777b", json!({"abort": true}));
         ns.run("verify sheet.csv").expect(&["UNHEALTHY Aborted"]);
         mentions(&ns.run(&format!("explain rollout/{name}")).json["pods"], &["Someone aborted"]);
+
+        // An abort at that pause is `guard`'s to take back, and only a failed analysis blames the size.
+        let analysis = "RolloutAborted: Rollout aborted update to revision 5: Metric \"errors\" assessed Failed";
+        let (message, next_run) = match source {
+            Some(_) => (analysis, "SKIPPED failed-before"),
+            None => ("RolloutAborted: Rollout aborted update to revision 5", "WOULD APPLY"),
+        };
+        argo.report("8888b", "7777b", json!({"abort": true, "message": message}));
+        let mut guarding = ns.tool(&format!("guard --run {} -n {} -o json", waiting.id(), ns.name)).spawn();
+        argo.await_cpu("10m");
+        argo.promote("7777b", "8888b");
+        guarding.finish().expect(&["FAILED - ROLLED BACK Aborted"]).exits(1);
+        argo.report("7777b", "7777b", json!({}));
+        ns.apply(&rows, "--allow manual-promotion --dry-run").expect(&[next_run]);
         // The deployer still owns the values, so this is no conflict.
         argo.deploy(steps());
     }

@@ -119,7 +119,7 @@ impl<'a> Context<'a> {
             hpa_error: None,
             handled: HashSet::new(),
             stages: Vec::new(),
-            is_late: matches!(start, Start::FailedLate(_)),
+            is_late: matches!(start, Start::FailedLate { .. }),
             is_requested_rollback: matches!(start, Start::RequestedRollback(_)),
         }
     }

@@ -19,14 +19,16 @@ pub enum Start {
     /// Reverses such a change.
     RequestedRollback(Failure),
     /// Reverses a change that was judged healthy, and has failed since.
-    FailedLate(Diagnosis),
+    FailedLate { cause: Diagnosis, blamed: bool },
 }
 
 impl Start {
     pub fn of(resumption: &Resumption, facts: &Facts, run: &str) -> Self {
         match &resumption.rollback {
             None => Self::Resume,
-            Some(RollbackReason::LateFailure(cause)) => Self::FailedLate(cause.clone()),
+            Some(RollbackReason::LateFailure { cause, blamed }) => {
+                Self::FailedLate { cause: cause.clone(), blamed: *blamed }
+            }
             Some(RollbackReason::Requested) => {
                 let oom_kill = resumption.entry.late_oom_kill(facts.pods.as_deref().unwrap_or_default());
                 Self::RequestedRollback(oom_kill.unwrap_or_else(|| Failure::unblamed(&causes::undone_by(run))))
@@ -44,7 +46,7 @@ pub(super) fn start(context: &mut Context, start: &Start) -> Result<Transition, 
         Start::New { undone } => Ok(begin(context, undone)),
         Start::Resume => resume(context, None),
         Start::RequestedRollback(failure) => resume(context, Some(failure.clone().into())),
-        Start::FailedLate(cause) => resume(context, Some(Fault { cause: cause.clone(), blamed: true })),
+        Start::FailedLate { cause, blamed } => resume(context, Some(Fault { cause: cause.clone(), blamed: *blamed })),
     }
 }
 

@@ -1,5 +1,7 @@
 //! Whether a failure is the doing of a size that we set. No person checks this, so a doubt leaves the size alone.
 
+use std::sync::Arc;
+
 use super::{Guard, may_be_abandoned};
 use crate::health;
 use crate::model::{Cause, Diagnosis, Field};
@@ -17,14 +19,15 @@ pub enum Finding<'a> {
 }
 
 pub fn find<'a>(guard: &Guard, facts: &'a Facts) -> Finding<'a> {
-    let mut in_force =
-        guard.entries(&facts.workload).filter(|entry| entry.is_in_force() || may_be_abandoned(entry, facts)).rev();
-    let killed = in_force.find_map(|entry| Some((entry, kill_at_our_value(entry, facts)?)));
+    let in_force =
+        || guard.entries(&facts.workload).filter(|entry| entry.is_in_force() || may_be_abandoned(entry, facts)).rev();
+    let killed = in_force().find_map(|entry| Some((entry, kill_at_our_value(entry, facts)?)));
+    let aborted = || in_force().find_map(|entry| Some((entry, abort_before_promotion(entry, facts)?)));
     let measured = || match &facts.reading {
         Some(Reading::Failed(cause)) => Some((guard.measured(facts)?.0, cause.clone())),
         _ => None,
     };
-    let Some((entry, cause)) = killed.or_else(measured) else { return Finding::None };
+    let Some((entry, cause)) = killed.or_else(aborted).or_else(measured) else { return Finding::None };
     match other_explanation(entry, &cause, facts) {
         Some(why) => Finding::NotOurs(cause, why),
         None => Finding::Ours(entry, cause),
@@ -37,9 +40,23 @@ fn kill_at_our_value(entry: &Entry, facts: &Facts) -> Option<Diagnosis> {
     live.oom_kill_since(pods, record.quiet_since(entry)).or_else(|| jobs::unexplained_first_failure(facts, &live))
 }
 
+/// Once the stable pods have our values, an abort is of some later update.
+fn abort_before_promotion(entry: &Entry, facts: &Facts) -> Option<Diagnosis> {
+    let workload = &facts.workload;
+    let (delivery, live) =
+        (workload.delivery.as_ref().filter(|_| workload.is_observed())?, workload.live_part(&entry.change));
+    let lacks_values = |pod: &Arc<Pod>| pod.is_active() && delivery.is_stable(pod) && !pod.spec.holds(&live);
+    delivery.abort.as_ref().filter(|_| facts.pods.iter().flatten().any(lacks_values)).map(health::causes::aborted)
+}
+
+/// A person who aborts an update says nothing about its size.
+pub fn is_about_the_size(cause: &Diagnosis, facts: &Facts) -> bool {
+    cause.reason != Cause::Aborted || facts.workload.abort().is_some_and(|abort| abort.has_failed_analysis)
+}
+
 fn other_explanation(entry: &Entry, cause: &Diagnosis, facts: &Facts) -> Option<&'static str> {
     let was_failing = match &cause.container {
-        _ if matches!(cause.reason, Cause::Throttled | Cause::GateFailed) => false,
+        _ if matches!(cause.reason, Cause::Throttled | Cause::GateFailed | Cause::Aborted) => false,
         _ if jobs::was_failing(facts, entry) => true,
         Some(name) => entry.failing_before.contains(name),
         None => !entry.failing_before.is_empty(),

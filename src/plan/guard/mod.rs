@@ -69,7 +69,9 @@ impl Guard {
                 // A guard began this, and may have been killed.
                 Some(failure) => roll_back(containers, facts, entry, failure.diagnosis()),
                 None => match blame::find(self, facts) {
-                    Finding::Ours(failed, cause) if failed.id == entry.id => roll_back(containers, facts, entry, cause),
+                    Finding::Ours(failed, cause) if failed.id == entry.id => {
+                        take_back(containers, facts, entry, cause, settings)
+                    }
                     _ => leave_to_its_run(containers, facts, entry),
                 },
             };
@@ -79,16 +81,26 @@ impl Guard {
         {
             return decision;
         }
-        let (entry, cause) = match blame::find(self, facts) {
-            Finding::Ours(entry, cause) => (entry, cause),
-            Finding::NotOurs(cause, why) => return leave(containers, facts, Some(&cause), why),
-            Finding::None => return leave(containers, facts, None, "no value that we lowered explains that"),
-        };
-        let step = Step { change: facts.workload.revert_of(&entry.change), method: entry.method, undoes: None };
-        match undo::objection(facts, &step, settings) {
-            Some(objection) => leave(containers, facts, Some(&cause), &words::clause(&objection.detail)),
-            None => roll_back(containers, facts, entry, cause),
+        match blame::find(self, facts) {
+            Finding::Ours(entry, cause) => take_back(containers, facts, entry, cause, settings),
+            Finding::NotOurs(cause, why) => leave(containers, facts, Some(&cause), why),
+            Finding::None => leave(containers, facts, None, "no value that we lowered explains that"),
         }
+    }
+}
+
+fn take_back(
+    containers: &[ContainerTarget],
+    facts: &Facts,
+    entry: &Entry,
+    cause: Diagnosis,
+    settings: &Settings,
+) -> Decision {
+    let step = Step { change: facts.workload.revert_of(&entry.change), method: entry.method, undoes: None };
+    // A hold of our own must come off, whatever else is so.
+    match undo::objection(facts, &step, settings).filter(|_| entry.hold.is_none()) {
+        Some(objection) => leave(containers, facts, Some(&cause), &words::clause(&objection.detail)),
+        None => roll_back(containers, facts, entry, cause),
     }
 }
 
@@ -168,7 +180,9 @@ fn roll_back(containers: &[ContainerTarget], facts: &Facts, entry: &Entry, cause
         (None, outcome) => outcome,
     };
     let outcomes = containers.iter().map(outcome).collect();
-    let resumption =
-        Resumption { entry: entry.clone(), containers: names, rollback: Some(RollbackReason::LateFailure(cause)) };
+    let begun = entry.failure.as_ref().filter(|_| entry.state == State::RollingBack);
+    let blamed = begun.map_or_else(|| blame::is_about_the_size(&cause, facts), |failure| failure.blamed);
+    let rollback = Some(RollbackReason::LateFailure { cause, blamed });
+    let resumption = Resumption { entry: entry.clone(), containers: names, rollback };
     Decision { outcomes, resumption: Some(resumption), ..Decision::default() }
 }
