@@ -46,6 +46,7 @@ settings:
   minMemory: null
   maxDecrease: null
   retargetHpa: false
+  surgeUnderPdb: false
   cpuPrice: null
   memoryPrice: null
   output: null

@@ -83,6 +83,7 @@ pub struct Settings {
     pub max_failures: usize,
     pub min_change_percent: f64,
     pub retarget_hpa: bool,
+    pub surge_under_pdb: bool,
     pub destination: Destination,
     /// What failed in earlier waves, and the number of this one if it is not the first.
     pub earlier_waves: Arc<EarlierWaves>,
@@ -135,6 +136,7 @@ impl Settings {
             ("Max failures", self.max_failures.to_string()),
             ("Min change", format!("{}%", self.min_change_percent)),
             ("Retarget HPA", on_off(self.retarget_hpa)),
+            ("Surge under PDB", on_off(self.surge_under_pdb)),
             ("Allowed", if self.allow.is_empty() { "none".to_owned() } else { words::list(&self.allow) }),
         ]
     }

@@ -50,9 +50,9 @@ spec:
             - --namespace={{ join "," . }}
             {{- end }}
             {{- range $key, $value := .Values.settings }}
-            {{- if eq $key "retargetHpa" }}
+            {{- if has $key (list "retargetHpa" "surgeUnderPdb") }}
             {{- if $value }}
-            - --retarget-hpa
+            - --{{ kebabcase $key }}
             {{- end }}
             {{- else if eq $key "where" }}
             {{- range $value }}

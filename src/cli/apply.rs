@@ -12,7 +12,7 @@ use super::policies::PolicyFlags;
 use super::prometheus::{PrometheusFlags, WhenAway};
 use super::{Exit, Refusal, Session};
 use crate::gitops::Patches;
-use crate::model::{Skip, Status, words};
+use crate::model::{Skip, words};
 use crate::settings::{Destination, DryRun, Mode, Settings, Strategy};
 use crate::stop::Stop;
 
@@ -47,8 +47,11 @@ pub struct Args {
     /// Rescale HPA utilization targets with the request
     #[arg(long)]
     retarget_hpa: bool,
+    /// Roll out under a budget that allows no disruption, if no pod stops until a new one is ready
+    #[arg(long)]
+    surge_under_pdb: bool,
     /// Write Kustomize patches and Helm values, for GitOps-managed rows too, and change nothing
-    #[arg(long, value_name = "DIR", conflicts_with = "clusters")]
+    #[arg(long, value_name = "DIR", conflicts_with_all = ["clusters", "git"])]
     emit_patches: Option<PathBuf>,
     #[command(flatten)]
     prices: PriceFlags,
@@ -70,6 +73,7 @@ impl Args {
             policies: self.policies.policies()?,
             min_change_percent: self.min_change,
             retarget_hpa: self.retarget_hpa,
+            surge_under_pdb: self.surge_under_pdb,
             prices: self.prices.prices(),
             destination: match (&self.git.git, &self.emit_patches) {
                 (Some(_), _) => Destination::Checkout,
@@ -92,7 +96,7 @@ pub async fn run(args: Args, session: &Session) -> Exit {
     let settings = args.settings(session)?;
     let settings = Settings { prometheus: args.prometheus.connect(WhenAway::Refuse).await?, ..settings };
     let is_dry_run = args.run_flags.settings(&session.global).is_dry_run();
-    let checkout = args.git.open(if is_dry_run { Status::WouldWrite } else { Status::Written })?;
+    let checkout = args.git.open(is_dry_run)?;
     let work = async {
         let work = args.file.open(session, &args.run_flags.report, &args.fleet, &settings).await?;
         let verb = if is_dry_run || args.emit_patches.is_some() { "planning" } else { "applying" };

@@ -109,6 +109,7 @@ fn as_json((member, workload, entry): &Change) -> Value {
         "containers": entry.change.containers,
         "hpas": entry.change.hpas,
         "undoes": entry.undoes,
+        "fromGit": entry.from_git,
         "hold": workload.holder().filter(|(holder, _)| holder.id == entry.id).map(|(_, hold)| hold.name()),
         "reason": entry.failure.as_ref().map(|failure| failure.reason),
     });
@@ -128,6 +129,7 @@ fn as_record((member, workload, entry): &Change) -> text::Record {
     };
     let remarks = [
         entry.undoes.as_ref().map(|run| format!("Undoes run {run}.")),
+        entry.from_git.then(|| "It came through Git, and this run wrote the old values back there.".to_owned()),
         entry.failure.as_ref().map(|failure| words::sentence(&failure.message)),
         entry.hold.and_then(|_| member.commands().describe_hold(workload)),
     ];

@@ -12,6 +12,9 @@ use super::flags::age;
 use super::policies::share;
 use crate::prometheus::{Client, Config};
 
+/// The beginnings of the flags by which `guard` judges a change.
+pub const PROMETHEUS_FLAGS: &[&str] = &["--prometheus", "--gate", "--max-throttling"];
+
 /// The URL and the headers are parsed by us, since clap would quote a bad value with its secret.
 #[derive(Args)]
 #[command(next_help_heading = "Prometheus")]

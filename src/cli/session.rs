@@ -145,6 +145,13 @@ impl Session {
         flags
     }
 
+    /// Those of [`Self::flags_for`] that begin in one of these ways.
+    pub fn flags_among(&self, command: &str, beginnings: &[&str]) -> Vec<String> {
+        let mut flags = self.flags_for(command);
+        flags.retain(|flag| beginnings.iter().any(|beginning| flag.starts_with(beginning)));
+        flags
+    }
+
     /// The namespace of a named object, as kubectl picks it.
     pub fn one_namespace(&self, cluster: &Cluster) -> Result<String, Refusal> {
         match self.global.namespaces.as_slice() {

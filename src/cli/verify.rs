@@ -43,7 +43,8 @@ pub async fn run(args: Args, session: &Session) -> Exit {
     }
     about.push(("Policies", settings.policies.describe()));
     let (clusters, rows) = (fleet.summaries(), fleet.take_rows());
-    session.finish(&fleet, Report { about, notes, clusters, ..Report::new(&session.run, &rows) }, &source, &sink).await
+    let report = Report { about, notes, clusters, ..Report::new(&session.run, &rows) }.without_release_flags();
+    session.finish(&fleet, report, &source, &sink).await
 }
 
 /// Returns a note for each workload that is left held.

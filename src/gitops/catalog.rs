@@ -15,9 +15,11 @@ use super::inputs::{Inputs, first_document, is_kustomization};
 use super::source::{Base, ObjectId, Objects, Recipe, Source};
 use super::yaml::{self, text};
 use crate::contexts::Stage;
+use crate::kinds::Kind;
 
 /// Applications of Applications go no deeper in practice, and a loop of them must end.
 const MOST_LEVELS: usize = 6;
+const HPA: &str = "HorizontalPodAutoscaler";
 const REFERENCED_KINDS: [&str; 5] =
     ["GitRepository", "HelmRepository", "OCIRepository", "HelmChart", "ArtifactGenerator"];
 
@@ -224,6 +226,29 @@ impl Catalog {
             .collect()
     }
 
+    /// A manifest that nothing else reads, with each file beside it whose HPAs can be for no other.
+    pub fn plain_source(&self, file: &Path) -> Source {
+        let is_beside = |other: &&PathBuf| other.parent() == file.parent();
+        let only_file_with = |kind: &str, name: &str| {
+            let mut files = self.names_by_kind.get(kind)?.get(name)?.iter().filter(is_beside);
+            files.next().filter(|_| files.next().is_none()).map(PathBuf::as_path)
+        };
+        let is_its_own = |other: &&PathBuf| {
+            let mut objects = self.manifests[*other].0.iter();
+            objects.all(|(id, object)| {
+                let target = &object["spec"]["scaleTargetRef"];
+                let scaled = only_file_with(text(&target["kind"]), text(&target["name"]));
+                id.kind != HPA && Kind::parse(&id.kind).is_none()
+                    || scaled == Some(file) && only_file_with(HPA, &id.name) == Some(other)
+            })
+        };
+        let with_hpas = self.names_by_kind.get(HPA).into_iter().flat_map(BTreeMap::values).flatten().filter(is_beside);
+        let own = BTreeSet::from_iter(
+            with_hpas.filter(is_its_own).filter(|other| *other != file && self.readers(other).is_empty()),
+        );
+        Source::Files([file.to_owned()].into_iter().chain(own.into_iter().cloned()).collect())
+    }
+
     pub fn definitions_of(&self, id: &ObjectId) -> impl Iterator<Item = &Definition> {
         self.named.get(&(id.kind.clone(), id.name.clone())).into_iter().flatten().map(|place| &self.definitions[*place])
     }
@@ -250,7 +275,7 @@ impl Catalog {
             Home::Cluster(context) => return [within(Source::Cluster(context.clone()))].into(),
         };
         let mut parents = self.readers_below(file, &[above, &[&definition.id]].concat());
-        parents.extend(parents.is_empty().then(|| Source::File(file.clone())));
+        parents.extend(parents.is_empty().then(|| Source::Files(vec![file.clone()])));
         parents.into_iter().map(within).collect()
     }
 
@@ -281,7 +306,8 @@ fn objects_in(checkout: &Checkout, file: &Path) -> Objects {
     objects.0.retain(|id, _| !id.name.is_empty());
     // Of the rest only the names are needed, and a large repository would otherwise be held whole.
     for (id, object) in &mut objects.0 {
-        if !is_deployer(object) && id.kind != "ApplicationSet" && !REFERENCED_KINDS.contains(&id.kind.as_str()) {
+        let kind = id.kind.as_str();
+        if !is_deployer(object) && ![HPA, "ApplicationSet"].contains(&kind) && !REFERENCED_KINDS.contains(&kind) {
             *object = Arc::default();
         }
     }

@@ -60,6 +60,7 @@ impl Locator<'_> {
                 match self.view.render(&source, request.site) {
                     Ok(rendered)
                         if rendered.objects.find(&request.id()).is_some()
+                            && (is_tracked || fit.is_chosen || may_be_its_chart(&rendered, request))
                             && !contradicts_cluster(&rendered, request) =>
                     {
                         found.push(rendered)
@@ -101,7 +102,7 @@ impl Locator<'_> {
         let mut sources = BTreeSet::new();
         for file in self.catalog.files_that_may_define(&request.id()) {
             let readers = self.catalog.readers(file);
-            sources.extend(readers.is_empty().then(|| Source::File(file.clone())));
+            sources.extend(readers.is_empty().then(|| self.catalog.plain_source(file)));
             sources.extend(readers);
         }
         if let Some(release) =
@@ -282,6 +283,14 @@ fn has_live_images(rendered: &Rendered, request: &Request) -> bool {
     })
 }
 
+/// Any chart renders a workload of the release's name, so one with none of its containers is another's.
+fn may_be_its_chart(rendered: &Rendered, request: &Request) -> bool {
+    let Some((_, object)) = rendered.objects.find(&request.id()) else { return false };
+    let mut containers = request.workload.spec().all_containers();
+    !matches!(rendered.source, Source::Chart { .. })
+        || containers.any(|live| yaml::get(object, &request.container_path(&live.name)).is_some())
+}
+
 /// More than its kind and name says that it is this workload.
 fn is_identified(rendered: &Rendered, request: &Request) -> bool {
     let is_chart = matches!(rendered.source, Source::Chart { .. });
@@ -304,7 +313,7 @@ fn ambiguity(candidates: &[Arc<Rendered>]) -> Miss {
     let names = words::list(candidates.iter().map(|rendered| &rendered.source));
     Miss::ambiguous(match candidates {
         [_] => format!(
-            "{names} renders a workload of this name, but with other images; if it is the source, name it with --git-source"
+            "{names} can render a workload of this name, but with other images or containers; if it is the source, name it with --git-source, and if the workload is not deployed from Git, run without --git"
         ),
         _ => format!(
             "{names} each render it; name the one for this cluster with --git-source, or give the sheet an Environment column"
@@ -327,9 +336,7 @@ fn absence(request: &Request, passed_over: &[Source]) -> Miss {
             format!("; its marks name {id}, so if Argo CD runs on another cluster, name that with --argocd-context")
         }
         (Some(id), None) => format!(", though its marks name {id}"),
-        (None, _) => {
-            ", going by its name and labels; if it is not deployed from Git, apply its row without --git".into()
-        }
+        (None, _) => ", going by its name and labels; if it is not deployed from Git, run without --git".into(),
     };
-    Miss::not_in_git(format!("nothing in the checkout renders it{cure}"))
+    Miss::absent(format!("nothing in the checkout renders it{cure}"))
 }

@@ -62,8 +62,7 @@ pub fn propose(
     };
     let mut places: Vec<Vec<Result<usize, Miss>>> = Vec::new();
     for (request, rendered) in requests.iter().zip(&located) {
-        // An HPA's new target is right only for all of the containers together.
-        let together = if request.hpas.is_empty() { 1 } else { request.containers.len().max(1) };
+        let together = if request.is_all_or_nothing() { request.containers.len().max(1) } else { 1 };
         let chunks = request.containers.chunks(together);
         places.push(chunks.flat_map(|chunk| vec![unit_of(request, chunk, rendered); chunk.len()]).collect());
     }

@@ -19,11 +19,15 @@ pub struct Request<'a> {
     pub names: Vec<String>,
     pub containers: Vec<WantedContainer>,
     pub hpas: Vec<HpaChange>,
+    /// Targets that go along if the source renders their HPA, and are no obstacle if it does not.
+    pub hpas_if_rendered: Vec<HpaChange>,
 }
 
 pub struct WantedContainer {
     pub name: String,
     pub target: Edits,
+    /// What the source has to render now. Other values are someone's later change, and stand.
+    pub replaces: Edits,
     pub values_path: Option<String>,
 }
 
@@ -44,19 +48,31 @@ pub struct Placed {
 pub struct Miss {
     pub skip: Skip,
     pub clause: String,
+    /// The checkout was seen not to have the workload, or the values to replace.
+    pub is_absent: bool,
 }
 
 impl Miss {
     pub(super) fn not_in_git(clause: impl Into<String>) -> Self {
-        Self { skip: Skip::NotInGit, clause: clause.into() }
+        Self { skip: Skip::NotInGit, clause: clause.into(), is_absent: false }
     }
 
     pub(super) fn ambiguous(clause: String) -> Self {
-        Self { skip: Skip::AmbiguousSource, clause }
+        Self { skip: Skip::AmbiguousSource, clause, is_absent: false }
+    }
+
+    pub(super) fn absent(clause: String) -> Self {
+        Self { is_absent: true, ..Self::not_in_git(clause) }
     }
 }
 
 impl Request<'_> {
+    /// An HPA's new target is right only for all of the containers together, and a change goes back as a whole.
+    pub(super) fn is_all_or_nothing(&self) -> bool {
+        let is_revert = self.containers.iter().any(|wanted| !wanted.replaces.is_empty());
+        is_revert || !self.hpas.is_empty() || !self.hpas_if_rendered.is_empty()
+    }
+
     pub(super) fn id(&self) -> ObjectId {
         ObjectId::new(
             self.workload.stored_kind().name(),

@@ -69,21 +69,14 @@ impl FromIterator<Value> for Objects {
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Source {
-    File(PathBuf),
+    /// A plain manifest, and then any beside it that hold its HPAs.
+    Files(Vec<PathBuf>),
     /// The folder of a kustomization.
     Overlay(PathBuf),
     /// A chart that a person or a pipeline installs.
-    Chart {
-        folder: PathBuf,
-        values_files: Vec<PathBuf>,
-        release: String,
-        namespace: String,
-    },
+    Chart { folder: PathBuf, values_files: Vec<PathBuf>, release: String, namespace: String },
     /// An Argo CD Application, or a Flux Kustomization or HelmRelease, with what defines it.
-    Deployer {
-        id: ObjectId,
-        parent: Box<Source>,
-    },
+    Deployer { id: ObjectId, parent: Box<Source> },
     /// The deployers that the cluster of this context holds.
     Cluster(String),
 }
@@ -104,7 +97,8 @@ impl Source {
     /// The one that tells it from its like.
     pub fn path(&self) -> Option<&Path> {
         match self {
-            Self::File(path) | Self::Overlay(path) => Some(path),
+            Self::Files(files) => files.first().map(PathBuf::as_path),
+            Self::Overlay(folder) => Some(folder),
             Self::Chart { folder, values_files, .. } => Some(values_files.last().unwrap_or(folder)),
             Self::Deployer { .. } | Self::Cluster(_) => None,
         }

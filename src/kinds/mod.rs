@@ -136,6 +136,11 @@ impl Kind {
         self.rollout.as_ref().is_some_and(|rollout| Some(rollout.revisions) == self.pod_owner)
     }
 
+    /// Where copies of its past templates are found.
+    pub fn past_templates(self) -> Option<Api> {
+        self.rollout.as_ref().map(|rollout| rollout.revisions).or(self.pod_owner)
+    }
+
     pub fn waits_for_unready_pods(self) -> bool {
         self.rollout.as_ref().is_some_and(|rollout| rollout.waits_for_unready_pods)
     }

@@ -1,11 +1,11 @@
-//! One version of a workload's template: a ReplicaSet, or a ControllerRevision.
+//! One version of a workload's template: a ReplicaSet, a ControllerRevision, or a CronJob's Job.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::argo_rollout::HASH_LABEL;
+use super::argo_rollout::{HASH_LABEL, ROLLOUT_REVISION};
 use super::deployment::REVISION_ANNOTATION;
 use crate::model::Resource;
 use crate::objects::{Condition, Meta, Object, PodSpec};
@@ -18,6 +18,7 @@ pub struct Revision {
     /// Equal for templates that differ in nothing but CPU and memory.
     pub sizeless_hash: u64,
     pub conditions: Vec<Condition>,
+    /// It rises with each version. A Job has none.
     pub number: i64,
     pub replicas: u32,
     pub observed_generation: i64,
@@ -51,13 +52,15 @@ struct WireStatus {
 impl From<Wire> for Revision {
     fn from(mut wire: Wire) -> Self {
         let template = wire.data.pointer_mut("/spec/template").map_or(wire.spec.template, Value::take);
+        let mut annotations = wire.metadata.annotations.iter();
+        let annotated = annotations.find(|(key, _)| [REVISION_ANNOTATION, ROLLOUT_REVISION].contains(&key.as_str()));
         Self {
+            number: annotated.and_then(|(_, number)| number.parse().ok()).unwrap_or(wire.revision),
             // Other controllers keep ControllerRevisions of their own form, which are never ours to judge.
             spec: PodSpec::deserialize(&template["spec"]).unwrap_or_default(),
             sizeless_hash: sizeless_hash(without_delivery_marks(template, &wire.metadata)),
             metadata: wire.metadata,
             conditions: wire.status.conditions,
-            number: wire.revision,
             replicas: wire.spec.replicas.max(wire.status.replicas),
             observed_generation: wire.status.observed_generation,
         }

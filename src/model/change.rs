@@ -35,6 +35,10 @@ impl ContainerChange {
         self.before.get(field).flatten().map_or(field.is_limit(), |before| after < before).then_some(after)
     }
 
+    pub fn lowers_a_limit(&self) -> bool {
+        self.lowered(Field::CpuLimit).or(self.lowered(Field::MemoryLimit)).is_some()
+    }
+
     pub fn lowers_memory(&self) -> bool {
         self.lowered(Field::MemoryRequest).or(self.lowered(Field::MemoryLimit)).is_some()
     }

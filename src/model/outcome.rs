@@ -201,6 +201,8 @@ impl Outcome {
         match self.status {
             Skipped if self.is_blocked_undo => 1,
             NotLive if self.is_expected => 0,
+            // Old values that are written back still have to be merged.
+            Written | WouldWrite if self.diagnosis.is_some() => 1,
             Applied | WouldApply | Written | WouldWrite | Valid | Live | Unchanged | Skipped => 0,
             // A skip as the reason means that the user allowed a change that cannot be watched.
             Unverified if matches!(self.reason, Some(Reason::Skip(_))) => 0,

@@ -9,7 +9,9 @@ use serde::Serializer;
 /// Capitalises a clause and ends it. One that ends in a quoted command gets no full stop, so that it pastes cleanly.
 pub fn sentence(clause: &str) -> String {
     let mut text = clause.trim().to_owned();
-    if let Some(first) = text.get_mut(..1) {
+    // A path keeps its letter case.
+    let is_path = text.split(' ').next().is_some_and(|word| word.trim_end_matches('.').contains(['/', '.']));
+    if let Some(first) = text.get_mut(..1).filter(|_| !is_path) {
         first.make_ascii_uppercase();
     }
     if !text.is_empty() && !text.ends_with(['.', '?', '\'']) {

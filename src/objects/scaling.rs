@@ -114,6 +114,11 @@ impl Hpa {
         }
     }
 
+    pub fn has_new_value_of(&self, moved: &HpaTarget) -> bool {
+        let wanted = (moved.resource, &moved.container, moved.after);
+        self.targets().iter().any(|now| (now.resource, &now.container, now.percent) == wanted)
+    }
+
     /// Its metrics with every target moved that still holds its old value. `None` if none does.
     pub fn retargeted(&self, moves: &[HpaTarget]) -> Option<Vec<Value>> {
         let mut metrics = self.metrics();

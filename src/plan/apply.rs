@@ -100,19 +100,20 @@ fn check(case: &Case, refusal: Option<&str>, decision: &mut Decision) -> Vec<Opt
         return names.enumerate().map(outcome).map(Some).collect();
     }
     let is_by_row = blocking.iter().any(|finding| finding.container.is_some());
-    if !is_by_row {
+    let unaffected = if is_by_row { Vec::new() } else { rows_that_need_no_rollout(case, &blocking, refusal) };
+    if !is_by_row && unaffected.is_empty() {
         decision.objections =
             blocking.iter().filter(|finding| !finding.is_unknown).filter_map(|finding| finding.skip).collect();
     }
-    let could_resize_in_place = !is_by_row && would_go_in_place(case, &blocking, refusal);
+    let advice = if is_by_row { Advice::Usual } else { advice(case, &blocking, refusal) };
     let outcome = |name: &str| {
         let own: Vec<&Finding> = blocking.iter().copied().filter(|finding| finding.concerns(name)).collect();
-        if is_by_row && own.iter().all(|finding| finding.container.is_none()) {
+        if is_by_row && own.iter().all(|finding| finding.container.is_none()) || unaffected.contains(&name) {
             return None;
         }
-        let advice = if could_resize_in_place { Advice::TryAuto } else { Advice::Usual };
         let mut outcome = Outcome { frees: effect.frees(name), ..turned_down(&own, advice) };
-        outcome.notes.extend(case.why_not_in_place().map(|why| Note::new(NoteKind::Fact, why)));
+        let why_it_rolls = case.why_not_in_place(name).filter(|_| own.iter().any(is_about_rolling));
+        outcome.notes.extend(why_it_rolls.map(|why| Note::new(NoteKind::Fact, why)));
         Some(outcome)
     };
     names.map(outcome).collect()
@@ -147,19 +148,49 @@ fn resumed(wanted: &ContainerTarget, entry: &Entry, facts: &Facts) -> Option<Out
     Some(Outcome { before: planned.before, frees: planned.frees, method: Some(entry.method), ..outcome })
 }
 
-/// Whether all that stands against a rollout would fall away under `--mode auto`.
-fn would_go_in_place(case: &Case, blocking: &[&Finding], refusal: Option<&str>) -> bool {
-    let is_about_rolling = |finding: &&Finding| {
-        use Skip::*;
-        !finding.is_unknown && matches!(finding.skip, Some(OnDelete | Pdb | Recreate | Quota | Downtime | Admission))
-    };
-    if case.settings.mode != Mode::Rollout || case.settings.goes_through_git() || !blocking.iter().all(is_about_rolling)
-    {
-        return false;
+/// Under `--mode auto`, those that are held up only by the rollout that another row needs.
+fn rows_that_need_no_rollout<'a>(case: &Case<'a>, blocking: &[&Finding], refusal: Option<&str>) -> Vec<&'a str> {
+    // A run waits for quota, and then makes the whole change.
+    let may_pass = blocking.iter().any(|finding| finding.skip == Some(Skip::Quota));
+    if case.settings.mode != Mode::Auto || may_pass || !blocking.iter().all(is_about_rolling) {
+        return Vec::new();
     }
+    let rest = Vec::from_iter(case.containers.iter().copied().filter(|wanted| !case.needs_new_pods(&wanted.container)));
+    let goes = rest.len() < case.containers.len() && would_go_in_place(case, rest.clone(), refusal);
+    rest.into_iter().filter(|_| goes).map(|wanted| wanted.container.as_str()).collect()
+}
+
+/// What would do without the rollout that these findings stand against.
+fn advice(case: &Case, blocking: &[&Finding], refusal: Option<&str>) -> Advice {
+    if case.settings.goes_through_git() || !blocking.iter().all(is_about_rolling) {
+        return Advice::Usual;
+    }
+    let without_limits = |wanted: &&ContainerTarget| {
+        wanted.with_target(wanted.recommendation.target.iter().filter(|(field, _)| !field.is_limit()).collect())
+    };
+    let requests = Vec::from_iter(case.containers.iter().map(without_limits));
+    if case.settings.mode == Mode::Rollout && would_go_in_place(case, case.containers.clone(), refusal) {
+        Advice::TryAuto
+    } else if case.change.containers.iter().any(ContainerChange::lowers_a_limit)
+        && would_go_in_place(case, requests.iter().collect(), refusal)
+    {
+        Advice::KeepLimits
+    } else {
+        Advice::Usual
+    }
+}
+
+fn is_about_rolling(finding: &&Finding) -> bool {
+    use Skip::*;
+    !finding.is_unknown && matches!(finding.skip, Some(OnDelete | Pdb | Recreate | Quota | Downtime | Admission))
+}
+
+/// Whether `--mode auto` would resize these containers in place, with nothing against it.
+fn would_go_in_place(case: &Case, containers: Vec<&ContainerTarget>, refusal: Option<&str>) -> bool {
     let auto = Settings { mode: Mode::Auto, ..case.settings.clone() };
-    let case = Case::new(case.containers.clone(), case.facts, case.record, &auto, refusal);
-    case.method == Method::InPlace
+    let case = Case::new(containers, case.facts, case.record, &auto, refusal);
+    !case.change.is_empty()
+        && case.method == Method::InPlace
         && checks::run(&case).iter().all(|finding| finding.skip.is_none_or(|skip| auto.allows(skip)))
 }
 
@@ -198,6 +229,7 @@ fn implausible(wanted: &ContainerTarget, live: &Resources) -> Option<Outcome> {
 enum Advice {
     Usual,
     TryAuto,
+    KeepLimits,
 }
 
 /// The reason is the most specific, and the detail names them all. Only a definite "no" outranks an unread fact.
@@ -211,13 +243,16 @@ fn turned_down(findings: &[&Finding], advice: Advice) -> Outcome {
     let others =
         definite[1..].iter().map(|finding| format!("; also ({}) {}", words::or_unset(finding.skip), finding.clause));
     let others: String = others.collect();
+    let usual = if first.has_advice { first.clause.clone() } else { skip.advised(&first.clause) };
     let detail = match advice {
         Advice::TryAuto => {
             let all = format!("{}{others}", first.clause);
             format!("{}; try --mode auto, which can resize it in place with no restart", all.trim_end_matches('.'))
         }
-        Advice::Usual if first.has_advice => format!("{}{others}", first.clause),
-        Advice::Usual => format!("{}{others}", skip.advised(&first.clause)),
+        Advice::KeepLimits => format!(
+            "{usual}{others}; or leave its limits as they are, and --mode auto can resize its requests in place"
+        ),
+        Advice::Usual => format!("{usual}{others}"),
     };
     Outcome { could_resize_in_place: advice == Advice::TryAuto, ..Outcome::skipped(skip, detail) }
 }

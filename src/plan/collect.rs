@@ -75,9 +75,12 @@ pub async fn facts(
     // A guard asks only whether the old values could come back.
     let is_guard = targets.iter().all(|(target, _)| matches!(target.goal, Goal::Guard(_)));
     let (in_depth, checked): (&[&str], &[_]) = if is_guard { (&[], &[]) } else { (&names, &workloads) };
+    // A change that came through Git has no record of the HPA targets that moved with it.
+    let guards_git = targets.iter().any(|(target, _)| matches!(&target.goal, Goal::Guard(guard) if guard.through_git));
+    let scaled = if guards_git { &names } else { in_depth };
     let (mut pods, namespaces, metrics, claims, config_maps, nodes, node_usage) = tokio::join!(
         pods(cluster, &workloads),
-        namespaces(cluster, &names, in_depth, &growing, features),
+        namespaces(cluster, &names, in_depth, scaled, &growing, features),
         metrics(cluster, targets, features),
         exclusive_claims(cluster, checked),
         async { Arc::new(read_config_maps(cluster, targets).await) },
@@ -172,11 +175,12 @@ async fn exclusive_claims(cluster: &Cluster, workloads: &[&Arc<Workload>]) -> Ha
     claims
 }
 
-/// Only limits and quotas are read of those that are not `in_depth`.
+/// Only limits and quotas are read of those that are not `in_depth`, and HPAs of those that are `scaled`.
 async fn namespaces(
     cluster: &Cluster,
     names: &[&str],
     in_depth: &[&str],
+    scaled: &[&str],
     growing: &[&Workload],
     features: &Features,
 ) -> HashMap<String, Arc<NamespaceFacts>> {
@@ -191,7 +195,7 @@ async fn namespaces(
             namespace.metadata.name.clone()
         )),
         per_namespace(cluster, Api::PDBS, in_depth),
-        per_namespace(cluster, Api::HPAS, in_depth),
+        per_namespace(cluster, Api::HPAS, scaled),
         per_namespace(cluster, Api::VPAS, if features.has_vpa { in_depth } else { &[] }),
         per_namespace(cluster, Api::LIMIT_RANGES, names),
         per_namespace(cluster, Api::QUOTAS, names),

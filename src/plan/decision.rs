@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use jiff::Timestamp;
 
 use super::facts::Facts;
-use super::{Goal, WorkloadTarget, apply};
+use super::{Goal, Revert, WorkloadTarget, apply};
 use crate::kinds::Workload;
 use crate::model::{Change, Diagnosis, Method, Outcome, Skip};
 use crate::record::{Entry, Owners};
@@ -18,6 +18,7 @@ pub struct Decision {
     pub step: Option<Step>,
     /// It comes before anything new.
     pub resumption: Option<Resumption>,
+    pub revert: Option<Box<Revert>>,
     /// What stands against the workload as a whole.
     pub objections: BTreeSet<Skip>,
 }

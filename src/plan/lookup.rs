@@ -7,9 +7,10 @@ use futures::future::{join_all, try_join_all};
 
 use super::batch::{Query, batch_get, per_namespace};
 use super::facts::{Fact, Listed, known};
-use crate::cluster::{Address, Cluster, ClusterError, Permission};
-use crate::kinds::Workload;
+use crate::cluster::{Address, Api, Cluster, ClusterError, Permission};
+use crate::kinds::{Revision, Workload};
 use crate::model::{Kind, WorkloadRef};
+use crate::objects::Object;
 
 /// The name of a Deployment that a Rollout uses gives that Rollout.
 pub type Workloads = HashMap<WorkloadRef, Fact<Option<Arc<Workload>>>>;
@@ -95,6 +96,21 @@ pub async fn everything(cluster: &Cluster, namespaces: &[String]) -> Fact<Vec<Ar
     }
     workloads.sort_by_cached_key(|workload| workload.reference());
     Ok(workloads)
+}
+
+/// The past templates of these workloads, oldest first, by the UID of their owner.
+pub async fn past_templates(
+    cluster: &Cluster,
+    workloads: &[Arc<Workload>],
+    namespaces: &[String],
+) -> Fact<HashMap<String, Vec<Arc<Revision>>>> {
+    let apis = BTreeSet::from_iter(workloads.iter().filter_map(|workload| workload.kind.past_templates()));
+    let list = async |api: Api| cluster.list_in::<Revision>(&api.everywhere(), namespaces).await;
+    let mut all = try_join_all(apis.into_iter().map(list)).await?.concat();
+    all.sort_by_key(|revision| (revision.number, revision.metadata.creation_timestamp));
+    let mut by_owner: HashMap<String, Vec<_>> = HashMap::new();
+    all.into_iter().for_each(|revision| by_owner.entry(revision.group().to_owned()).or_default().push(revision));
+    Ok(by_owner)
 }
 
 /// What [`everything`] needs when it is given no namespace.

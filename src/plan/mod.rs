@@ -35,7 +35,7 @@ pub use self::decision::{Decision, Resumption, RollbackReason, Step, Undoes, dec
 pub use self::earlier_waves::EarlierWaves;
 pub use self::effect::Effect;
 use self::facts::{Facts, Features};
-pub use self::guard::Guard;
+pub use self::guard::{Guard, Revert, with_unrecorded_resize};
 pub use self::resolve::resolve;
 pub use self::target::{ContainerTarget, Goal, Reversibility, WorkloadTarget};
 pub use self::undo::Undo;
@@ -58,6 +58,10 @@ pub struct Planned {
 impl Planned {
     pub fn steps(&self) -> impl Iterator<Item = &Step> {
         self.decisions.iter().filter_map(|decision| decision.step.as_ref())
+    }
+
+    pub fn revert(&self) -> Option<&Revert> {
+        self.decisions.iter().find_map(|decision| decision.revert.as_deref())
     }
 
     pub fn outcomes(&self) -> impl Iterator<Item = &Outcome> {

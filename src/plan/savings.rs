@@ -26,6 +26,7 @@ pub fn of(workload: &Workload) -> Vec<(&Entry, Savings)> {
     let entries = workload.record.iter().flat_map(|record| record.0.iter().rev());
     let stood = entries.filter(|entry| {
         entry.undoes.is_none()
+            && !entry.from_git
             && (entry.is_in_force()
                 || entry.state == State::Undone
                 || entry.failure.as_ref().is_some_and(|failure| failure.late))

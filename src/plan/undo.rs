@@ -90,6 +90,7 @@ impl Undo {
             objections: BTreeSet::from_iter(objection.and_then(|objection| objection.skip())),
             step: (acts && !step.change.is_empty()).then_some(step),
             resumption: resumption.filter(|_| acts),
+            revert: None,
         }
     }
 
@@ -210,7 +211,8 @@ pub(super) fn objection(facts: &Facts, step: &Step, settings: &Settings) -> Opti
         Ok(answer) => answer,
         Err(error) => return Some(Outcome::new(Status::Failed, error.to_string())),
     };
-    let (skip, why) = if workload.is_paused_or_partitioned() && !settings.allows(Skip::Paused) {
+    let heeds_a_pause = !settings.allows(Skip::Paused) && !settings.goes_through_git();
+    let (skip, why) = if workload.is_paused_or_partitioned() && heeds_a_pause {
         let why = "it is paused or partitioned, so its pods would not follow; resume it first, or pass --allow paused";
         (Skip::Paused, why.to_owned())
     } else if would_restart_their_update {

@@ -4,8 +4,10 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
+use super::checks::{self, Case};
 use super::facts::{Facts, known};
 use super::{ContainerTarget, Guard, jobs, missing_container};
+use crate::gitops::Manager;
 use crate::health::{self, Baseline, Criteria, Evidence};
 use crate::kinds::Wait;
 use crate::model::{Cause, ContainerChange, Diagnosis, Field, Note, NoteKind, Outcome, Skip, Status, words};
@@ -13,6 +15,7 @@ use crate::objects::{Event, Pod};
 use crate::policy::Policies;
 use crate::prometheus::Reading;
 use crate::record::Entry;
+use crate::settings::Settings;
 
 /// Whether its events are worth reading.
 pub fn is_suspect(facts: &Facts) -> bool {
@@ -26,19 +29,41 @@ pub fn is_suspect(facts: &Facts) -> bool {
 
 pub fn verify(asked: &ContainerTarget, facts: &Facts, policies: &Policies, events: &[Arc<Event>]) -> Outcome {
     let adjusted = asked.adjust_as_last_run(&facts.workload, &facts.namespace.defaults(), policies);
-    let outcome = of_values(&asked.with_target(adjusted.target), facts, events);
-    let outcome = with_whose_to_take_back(outcome, &asked.container, facts);
+    let wanted = asked.with_target(adjusted.target);
+    let mut outcome = of_values(&wanted, facts, events);
+    let advice = match outcome.status {
+        Status::Unhealthy => Some(whose_to_take_back(&asked.container, facts).to_owned()),
+        Status::NotLive => how_to_land(&wanted, facts),
+        _ => None,
+    };
+    outcome.notes.extend(advice.map(|advice| Note::new(NoteKind::Fact, advice)));
     policies.report_if_found(adjusted, outcome)
 }
 
-fn with_whose_to_take_back(mut outcome: Outcome, container: &str, facts: &Facts) -> Outcome {
+fn whose_to_take_back(container: &str, facts: &Facts) -> &'static str {
     let is_recorded = |entry: &Entry| facts.workload.live_part(&entry.change).container(container).is_some();
-    let whose = match Guard::default().entries(&facts.workload).any(is_recorded) {
+    match Guard::default().entries(&facts.workload).any(is_recorded) {
         true => "`k8s-rightsizer guard` takes our change back if that is what failed",
-        false => "we have no record of setting these values, so if they came through Git, take them back there",
-    };
-    outcome.notes.extend((outcome.status == Status::Unhealthy).then(|| Note::new(NoteKind::Fact, whose)));
-    outcome
+        false => {
+            "we have no record of setting these values, so if they came through Git, take them back there, as `k8s-rightsizer guard --git DIR` does"
+        }
+    }
+}
+
+/// `None` where the template has the values, and only pods are behind.
+fn how_to_land(wanted: &ContainerTarget, facts: &Facts) -> Option<String> {
+    let (record, settings) = (facts.workload.record.clone().unwrap_or_default(), Settings::default());
+    let case = Case::new(vec![wanted], facts, &record, &settings, None);
+    let missing = case.change.containers.first()?;
+    Some(match (checks::failure_on_record(&case, &record, missing), Manager::of(&facts.workload.metadata)) {
+        (Some(failure), _) => Skip::FailedBefore.advised(&failure),
+        (None, Some(manager)) => {
+            format!(
+                "{manager} deploys it, so the values need `apply --git DIR` and a sync; its dry run says what would hold the row back"
+            )
+        }
+        (None, None) => "`apply` sets the values, and its dry run says what would hold the row back".to_owned(),
+    })
 }
 
 pub(super) fn of_values(wanted: &ContainerTarget, facts: &Facts, events: &[Arc<Event>]) -> Outcome {
@@ -81,7 +106,7 @@ fn verify_pods(wanted: &ContainerTarget, facts: &Facts, pods: &[Arc<Pod>], event
     if workload.replicas == 0 {
         return Outcome::skipped(
             Skip::Unverifiable,
-            "the template holds the values, but no pod is running to prove them",
+            "the template holds the values, but no pod is running to prove them; check again once it is scaled up",
         );
     }
     // A value that the row removes may come back as a default.

@@ -140,6 +140,9 @@ pub struct Entry {
     /// The number of its wave, unless that was the first.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub wave: Option<usize>,
+    /// No run of ours made it. It was read from the workload's past templates, and is stored only with its failure.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub from_git: bool,
     /// For an undo, the run that it reverses.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub undoes: Option<String>,
@@ -178,6 +181,7 @@ impl Entry {
             replicas: workload.replicas,
             images: workload.spec().images(),
             wave: None,
+            from_git: false,
             ended: None,
             failing_before: Vec::new(),
             moved: false,

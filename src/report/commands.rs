@@ -19,6 +19,15 @@ fn quoted(word: &str) -> Cow<'_, str> {
     shlex::try_quote(word).unwrap_or_default()
 }
 
+/// Only the value of `--flag=value` needs quotes.
+fn argument(text: &str) -> String {
+    let is_flag = |name: &str| name.starts_with("--") && quoted(name) == name;
+    match text.split_once('=').filter(|(name, _)| is_flag(name)) {
+        Some((name, value)) => format!(" {name}={}", quoted(value)),
+        None => format!(" {}", quoted(text)),
+    }
+}
+
 impl Commands {
     pub fn for_cluster(identity: &Identity) -> Self {
         let kubeconfig =
@@ -39,7 +48,7 @@ impl Commands {
     }
 
     pub fn of_ours(&self, command: &str, arguments: &[String]) -> String {
-        let arguments: String = arguments.iter().map(|argument| format!(" {}", quoted(argument))).collect();
+        let arguments: String = arguments.iter().map(|text| argument(text)).collect();
         format!("k8s-rightsizer {command}{arguments}{}{}", self.kubeconfig_flag, self.cluster_flags)
     }
 
@@ -72,7 +81,7 @@ impl Commands {
     }
 
     pub fn guard_run(&self, run: &str, namespaces: &[String], flags: &[String]) -> String {
-        flags.iter().fold(self.on_run("guard", run, namespaces), |command, flag| format!("{command} {}", quoted(flag)))
+        flags.iter().fold(self.on_run("guard", run, namespaces), |command, flag| command + &argument(flag))
     }
 
     /// Who left a hold on the workload, and how to release it.

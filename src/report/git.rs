@@ -18,6 +18,29 @@ pub fn outcomes(planned: &[&Outcome], results: Vec<Result<Placed, Miss>>, status
     outcomes
 }
 
+/// For a container whose size has failed. `seen` is how it runs, and `planned` what its old values would bring.
+pub fn revert_outcome(seen: &Outcome, planned: &Outcome, result: Result<Placed, Miss>, status: Status) -> Outcome {
+    let cause = planned.detail.trim_end_matches('.');
+    match result {
+        Ok(placed) => {
+            // It had the values that failed, as it should, so there is nothing to remark on in that.
+            let written = outcome(&Outcome { before: None, ..planned.clone() }, Ok(placed), status);
+            let edit = written.edit.as_deref().unwrap_or_default();
+            let detail = format!("{cause}; the old values go back in {}: {edit}", words::list(&written.files));
+            Outcome { detail: words::sentence(&detail), before: planned.before, ..written }
+        }
+        Err(miss) if miss.is_absent && seen.status == Status::NotLive => {
+            Outcome { detail: format!("{cause}, and the checkout does not have its values."), ..seen.clone() }
+        }
+        Err(miss) => {
+            let note = Note::new(NoteKind::Fact, format!("the checkout is left as it is: {}", miss.clause));
+            let notes = [&seen.notes[..], &[note], &planned.notes].concat();
+            // Values that are off the cluster may still be in Git, and need a person then.
+            Outcome { notes, is_expected: miss.is_absent, ..seen.clone() }
+        }
+    }
+}
+
 fn outcome(planned: &Outcome, result: Result<Placed, Miss>, status: Status) -> Outcome {
     let is_live = planned.status == Status::Unchanged;
     let unmoved = |outcome| Outcome { before: planned.before, after: planned.before, ..outcome };
@@ -75,10 +98,12 @@ fn name_of(row: &Row) -> String {
 }
 
 impl Report<'_> {
-    pub fn write_pull_request(&self, out: &mut impl Write, verify_command: &str) -> io::Result<()> {
+    pub fn write_pull_request(&self, out: &mut impl Write, check_command: &str) -> io::Result<()> {
         let written = || self.rows.iter().filter(|row| row.result().status == Status::Written);
         let workloads = BTreeSet::from_iter(written().map(name_of)).len();
-        writeln!(out, "# Rightsize {}\n", words::count(workloads, "workload"))?;
+        let failures = Vec::from_iter(written().filter_map(|row| Some((row, row.result().diagnosis.as_ref()?))));
+        let verb = if failures.is_empty() { "Rightsize" } else { "Restore the sizes of" };
+        writeln!(out, "# {verb} {}\n", words::count(workloads, "workload"))?;
         writeln!(out, "{}.\n", self.savings_line().unwrap_or_default())?;
         writeln!(out, "Each source was rendered before and after the edit, and differs in these values alone.\n")?;
         writeln!(
@@ -99,12 +124,18 @@ impl Report<'_> {
             )?;
             row.all_notes().for_each(|note| notes.entry(note).or_default().push(name_of(row)));
         }
+        let why = failures
+            .iter()
+            .map(|(row, cause)| format!("{}: {}", name_of(row), escaped(&words::sentence(&cause.message))));
+        section(out, "What failed", BTreeSet::from_iter(why).into_iter().collect())?;
         let of_rows = notes
             .into_iter()
             .map(|(note, names)| format!("{}: {}", words::list(BTreeSet::from_iter(names)), escaped(note)));
         section(out, "Notes", of_rows.chain(self.summary.unchecked_notes().map(|note| escaped(&note))).collect())?;
         let is_missing = |row: &&Row| {
-            !matches!(row.result().status, Status::Written | Status::Unchanged) && row.result().before.is_some()
+            let outcome = row.result();
+            let is_left_out = if failures.is_empty() { outcome.before.is_some() } else { outcome.exit_code() > 0 };
+            is_left_out && !matches!(outcome.status, Status::Written | Status::Unchanged)
         };
         let missing = |row: &Row| {
             let Outcome { status, reason, detail, .. } = row.result();
@@ -117,7 +148,7 @@ impl Report<'_> {
             )
         };
         section(out, "Not in this change", self.rows.iter().filter(is_missing).map(missing).collect())?;
-        writeln!(out, "\n## After the sync\n\n    {}", words::printable(verify_command))
+        writeln!(out, "\n## After the sync\n\n    {}", words::printable(check_command))
     }
 }
 

@@ -70,6 +70,12 @@ impl<'a> Report<'a> {
         }
     }
 
+    /// For `verify` and `guard`, to which the flags that release a row of `apply` mean nothing.
+    pub fn without_release_flags(mut self) -> Self {
+        self.summary.skips.values_mut().for_each(|tally| tally.is_only_judged = true);
+        self
+    }
+
     /// What went unchecked and what has further to go, then the run's own notes.
     fn all_notes(&self) -> impl Iterator<Item = String> {
         let is_on_its_way =

@@ -15,6 +15,8 @@ pub struct Tally {
     pub in_place: usize,
     /// They are rows of an `undo`, which has no flag for them but `--allow`.
     pub is_undo: bool,
+    /// They are rows of a command that only judges, which no flag releases.
+    pub is_only_judged: bool,
 }
 
 impl Tally {
@@ -25,6 +27,7 @@ impl Tally {
 
     fn own_flag(&self, skip: Skip) -> Option<String> {
         match skip {
+            _ if self.is_only_judged => None,
             // No flag lets an undo restart someone's aborted update.
             Skip::RolloutInProgress if self.is_undo => None,
             _ if self.is_undo => skip.allow_flag(),

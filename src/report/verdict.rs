@@ -189,7 +189,9 @@ fn unwatchable(skip: Skip) -> &'static str {
             "it is at a pause or an inconclusive analysis, and waits for a person to promote or abort it"
         }
         Skip::OnDelete => "the template is changed, and its pods take the new values only as someone deletes them",
-        _ => "the template is changed, but no pod is running to prove the new values",
+        _ => {
+            "the template is changed, but no pod is running to prove the new values; run `verify` once it is scaled up"
+        }
     }
 }
 

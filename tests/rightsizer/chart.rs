@@ -249,7 +249,7 @@ fn every_setting_reaches_the_binary_and_the_schema_refuses_a_typo() {
     let settings = json!({"dryRun": "server", "workers": 2, "resizeStrategy": "container", "useLimits": true, "resizeOnRecreate": true, "logLevel": "debug", "postRolloutCheck": false,
         "postRolloutCheckSec": 1000000, "nodeCompatibilityCheckWindow": 0, "mode": "auto", "timeout": "5m", "environment": "prod: eu", "sheet": "Q1", "allow": ["pdb", "hpa"],
         "where": ["Team=a,b", "Wave=$(1)"], "limits": "sheet", "headroom": 15, "minCpu": "50m", "minMemory": "64Mi", "maxDecrease": "30%",
-        "maxFailures": 0, "minChange": 2.5, "retargetHpa": true, "cpuPrice": 0.04, "memoryPrice": 0.005, "output": "json"});
+        "maxFailures": 0, "minChange": 2.5, "retargetHpa": true, "surgeUnderPdb": true, "cpuPrice": 0.04, "memoryPrice": 0.005, "output": "json"});
     let rendered = yaml_documents(&String::from_utf8(template(&format!("settings={settings}")).stdout).unwrap());
     let pod = &rendered.iter().find(|object| object["kind"] == "Job").unwrap()["spec"]["template"];
     let arguments: Vec<&str> = items(&pod["spec"]["containers"][0]["args"]).iter().map(text).collect();
@@ -268,6 +268,7 @@ fn every_setting_reaches_the_binary_and_the_schema_refuses_a_typo() {
             "--allow=pdb,hpa",
             "--max-failures=0",
             "--retarget-hpa",
+            "--surge-under-pdb",
         ],
     );
     let both = template(r#"{"settings": {"dryRun": "server"}, "remediation": {"enabled": true}}"#).stdout;

@@ -45,6 +45,45 @@ fn a_rollout_that_leaves_no_pod_serving_is_skipped_and_auto_is_offered_first() {
 
 #[test]
 #[ignore = "needs a cluster"]
+fn only_the_rows_that_need_a_new_pod_are_held_back_with_it() {
+    let ns = TestNamespace::new();
+    ns.start([stateful_set("db").with_container("stats"), deployment("web").with_container("logs")]);
+    let before = ns.pod_identities("db");
+    let table = [
+        "sts/db app 5m keep keep 100Mi => SKIPPED downtime",
+        "sts/db stats 5m keep => APPLIED",
+        "deploy/web app keep keep keep 100Mi => APPLIED",
+        "deploy/web logs 5m keep => APPLIED",
+    ];
+    ns.check_strictly("--mode auto", &table)
+        .row_says(0, &["--allow downtime", "can resize its requests in place"])
+        .row_says(1, &["resized in place"])
+        .row_says(3, &["rolled out", "it goes with container app, where the memory limit is lowered"]);
+    assert_eq!((ns.pod_identities("db"), ns.cpu("sts/db")), (before, "10m".to_owned()));
+    ns.run("verify sheet.csv --use-limits").expect(&["NOT LIVE", "LIVE", "LIVE", "LIVE"]).row_says(0, &["dry run"]);
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn a_surge_goes_ahead_under_a_budget_only_when_asked_and_where_it_keeps_the_budget() {
+    let ns = TestNamespace::new();
+    let stops_one = json!({"strategy": {"rollingUpdate": {"maxUnavailable": 1}}});
+    ns.start([
+        deployment("web").serving(),
+        deployment("stops").replicas(2).spec(stops_one),
+        deployment("short"),
+        stateful_set("db").replicas(2),
+    ]);
+    ns.start([pdb("web", 1), pdb("stops", 2), pdb("short", 2), pdb("db", 2)]);
+    let rows = ["deploy/web", "deploy/stops", "deploy/short", "sts/db"]
+        .map(|short| format!("{short} app keep keep keep 100Mi"));
+    let planned = ns.apply(&rows, "--dry-run").expect(&["SKIPPED pdb"; 4]).row_says(0, &["--surge-under-pdb"]);
+    assert_eq!(planned.stdout.matches("--surge-under-pdb").count(), 1);
+    ns.apply(&rows, "--surge-under-pdb").expect(&["APPLIED", "SKIPPED pdb", "SKIPPED pdb", "SKIPPED pdb"]);
+}
+
+#[test]
+#[ignore = "needs a cluster"]
 fn a_surge_pod_that_could_not_start_beside_the_old_one_is_foreseen() {
     let ns = TestNamespace::new();
     let mounting = |name: &str, mode: &str| {

@@ -105,6 +105,9 @@ fn a_late_oom_kill_is_taken_back_and_blamed_even_if_the_container_recovered() {
 
     ns.run("guard").expect(&["LIVE"]).exits(0);
     ns.check("", &["deploy/recovered app keep keep keep 20Mi => SKIPPED failed-before"]);
+    ns.run("verify sheet.csv --use-limits")
+        .expect(&["NOT LIVE"])
+        .row_says(0, &["OOM-killed", "recommend other values"]);
 }
 
 #[test]
@@ -141,12 +144,12 @@ fn a_failure_that_our_size_does_not_explain_is_reported_and_left_alone() {
     ns.run("guard")
         .expect(&[KILLED, "UNHEALTHY ContainerExited", KILLED, KILLED, "NOT LIVE", KILLED])
         .exits(1)
-        .row_says(0, &["left alone", "before our change"])
-        .row_says(1, &["code 3", "no value that we lowered"])
-        .row_says(2, &["no value that we lowered"])
+        .row_says(0, &["left alone", "before the change"])
+        .row_says(1, &["code 3", "no value that the change lowered"])
+        .row_says(2, &["no value that the change lowered"])
         .row_says(3, &["left alone", "new image"])
         .row_says(4, &["22Mi"])
-        .row_says(5, &["ontainer app", "no value that we lowered"]);
+        .row_says(5, &["ontainer app", "no value that the change lowered"]);
     assert!(apps.iter().all(|app| ns.states(&format!("deploy/{app}")) == ["applied"]));
     assert!(ns.events("ResizeRolledBack").is_empty());
 }

@@ -10,6 +10,7 @@ use futures::future::join_all;
 pub use self::planning::{ClusterPlan, needed_permissions};
 pub use self::waves::execute;
 use super::fleet::Fleet;
+use super::prometheus::PROMETHEUS_FLAGS;
 use super::session::ReportSink;
 use super::{Exit, Refusal, Session};
 use crate::cluster::Cluster;
@@ -72,10 +73,11 @@ pub async fn run(
 }
 
 pub async fn finish(session: &Session, settings: &Settings, work: Work) -> Exit {
-    let Work { mut fleet, source, sink, notes, mut about, diff, .. } = work;
+    let Work { mut fleet, source, sink, notes, mut about, diff, targets } = work;
     about.extend(settings.describe());
     let (clusters, rows) = (fleet.summaries(), fleet.take_rows());
     let report = Report { about, notes, diff, clusters, prices: settings.prices, ..Report::new(&session.run, &rows) };
+    let report = if matches!(targets, Targets::Guarded { .. }) { report.without_release_flags() } else { report };
     session.finish(&fleet, report, &source, &sink).await
 }
 
@@ -115,8 +117,7 @@ async fn follow_up_commands(session: &Session, fleet: &Fleet) -> Vec<String> {
         namespaces.extend(BTreeSet::from_iter(applied().map(|row: &Row| row.namespace.to_string())));
     }
     let commands = fleet.commands();
-    let mut flags = session.flags_for("guard");
-    flags.retain(|flag| ["--prometheus", "--gate", "--max-throttling"].iter().any(|kept| flag.starts_with(kept)));
+    let flags = session.flags_among("guard", PROMETHEUS_FLAGS);
     let undos = runs.iter().rev().map(|run| format!("To take it back: {}", commands.on_run("undo", run, &namespaces)));
     let guards = runs
         .iter()

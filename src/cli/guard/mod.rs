@@ -1,3 +1,4 @@
+mod blame;
 mod watch;
 
 use std::cell::Cell;
@@ -7,25 +8,31 @@ use futures::future::join_all;
 use jiff::Timestamp;
 
 use self::watch::Watch;
-use super::change::{self, Targets, Work};
+use super::change::{self, Plans, Targets, Work};
 use super::flags::{RunFlags, age, duration};
 use super::fleet::{Fleet, FleetFlags};
+use super::git::GitFlags;
 use super::prometheus::{PrometheusFlags, WhenAway};
 use super::{Exit, Refusal, Session};
 use crate::cluster::Cluster;
 use crate::model::{Outcome, Row, Status, words};
-use crate::plan::{Found, Guard, lookup};
-use crate::settings::Settings;
+use crate::plan::{Found, Guard, lookup, with_unrecorded_resize};
+use crate::settings::{Destination, DryRun, Settings};
+use crate::stop::Stop;
 
 const EXAMPLES: &str = "\
 Examples:
   k8s-rightsizer guard --dry-run
   k8s-rightsizer guard --run 20270102-1231-k7f2 --for 2h --yes
+  k8s-rightsizer guard --git ~/platform
   k8s-rightsizer guard --prometheus http://localhost:9090";
 const MAX_FAILURES_HELP: &str = "Roll back at most N workloads on each cluster; 0 sets no bound";
+const GIT_HELP: &str =
+    "Check the changes that came through Git too, and write the old values back to the checkout in DIR";
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = EXAMPLES, mut_arg("max_failures", |flag| flag.help(MAX_FAILURES_HELP)))]
+#[command(mut_arg("git", |flag| flag.help(GIT_HELP).conflicts_with_all(["run", "length"])))]
 pub struct Args {
     /// Only the changes of this run
     #[arg(long, value_name = "ID")]
@@ -39,6 +46,8 @@ pub struct Args {
     #[command(flatten)]
     run_flags: RunFlags,
     #[command(flatten)]
+    git: GitFlags,
+    #[command(flatten)]
     prometheus: PrometheusFlags,
     #[command(flatten)]
     fleet: FleetFlags,
@@ -50,13 +59,17 @@ impl Args {
         Guard {
             run: self.run.clone(),
             since: within.and_then(|within| Timestamp::now().checked_sub(within).ok()).unwrap_or(Timestamp::MIN),
+            through_git: self.git.git.is_some(),
         }
     }
 }
 
 pub async fn run(args: Args, session: &Session) -> Exit {
     let (guard, mut settings) = (args.guard(), args.run_flags.settings(&session.global));
-    let grace_period = settings.grace_period;
+    let (grace_period, checkout) = (settings.grace_period, args.git.open(settings.is_dry_run())?);
+    if checkout.is_some() {
+        (settings.destination, settings.dry_run) = (Destination::Checkout, DryRun::Client);
+    }
     let opening = async {
         settings.prometheus = args.prometheus.connect(WhenAway::GoOn).await?;
         let sink = session.report_sink(&args.run_flags.report, "guard", None)?;
@@ -94,14 +107,25 @@ pub async fn run(args: Args, session: &Session) -> Exit {
     let targets = Targets::Guarded { found, allowances: allowances.into_iter().map(Cell::into_inner).collect() };
     let note = match fleet.row_count() {
         _ if is_stopped => Some("It was stopped early, so only what it had found by then is listed"),
-        0 if !fleet.has_trouble() => Some("No recorded change in that time is in force, so there is nothing to guard"),
+        0 if !fleet.has_trouble() && guard.through_git => {
+            Some("No size has changed in that time, so there is nothing to guard")
+        }
+        0 if !fleet.has_trouble() => Some(
+            "No recorded change in that time is in force, so there is nothing to guard; for changes that came through Git, pass --git DIR",
+        ),
         _ => None,
     };
     let notes = note.map(str::to_owned).into_iter().collect();
     let work = Work { source: fleet.as_sheet(), fleet, targets, sink, notes, about: Vec::new(), diff: None };
+    let use_plans = async |plans: &Plans, work: &mut Work, stop: &Stop| {
+        let Some(checkout) = &checkout else { return Ok(()) };
+        checkout.edit(session, &settings, plans, work, stop).await?;
+        blame::record(&session.run, plans, &mut work.fleet).await;
+        Ok(())
+    };
     match is_stopped {
         true => change::finish(session, &settings, work).await,
-        false => change::run(session, &settings, async { Ok(work) }, async |_, _, _| Ok(())).await,
+        false => change::run(session, &settings, async { Ok(work) }, use_plans).await,
     }
 }
 
@@ -130,7 +154,15 @@ async fn targets(
     rows: &mut Vec<Row>,
 ) -> Result<Vec<Found>, Refusal> {
     let (mut found, reported) = (Vec::new(), Vec::from_iter(rows.iter().filter_map(Row::target)));
-    for workload in lookup::everything(cluster, &settings.namespaces).await? {
+    let mut workloads = lookup::everything(cluster, &settings.namespaces).await?;
+    if guard.through_git {
+        let past = lookup::past_templates(cluster, &workloads, &settings.namespaces).await?;
+        for workload in &mut workloads {
+            let own = past.get(&workload.own_metadata().uid).map_or(&[][..], Vec::as_slice);
+            *workload = with_unrecorded_resize(workload.clone(), own, cluster.now());
+        }
+    }
+    for workload in workloads {
         match &workload.record {
             Err(error) if guard.run.as_ref().is_none_or(|run| error.mentions(run)) => {
                 let outcome = Outcome::new(Status::Failed, format!("it cannot be guarded: {error}"));

@@ -6,7 +6,7 @@ use crate::gitops::render::Rendered;
 use crate::gitops::source::{Layer, ObjectId};
 use crate::gitops::yaml::{self, Key, KeyPath, fields, items, joined, scalar_text};
 use crate::gitops::{Miss, Request, WantedContainer, rendered_sizes};
-use crate::model::{Field, HpaChange, HpaTarget, Quantity};
+use crate::model::{ContainerChange, Field, HpaChange, HpaTarget, Quantity};
 
 /// One value of one rendered object.
 #[derive(Clone, Debug)]
@@ -78,8 +78,18 @@ pub fn of_container(request: &Request, wanted: &WantedContainer, rendered: &Rend
     let (path, source) = (request.container_path(&wanted.name), &rendered.source);
     let found =
         rendered.objects.find(&request.id()).and_then(|(id, object)| Some((id, rendered_sizes(object, &path)?)));
-    let (id, sizes) =
-        found.ok_or_else(|| Miss::not_in_git(format!("{source} renders it without container {}", wanted.name)))?;
+    let (id, sizes) = found.ok_or_else(|| {
+        Miss::not_in_git(format!(
+            "{source} renders it without container {}; name its real source with --git-source",
+            wanted.name
+        ))
+    })?;
+    if let Some(since) = ContainerChange::between(&wanted.name, &sizes, &wanted.replaces) {
+        return Err(Miss::absent(match sizes.holds(&wanted.target) {
+            true => format!("{source} renders the old values"),
+            false => format!("{source} renders {} for container {} by now", since.before.describe(), wanted.name),
+        }));
+    }
     let unmet = || wanted.target.iter().filter(|(field, value)| sizes[*field] != *value);
     let live = request.workload.spec().resources_of(&wanted.name).unwrap_or_default();
     if let Some(unread) = unread_layer(rendered, id).filter(|_| unmet().any(|(field, _)| sizes[field] != live[field])) {

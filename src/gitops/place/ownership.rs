@@ -33,7 +33,7 @@ impl Placer<'_> {
             return Err("is encrypted with SOPS".to_owned());
         }
         // A link that a kustomization or a deployer reads is counted among the readers.
-        if matches!(rendered.source, Source::File(_))
+        if matches!(rendered.source, Source::Files(_))
             && self.catalog.linked.iter().any(|target| real.starts_with(target))
         {
             return Err("a symbolic link shares".to_owned());

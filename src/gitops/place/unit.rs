@@ -28,8 +28,10 @@ impl<'a> Unit<'a> {
     pub fn new(request: &Request<'a>, containers: &[WantedContainer], rendered: &Arc<Rendered>) -> Result<Self, Miss> {
         let sizes = containers.iter().map(|wanted| goal::of_container(request, wanted, rendered));
         let targets = request.hpas.iter().map(|hpa| goal::of_hpa(request, hpa, rendered));
+        let optional =
+            request.hpas_if_rendered.iter().map(|hpa| goal::of_hpa(request, hpa, rendered)).filter(Result::is_ok);
         Ok(Self {
-            goals: sizes.chain(targets).collect::<Result<Vec<_>, _>>()?.concat(),
+            goals: sizes.chain(targets).chain(optional).collect::<Result<Vec<_>, _>>()?.concat(),
             site: request.site,
             rendered: rendered.clone(),
             candidates: Vec::new(),

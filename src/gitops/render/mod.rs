@@ -96,7 +96,7 @@ impl View<'_> {
         let (mut parent, mut deployer) = (None, None);
         let recipes = match source {
             Source::Cluster(_) => Vec::new(),
-            Source::File(file) => vec![Recipe::new(Base::Files(vec![file.clone()]), "")],
+            Source::Files(files) => vec![Recipe::new(Base::Files(files.clone()), "")],
             Source::Overlay(folder) => vec![Recipe::new(Base::Kustomization(folder.clone()), "")],
             Source::Chart { folder, values_files, release, namespace } => {
                 let layers = values_files.iter().cloned().map(Layer::File).collect();

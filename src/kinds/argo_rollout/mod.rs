@@ -16,6 +16,7 @@ use crate::cluster::Api;
 use crate::objects::{Condition, Pod, Selector, Template};
 
 pub const HASH_LABEL: &str = "rollouts-pod-template-hash";
+pub const ROLLOUT_REVISION: &str = "rollout.argoproj.io/revision";
 
 pub static DEFINITION: Definition = Definition {
     name: "Rollout",

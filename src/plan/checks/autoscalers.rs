@@ -110,11 +110,11 @@ impl Shift<'_> {
                 self.target.resource.show(ceiling)
             ));
         }
-        // Rounded up, since a trigger under the old one would scale out.
-        let percent = i32::try_from((i128::from(self.target.percent) * before + after - 1) / after)
+        // Rounded up, since a trigger under the old one would scale out. Rounding down then gives the old target back.
+        let rounding = if case.is_way_back { 0 } else { after - 1 };
+        let percent = i32::try_from((i128::from(self.target.percent) * before + rounding) / after)
             .map_err(|_| "set its target by hand")?;
-        case.settings
-            .retarget_hpa
+        (case.settings.retarget_hpa || case.is_way_back)
             .then_some(percent.max(1).unsigned_abs())
             .ok_or_else(|| "pass --retarget-hpa to keep the trigger where it is".to_owned())
     }

@@ -18,7 +18,8 @@ pub fn stops_first(case: &Case) -> Findings {
         _ if workload.recreates() => Finding::skip(Skip::Recreate, clause("Recreate strategy")),
         // Each pod serves its own node, and is down for a moment in every rollout however many there are.
         true => Finding::note(clause("rollout")),
-        false => Finding::skip(Skip::Downtime, clause("rollout")),
+        false => Finding::skip(Skip::Downtime, clause("rollout"))
+            .advising("add a replica, or pass --allow downtime at a quiet time"),
     }))
 }
 

@@ -91,7 +91,7 @@ pub fn failed_elsewhere(case: &Case) -> Findings {
     })
 }
 
-fn failure_on_record(case: &Case, Record(entries): &Record, changed: &ContainerChange) -> Option<String> {
+pub fn failure_on_record(case: &Case, Record(entries): &Record, changed: &ContainerChange) -> Option<String> {
     entries.iter().find_map(Entry::blamed_failure)?;
     let after = case.workload.spec().with(&case.change);
     // Values that were allowed and then held up clear themselves, and all that are better.
@@ -117,6 +117,9 @@ fn failure_on_record(case: &Case, Record(entries): &Record, changed: &ContainerC
             true => "these values",
             false => "safer values than these",
         };
+        if entry.from_git {
+            return Some(format!("{values} came through Git before, and later {}", failure.message));
+        }
         let fate = if entry.state == State::RolledBack { "rolled them back, because" } else { "later" };
         Some(format!("run {} tried {values} and {fate} {}", entry.run, failure.message))
     })

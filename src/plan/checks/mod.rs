@@ -16,11 +16,12 @@ mod state;
 use std::sync::Arc;
 
 pub use self::autoscalers::retargets;
+pub use self::failed_before::failure_on_record;
 pub use self::ownership::{SKIP_ANNOTATION, opts_out};
 use super::facts::{Fact, Facts, known};
 use super::{ContainerTarget, Effect, Step, in_place};
 use crate::kinds::Workload;
-use crate::model::{Change, ContainerChange, Method, NoteKind, Skip};
+use crate::model::{Change, ContainerChange, HpaChange, Method, NoteKind, Skip};
 use crate::objects::{Pod, PodSpec, newest_pod};
 use crate::record::Record;
 use crate::settings::{Destination, Mode, Settings};
@@ -145,6 +146,8 @@ pub struct Case<'a> {
     pub before: PodSpec,
     pub after: PodSpec,
     obstacles: Vec<Finding>,
+    /// It restores old values.
+    is_way_back: bool,
 }
 
 impl<'a> Case<'a> {
@@ -192,6 +195,18 @@ impl<'a> Case<'a> {
             settings,
             change,
             obstacles,
+            is_way_back: false,
+        }
+    }
+
+    fn of_way_back(facts: &'a Facts, step: &Step, settings: &'a Settings) -> Self {
+        static NO_RECORD: Record = Record(Vec::new());
+        Self {
+            change: step.change.clone(),
+            method: step.method,
+            after: facts.admitted(facts.workload.spec().with(&step.change)),
+            is_way_back: true,
+            ..Self::new(Vec::new(), facts, &NO_RECORD, settings, None)
         }
     }
 
@@ -204,10 +219,19 @@ impl<'a> Case<'a> {
         Effect::of(self.facts, &self.change, resized.as_ref().or(new_pod))
     }
 
-    /// Why `--mode auto` rolls it out.
-    pub fn why_not_in_place(&self) -> Option<String> {
-        let obstacle = self.obstacles.first().filter(|_| self.method == Method::Rollout)?;
-        Some(format!("not resized in place, because {}", obstacle.clause))
+    /// Why `--mode auto` rolls it out, as told to one container's row.
+    pub fn why_not_in_place(&self, container: &str) -> Option<String> {
+        let first = self.obstacles.first().filter(|_| self.method == Method::Rollout)?;
+        Some(match (self.obstacles.iter().find(|obstacle| obstacle.concerns(container)), &first.container) {
+            (None, Some(other)) => {
+                format!("not resized in place, because it goes with container {other}, where {}", first.clause)
+            }
+            (own, _) => format!("not resized in place, because {}", own.unwrap_or(first).clause),
+        })
+    }
+
+    pub fn needs_new_pods(&self, container: &str) -> bool {
+        self.obstacles.iter().any(|obstacle| obstacle.concerns(container))
     }
 
     fn replaces_pods(&self) -> bool {
@@ -236,17 +260,17 @@ pub fn run(case: &Case) -> Vec<Finding> {
 
 /// What would keep a step's pods from being created or scheduled at all, which is all that holds back an undo.
 pub fn certain_refusal(facts: &Facts, step: &Step, settings: &Settings) -> Option<(Skip, String)> {
-    let (record, spec) = (Record::default(), facts.workload.spec());
-    let case = Case {
-        change: step.change.clone(),
-        method: step.method,
-        after: facts.admitted(spec.with(&step.change)),
-        ..Case::new(Vec::new(), facts, &record, settings, None)
-    };
+    let case = Case::of_way_back(facts, step, settings);
     let checks: [Check; 5] =
         [advice::above_limit, limit_range::limit_range, quota::outgrown, nodes::outgrown, admission::forward_only];
     let mut findings = checks.iter().flat_map(|check| check(&case).unwrap_or_default());
     findings.find_map(|finding| Some((finding.skip.filter(|skip| !settings.allows(*skip))?, finding.clause)))
+}
+
+/// The HPA targets that keep each trigger where it is, as old values come back.
+pub fn retargets_back(facts: &Facts, step: &Step, settings: &Settings) -> Fact<Vec<HpaChange>> {
+    known(&facts.namespace.hpas)?;
+    Ok(retargets(&Case::of_way_back(facts, step, settings)))
 }
 
 fn one(finding: Option<Finding>) -> Findings {
@@ -257,6 +281,9 @@ fn one(finding: Option<Finding>) -> Findings {
 fn method(case: &Case) -> Findings {
     match case.settings.mode {
         Mode::InPlace => Ok(case.obstacles.clone()),
-        _ => one(case.why_not_in_place().map(Finding::note)),
+        _ => {
+            let note = |name: &String| Some(Finding::note(case.why_not_in_place(name)?).about(name));
+            Ok(case.containers.iter().filter_map(|wanted| note(&wanted.container)).collect())
+        }
     }
 }

@@ -1,8 +1,11 @@
 //! Whether the workload can take a change now, and whether we could tell how it went.
 
+use std::sync::Arc;
+
 use super::{Case, Finding, Findings, known, one};
 use crate::health;
 use crate::model::{Method, Skip, words};
+use crate::objects::Pdb;
 
 /// States in which the pods would not follow the template.
 pub fn pods_would_follow(case: &Case) -> Findings {
@@ -74,11 +77,19 @@ pub fn pdb(case: &Case) -> Findings {
     }
     let labels = &case.workload.template.metadata.labels;
     let budgets = known(&case.facts.namespace.budgets)?;
-    let mut covering =
+    let covering =
         budgets.iter().filter(|budget| budget.spec.selector.as_ref().is_some_and(|selector| selector.matches(labels)));
-    one(covering.find(|budget| budget.status.disruptions_allowed <= 0).map(|budget| {
+    let exhausted = covering.filter(|budget| budget.status.disruptions_allowed <= 0);
+    let is_met = |budget: &&Arc<Pdb>| budget.status.current_healthy >= budget.status.desired_healthy;
+    one(exhausted.min_by_key(is_met).map(|budget| {
         let (name, status) = (&budget.metadata.name, &budget.status);
         let counts = format!("{} healthy, {} required", status.current_healthy, status.desired_healthy);
-        Finding::skip(Skip::Pdb, format!("PodDisruptionBudget {name} allows no disruption ({counts})"))
+        let clause = format!("PodDisruptionBudget {name} allows no disruption ({counts})");
+        match (is_met(&budget) && case.workload.must_surge(), case.settings.surge_under_pdb) {
+            (true, true) => Finding::note(format!("{clause}, and no pod stops until a new one is ready beside it")),
+            (true, false) => Finding::skip(Skip::Pdb, clause)
+                .advising("add a replica, or pass --surge-under-pdb, since no pod would stop until a new one is ready"),
+            (false, _) => Finding::skip(Skip::Pdb, clause),
+        }
     }))
 }

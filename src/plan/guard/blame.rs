@@ -65,11 +65,11 @@ fn other_explanation(entry: &Entry, cause: &Diagnosis, facts: &Facts) -> Option<
     let lowers = entry.change.containers.iter().any(|one| Field::ALL.iter().any(|field| one.lowered(*field).is_some()));
     let is_taken_away = |pod: &Pod| health::is_disrupted(pod) || health::explain(pod, &[]).reason == Cause::NodeLost;
     if !entry.images.is_empty() && entry.images != facts.workload.spec().images() {
-        Some("it has had a new image since our change")
+        Some("it has had a new image since the change")
     } else if was_failing {
-        Some("it was already failing before our change")
+        Some("it was already failing before the change")
     } else if is_gate && !lowers {
-        Some("our change only gave it more")
+        Some("the change only gave it more")
     } else if is_gate && facts.pods.iter().flatten().any(|pod| !pod.has_finished() && is_taken_away(pod)) {
         Some("it is losing pods to a drain or a lost node")
     } else {

@@ -1,12 +1,16 @@
 //! Whether a recorded change is to be taken back, given how its workload runs now. Pure.
 
 mod blame;
+mod revert;
 #[cfg(test)]
 mod tests;
+mod unrecorded;
 
 use jiff::{SignedDuration, Timestamp};
 
 use self::blame::Finding;
+pub use self::revert::Revert;
+pub use self::unrecorded::with_unrecorded_resize;
 use super::facts::Facts;
 use super::{ContainerTarget, Decision, Goal, Resumption, RollbackReason, Step, WorkloadTarget, undo, verify};
 use crate::kinds::Workload;
@@ -21,6 +25,8 @@ const LONGEST_USUAL_CHANGE: SignedDuration = SignedDuration::from_hours(1);
 pub struct Guard {
     pub run: Option<String>,
     pub since: Timestamp,
+    /// A size that failed is taken back in a checkout, and not on the cluster.
+    pub through_git: bool,
 }
 
 impl Guard {
@@ -41,10 +47,19 @@ impl Guard {
         last.filter(|entry| self.selects(entry) && !has_followed)
     }
 
+    /// The last change that was rolled back for its size. Where Git has its values too, the next deploy brings them back.
+    fn failed_on_the_cluster<'a>(&self, workload: &'a Workload) -> Option<&'a Entry> {
+        let mut entries =
+            workload.record.iter().flat_map(|record| &record.0).filter(|entry| self.through_git && self.selects(entry));
+        let failed = entries.rfind(|entry| entry.state == State::RolledBack && entry.blamed_failure().is_some());
+        failed.filter(|entry| workload.live_part(&entry.change).is_empty())
+    }
+
     /// Adds a row for each container that those changes are about.
     pub fn target(&self, workload: &Workload, rows: &mut Vec<Row>) -> Option<WorkloadTarget> {
         let mut change = Change::default();
-        self.entries(workload).chain(self.doubtful_rollback(workload)).for_each(|entry| change.extend(&entry.change));
+        let entries = self.failed_on_the_cluster(workload).into_iter().chain(self.entries(workload));
+        entries.chain(self.doubtful_rollback(workload)).for_each(|entry| change.extend(&entry.change));
         let goal = Goal::Guard(self.clone().into());
         (!change.is_empty()).then(|| WorkloadTarget::of_change(workload.reference(), &change, goal, rows))
     }
@@ -66,6 +81,7 @@ impl Guard {
     pub(super) fn decide(&self, containers: &[ContainerTarget], facts: &Facts, settings: &Settings) -> Decision {
         if let Some(entry) = facts.workload.unfinished_entry() {
             return match entry.failure.as_ref().filter(|failure| failure.late && entry.state == State::RollingBack) {
+                _ if self.through_git => leave_to_its_run(containers, facts, entry),
                 // A guard began this, and may have been killed.
                 Some(failure) => roll_back(containers, facts, entry, failure.diagnosis()),
                 None => match blame::find(self, facts) {
@@ -76,16 +92,14 @@ impl Guard {
                 },
             };
         }
-        if let Some(decision) =
-            self.doubtful_rollback(&facts.workload).and_then(|entry| stranded(containers, facts, entry))
-        {
-            return decision;
-        }
-        match blame::find(self, facts) {
+        let stranded = self.doubtful_rollback(&facts.workload).and_then(|entry| stranded(containers, facts, entry));
+        let decision = stranded.unwrap_or_else(|| match blame::find(self, facts) {
             Finding::Ours(entry, cause) => take_back(containers, facts, entry, cause, settings),
             Finding::NotOurs(cause, why) => leave(containers, facts, Some(&cause), why),
-            Finding::None => leave(containers, facts, None, "no value that we lowered explains that"),
-        }
+            Finding::None => leave(containers, facts, None, "no value that the change lowered explains that"),
+        });
+        let earlier = || Revert::of_rollback(self.failed_on_the_cluster(&facts.workload)?, facts).map(Box::new);
+        Decision { revert: decision.revert.or_else(earlier), ..decision }
     }
 }
 
@@ -100,6 +114,13 @@ fn take_back(
     // A hold of our own must come off, whatever else is so.
     match undo::objection(facts, &step, settings).filter(|_| entry.hold.is_none()) {
         Some(objection) => leave(containers, facts, Some(&cause), &words::clause(&objection.detail)),
+        None if settings.goes_through_git() => match Revert::of_live_change(entry, &cause, step, facts, settings) {
+            Ok(revert) => {
+                let outcomes = containers.iter().map(|wanted| judge_with(wanted, facts, Some(&cause))).collect();
+                Decision { outcomes, revert: Some(revert.into()), ..Decision::default() }
+            }
+            Err(error) => leave(containers, facts, Some(&cause), &format!("we {error}")),
+        },
         None => roll_back(containers, facts, entry, cause),
     }
 }
@@ -117,13 +138,18 @@ fn failing(outcome: &Outcome, cause: &Diagnosis, detail: &str) -> Outcome {
     }
 }
 
+/// `cause` is a failure that the pods' present state may not show.
+fn judge_with(wanted: &ContainerTarget, facts: &Facts, cause: Option<&Diagnosis>) -> Outcome {
+    let outcome = judge(wanted, facts);
+    match cause.filter(|cause| cause.container.as_ref().is_none_or(|name| *name == wanted.container)) {
+        Some(cause) => failing(&outcome, cause, &cause.message),
+        None => outcome,
+    }
+}
+
 fn leave(containers: &[ContainerTarget], facts: &Facts, cause: Option<&Diagnosis>, why: &str) -> Decision {
     let outcome = |wanted: &ContainerTarget| {
-        let mut outcome = judge(wanted, facts);
-        if let Some(cause) = cause.filter(|cause| cause.container.as_ref().is_none_or(|name| *name == wanted.container))
-        {
-            outcome = failing(&outcome, cause, &cause.message);
-        }
+        let mut outcome = judge_with(wanted, facts, cause);
         if outcome.status == Status::Unhealthy {
             outcome.notes.push(Note::new(NoteKind::Fact, format!("it is left alone, because {why}")));
         }

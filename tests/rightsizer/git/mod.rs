@@ -2,6 +2,7 @@
 
 mod argo;
 mod flux;
+mod guard;
 mod helm;
 mod kustomize;
 mod safety;

@@ -16,7 +16,7 @@ use crate::harness::*;
 const WAVES: &str = "--clusters staging-* --clusters prod-*";
 
 /// Every row that does not end live: its cluster and workload, the command that tells its owner, and how.
-const LEFT_OVER: [[&str; 4]; 17] = [
+const LEFT_OVER: [[&str; 4]; 16] = [
     ["staging-1 checkout", "apply", "FAILED - ROLLED BACK OOMKilled", "recommend more memory"],
     ["staging-1 reports", "guard", "FAILED - ROLLED BACK OOMKilled", "recommend more memory"],
     ["staging-1 mailer", "apply", "SKIPPED admission", "recommend other values"],
@@ -24,15 +24,14 @@ const LEFT_OVER: [[&str; 4]; 17] = [
     ["prod-1 checkout", "git", "SKIPPED failed-elsewhere", "recommend other values"],
     ["prod-1 reports", "guard", "FAILED - ROLLED BACK OOMKilled", "recommend more memory"],
     ["prod-1 indexer", "apply", "SKIPPED heap", "lower that first"],
-    ["prod-1 sms", "apply", "SKIPPED pdb", "add a replica"],
     ["prod-1 webhooks", "apply", "SKIPPED limit-range", "change the values or the LimitRange"],
     ["prod-1 fraud", "apply", "SKIPPED not-approved", "have the row approved"],
     ["prod-1 refunds", "apply", "SKIPPED not-approved", "have the row approved"],
     ["prod-1 exports", "apply", "SKIPPED no-recommendation", "fill one in"],
     ["prod-1 reviews", "apply", "SKIPPED not-approved", "have the row approved"],
     ["prod-1 coupons", "apply", "SKIPPED not-found", "remove the row"],
-    ["prod-1 labels", "verify", "UNHEALTHY OOMKilled", "through Git, take them back there"],
-    ["prod-1 cache", "apply", "SKIPPED downtime", "add a replica"],
+    ["prod-1 labels", "guard-git", "WRITTEN OOMKilled", "the old values go back in plain/prod-1/labels.yaml"],
+    ["prod-1 cache", "apply", "SKIPPED downtime", "--allow downtime at a quiet time"],
     ["prod-1 metrics", "apply", "SKIPPED operator", "set the values there"],
 ];
 
@@ -65,6 +64,10 @@ fn git(folder: &Path, arguments: &str) -> String {
 fn commit(repo: &Checkout) {
     git(&repo.path(""), "add --all");
     git(&repo.path(""), "commit -m Resize");
+}
+
+fn guard_command(printed: &str) -> &str {
+    printed.lines().find_map(|line| line.strip_prefix("To catch a size that fails later: k8s-rightsizer ")).unwrap()
 }
 
 /// The next day: the CronJobs run, and one pod of `reports` on each cluster meets its peak.
@@ -108,10 +111,10 @@ fn lab_only_a_reviewed_workbook_lands_on_the_whole_fleet() {
     sites.iter().for_each(|site| site.settle(&[]));
     let watches = sites.map(Site::watch);
 
-    let apply = format!("apply sizes.xlsx --use-limits --retarget-hpa {WAVES}");
+    let apply = format!("apply sizes.xlsx --use-limits --retarget-hpa --surge-under-pdb {WAVES}");
     let pace = "--workers 8 --post-rollout-check-sec 3";
     let (printed, applied) = team.run("apply", &format!("{apply} --mode auto --allow unverifiable {pace}"), 1);
-    let (_, written) = team.run("git", &format!("{apply} --git repo"), 0);
+    let (printed_by_git, written) = team.run("git", &format!("{apply} --git repo"), 0);
     commit(&repo);
     println!("{}", git(&repo.path(""), "show --stat --format="));
     sites.iter().for_each(|site| site.sync(&repo));
@@ -119,18 +122,12 @@ fn lab_only_a_reviewed_workbook_lands_on_the_whole_fleet() {
     prod.settle(&["labels"]);
 
     a_day_passes(&staging, &prod);
-    let guard = printed.lines().find_map(|line| line.strip_prefix("To catch a size that fails later: k8s-rightsizer "));
-    let (_, guarded) = team.run("guard", guard.unwrap(), 1);
-    let (_, verified) = team.run("verify", &format!("verify sizes.xlsx --use-limits {WAVES}"), 1);
-
-    // `guard` cannot see a change that came through Git, so the team reverts the one that `verify` names.
-    let snapshots = sites.map(Site::snapshot);
-    let seen = |row: &Row| &snapshots[usize::from(row.cluster == PROD)];
-    let staying = rows.iter().filter(|row| row.truth == "wrong" && seen(row).has_template_at(row, row.wanted()));
-    assert_eq!(Vec::from_iter(staying.map(Row::key)), ["prod-1 labels app"]);
-    git(&repo.path(""), "checkout HEAD~ -- plain/prod-1/labels.yaml");
-    prod.sync(&repo);
+    let (_, guarded) = team.run("guard", guard_command(&printed), 1);
+    let (_, written_back) = team.run("guard-git", guard_command(&printed_by_git), 1);
+    commit(&repo);
+    sites.iter().for_each(|site| site.sync(&repo));
     sites.iter().for_each(|site| site.settle(&[]));
+    let (_, verified) = team.run("verify", &format!("verify sizes.xlsx --use-limits {WAVES}"), 1);
 
     for (site, watch) in sites.iter().zip(watches) {
         assert_eq!(site.outages(watch), [].into(), "these had no ready pod on {}", site.cluster);
@@ -143,9 +140,7 @@ fn lab_only_a_reviewed_workbook_lands_on_the_whole_fleet() {
     let due = rows.iter().filter(|row| row.should_land()).count();
     println!("{} of {due} approved, sound rows are live, of {} rows in all", live.len(), rows.len());
     assert!(live.iter().all(|row| row.should_land()), "a wrong or unapproved size is live");
-    // An operator's workload is always held back, so the goal is for the rest.
-    let within_reach = rows.iter().filter(|row| row.should_land() && !row.has("operator")).count();
-    assert!(live.len() * 100 >= within_reach * 95);
+    assert!(live.len() * 100 >= due * 95);
     let called_live = verified.iter().filter(|answer| answer.status == "LIVE").map(|answer| answer.key.clone());
     assert_eq!(Vec::from_iter(called_live), Vec::from_iter(live.iter().map(|row| row.key())));
 
@@ -159,7 +154,7 @@ fn lab_only_a_reviewed_workbook_lands_on_the_whole_fleet() {
     );
 
     assert_eq!(Vec::from_iter(others.iter().map(|row| row.key())), LEFT_OVER.map(|[key, ..]| format!("{key} app")));
-    let reports = [("apply", applied), ("git", written), ("guard", guarded), ("verify", verified)];
+    let reports = [("apply", applied), ("git", written), ("guard", guarded), ("guard-git", written_back)];
     let mut silent = Vec::new();
     for (row, [_, command, status, advice]) in others.into_iter().zip(LEFT_OVER) {
         assert!(row.has("retired") || seen(row).holds(row, row.current()), "{} lost its old size", row.key());

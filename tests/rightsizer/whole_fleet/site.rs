@@ -157,10 +157,6 @@ impl Snapshot {
         has_them(&[&template["containers"], &template["initContainers"]])
             && pods.all(|pod| has_them(&[&pod["status"]["containerStatuses"], &pod["status"]["initContainerStatuses"]]))
     }
-
-    pub fn has_template_at(&self, row: &Row, values: [&str; 3]) -> bool {
-        Self(self.0.iter().filter(|one| name_of(one) == row.name).cloned().collect()).holds(row, values)
-    }
 }
 
 fn app_of(pod: &Value) -> &str {

@@ -1,26 +1,29 @@
-//! `apply --git`: the plans as edits to a checkout.
+//! `--git`: the plans as edits to a checkout.
+
+mod requests;
 
 use std::path::{Path, PathBuf};
 
 use clap::Args;
 use futures::future::join_all;
 
-use super::change::{Plans, Work};
-use super::fleet::Member;
+use super::change::{Plans, Targets, Work};
+use super::prometheus::PROMETHEUS_FLAGS;
 use super::{Refusal, Session};
 use crate::cluster::Cluster;
-use crate::gitops::{self, Checkout, Request, Site, WantedContainer};
-use crate::model::{Outcome, Status, words};
-use crate::plan::{ContainerTarget, Planned};
-use crate::report::{Report, git};
+use crate::gitops::{self, Checkout, Site};
+use crate::model::{Status, words};
+use crate::report::Report;
 use crate::settings::Settings;
 use crate::stop::Stop;
+
+const GUARD_GIT_FLAGS: &[&str] = &["--git", "--argocd-context", "--namespace", "--since"];
 
 #[derive(Debug, Args)]
 #[command(next_help_heading = "Git")]
 pub struct GitFlags {
     /// Edit the checkout in DIR, and change nothing on the cluster
-    #[arg(long, value_name = "DIR", conflicts_with = "emit_patches")]
+    #[arg(long, value_name = "DIR")]
     pub git: Option<PathBuf>,
     /// The overlay, manifest or values file to take where several render a workload; may be repeated
     #[arg(long, value_name = "PATH", requires = "git", value_delimiter = ',')]
@@ -39,7 +42,7 @@ pub struct Target {
 }
 
 impl GitFlags {
-    pub fn open(&self, status: Status) -> Result<Option<Target>, Refusal> {
+    pub fn open(&self, is_dry_run: bool) -> Result<Option<Target>, Refusal> {
         let Some(folder) = &self.git else { return Ok(None) };
         let checkout = Checkout::open(folder)
             .map_err(|error| Refusal(format!("cannot use the checkout {}: {error}", folder.display())))?;
@@ -51,33 +54,9 @@ impl GitFlags {
             found.ok_or_else(|| Refusal(format!("--git-source {} is not in the checkout", path.display())))
         };
         let chosen = self.git_source.iter().map(from_top).collect::<Result<_, _>>()?;
+        let status = if is_dry_run { Status::WouldWrite } else { Status::Written };
         Ok(Some(Target { chosen, checkout, argocd_context: self.argocd_context.clone(), status }))
     }
-}
-
-/// Git may lack a value that is live already, and would then take it back at the next sync.
-fn wanted(planned: &Planned) -> impl Iterator<Item = (&ContainerTarget, &Outcome)> {
-    let all = planned.target.containers.iter().zip(planned.outcomes());
-    all.filter(|(_, outcome)| matches!(outcome.status, Status::WouldApply | Status::Unchanged))
-}
-
-fn request<'a>(site: &'a Site, member: &Member, planned: &Planned) -> Option<Request<'a>> {
-    let container = |(asked, outcome): (&ContainerTarget, &Outcome)| WantedContainer {
-        name: asked.container.clone(),
-        target: outcome.adjusted.as_ref().map_or(asked.recommendation.target, |adjusted| adjusted.target),
-        values_path: asked
-            .rows
-            .iter()
-            .find_map(|index| Some(member.rows[*index].recommendation.values_path.as_ref()?.to_string())),
-    };
-    let first = &member.rows[*wanted(planned).next()?.0.rows.first()?];
-    Some(Request {
-        site,
-        workload: planned.facts.workload.clone(),
-        names: first.cluster_names().map(str::to_owned).collect(),
-        containers: wanted(planned).map(container).collect(),
-        hpas: planned.steps().flat_map(|step| step.change.hpas.clone()).collect(),
-    })
 }
 
 impl Target {
@@ -95,7 +74,7 @@ impl Target {
         let planned_members = plans.iter().enumerate().filter_map(|(place, one)| Some((place, one.as_ref()?)));
         for ((place, one), site) in planned_members.zip(&sites) {
             for planned in &one.plan.workloads {
-                let request = request(site, &work.fleet.members[place], planned);
+                let request = requests::of(site, &work.fleet.members[place], planned);
                 origins.extend(request.as_ref().map(|_| (place, planned)));
                 requests.extend(request);
             }
@@ -107,10 +86,7 @@ impl Target {
             return Err(interrupted());
         }
         for ((place, planned), results) in origins.into_iter().zip(proposal.results) {
-            let (containers, outcomes): (Vec<_>, Vec<_>) =
-                wanted(planned).map(|(asked, outcome)| (asked.clone(), outcome)).unzip();
-            let outcomes = git::outcomes(&outcomes, results, self.status);
-            planned.target.with_containers(containers).set_outcomes(&mut work.fleet.members[place].rows, outcomes);
+            requests::set_outcomes(planned, results, self.status, &mut work.fleet.members[place].rows);
         }
         let (files, top) = (words::count(proposal.draft.len(), "file"), self.checkout.top().display());
         if self.status == Status::WouldWrite {
@@ -137,17 +113,23 @@ impl Target {
     fn describe(&self, session: &Session, settings: &Settings, work: &mut Work) {
         let connection =
             if work.fleet.only().is_some() { work.fleet.commands() } else { work.fleet.commands().without_waves() };
-        let verify = connection.of_ours("verify", &session.flags_for("verify"));
+        let guard = work
+            .fleet
+            .commands()
+            .of_ours("guard", &session.flags_among("guard", &[GUARD_GIT_FLAGS, PROMETHEUS_FLAGS].concat()));
+        let is_apply = matches!(work.targets, Targets::InRows);
+        let check = if is_apply { connection.of_ours("verify", &session.flags_for("verify")) } else { guard.clone() };
         let (rows, path) = (work.fleet.rows_by_wave(), self.description_path(work.sink.path()));
         let report = Report { prices: settings.prices, ..Report::new(&session.run, &rows) };
         let written =
-            std::fs::File::create_new(&path).and_then(|mut file| report.write_pull_request(&mut file, &verify));
+            std::fs::File::create_new(&path).and_then(|mut file| report.write_pull_request(&mut file, &check));
         drop(rows);
         work.notes.push(match written {
             Ok(()) => format!("Pull request description: {}", path.display()),
             Err(error) => format!("The pull request description could not be written to {}: {error}", path.display()),
         });
-        work.notes.push(format!("After the sync: {verify}"));
+        work.notes.push(format!("After the sync: {check}"));
+        work.notes.extend(is_apply.then(|| format!("To catch a size that fails later: {guard}")));
     }
 
     /// Beside the workbook, unless `git add` would then take it.

@@ -1,0 +1,90 @@
+//! What each planned workload asks of the checkout, and what the answer means for its rows.
+
+use crate::cli::fleet::Member;
+use crate::gitops::{Miss, Placed, Request, Site, WantedContainer};
+use crate::model::{Change, ContainerChange, Edits, HpaChange, HpaTarget, Outcome, Row, Status};
+use crate::plan::{ContainerTarget, Planned};
+use crate::report::git;
+
+pub fn of<'a>(site: &'a Site, member: &Member, planned: &Planned) -> Option<Request<'a>> {
+    let first = &member.rows[*planned.target.containers.first()?.rows.first()?];
+    let (containers, hpas, hpas_if_rendered) = match planned.revert() {
+        Some(revert) => {
+            (revert.change.containers.iter().map(old_values).collect(), Vec::new(), revert.change.hpas.clone())
+        }
+        None => {
+            let containers = Vec::from_iter(wanted(planned).map(|(asked, outcome)| new_values(member, asked, outcome)));
+            let hpas = Vec::from_iter(planned.steps().flat_map(|step| step.change.hpas.clone()));
+            let mut live = retargeted_already(planned, &containers);
+            live.retain(|earlier| hpas.iter().all(|hpa| hpa.name != earlier.name));
+            (containers, hpas, live)
+        }
+    };
+    let (workload, names) = (planned.facts.workload.clone(), first.cluster_names().map(str::to_owned).collect());
+    (!containers.is_empty()).then_some(Request { site, workload, names, containers, hpas, hpas_if_rendered })
+}
+
+/// `results` are those of the request's containers. `status` is that of a row that is edited.
+pub fn set_outcomes(planned: &Planned, results: Vec<Result<Placed, Miss>>, status: Status, rows: &mut [Row]) {
+    let Some(revert) = planned.revert() else {
+        let (containers, outcomes): (Vec<_>, Vec<_>) =
+            wanted(planned).map(|(asked, outcome)| (asked.clone(), outcome)).unzip();
+        return planned
+            .target
+            .with_containers(containers)
+            .set_outcomes(rows, git::outcomes(&outcomes, results, status));
+    };
+    let outcome = |(asked, seen): (&ContainerTarget, &Outcome)| match revert
+        .change
+        .containers
+        .iter()
+        .position(|changed| changed.name == asked.container)
+    {
+        Some(place) => git::revert_outcome(seen, &revert.outcomes[place], results[place].clone(), status),
+        None => seen.clone(),
+    };
+    planned.target.set_outcomes(rows, planned.target.containers.iter().zip(planned.outcomes()).map(outcome));
+}
+
+/// Git may lack a value that is live already, and would then take it back at the next sync.
+fn wanted(planned: &Planned) -> impl Iterator<Item = (&ContainerTarget, &Outcome)> {
+    let all = planned.target.containers.iter().zip(planned.outcomes());
+    all.filter(|(_, outcome)| matches!(outcome.status, Status::WouldApply | Status::Unchanged))
+}
+
+fn new_values(member: &Member, asked: &ContainerTarget, outcome: &Outcome) -> WantedContainer {
+    let values_path = |index: &usize| Some(member.rows[*index].recommendation.values_path.as_ref()?.to_string());
+    WantedContainer {
+        name: asked.container.clone(),
+        target: outcome.adjusted.as_ref().map_or(asked.recommendation.target, |adjusted| adjusted.target),
+        replaces: Edits::default(),
+        values_path: asked.rows.iter().find_map(values_path),
+    }
+}
+
+fn old_values(back: &ContainerChange) -> WantedContainer {
+    WantedContainer { name: back.name.clone(), target: back.after, replaces: back.before, values_path: None }
+}
+
+/// The HPA targets that moved on the cluster with these very requests. A sync of the requests alone would scale out.
+fn retargeted_already(planned: &Planned, containers: &[WantedContainer]) -> Vec<HpaChange> {
+    let (facts, mut made) = (&planned.facts, Change::default());
+    let entries = facts.workload.record.iter().flat_map(|record| &record.0);
+    entries.filter(|entry| entry.is_in_force()).for_each(|entry| made.extend(&entry.change));
+    let goes_along = |target: &HpaTarget| {
+        let field = target.resource.request();
+        let is_wanted = |changed: &ContainerChange| {
+            containers
+                .iter()
+                .any(|wanted| wanted.name == changed.name && wanted.target.get(field) == changed.after.get(field))
+        };
+        made.containers.iter().filter(|changed| target.counts(&changed.name) && changed.touches(field)).all(is_wanted)
+    };
+    let is_live = |moved: &HpaChange| {
+        let mut hpas = facts.namespace.hpas.iter().flatten();
+        hpas.any(|hpa| {
+            hpa.metadata.name == moved.name && moved.targets.iter().all(|target| hpa.has_new_value_of(target))
+        })
+    };
+    made.hpas_where(goes_along).into_iter().filter(is_live).collect()
+}

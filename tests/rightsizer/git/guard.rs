@@ -1,0 +1,143 @@
+//! `guard --git`. Its rows come in order of kind and name.
+
+use crate::harness::*;
+
+const WRITTEN_BACK: &str = "WRITTEN OOMKilled";
+const KILLED: &str = "UNHEALTHY OOMKilled";
+const SYNC: &str = "kubectl create --dry-run=client -n NS -f . -o json";
+
+/// A file for each object.
+fn checkout(ns: &TestNamespace, manifests: impl IntoIterator<Item = Manifest>) -> Checkout<'_> {
+    let file = |manifest: Manifest| {
+        let placed = manifest.with(json!({"metadata": {"namespace": "NS"}})).0;
+        let name = format!("{}-{}", text(&placed["kind"]).to_lowercase(), name_of(&placed));
+        format!("=== {name}.yaml\n{}", serde_saphyr::to_string(&placed).unwrap())
+    };
+    let repo = Checkout::new(ns, &manifests.into_iter().map(file).collect::<String>());
+    repo.sync(SYNC, &[]);
+    repo
+}
+
+/// As an account that may list HPAs, which that of the chart's CronJob may not.
+fn guard(ns: &TestNamespace, flags: &str) -> Finished {
+    ns.tool(&format!("guard --git repo -n {} -o json {flags}", ns.name)).env("KUBECONFIG", account("apply")).run()
+}
+
+fn edit(repo: &Checkout, file: &str, old: &str, new: &str) {
+    let text = std::fs::read_to_string(repo.path(file)).unwrap();
+    assert!(text.contains(old), "{text}");
+    std::fs::write(repo.path(file), text.replace(old, new)).unwrap();
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn a_size_that_came_through_git_and_failed_is_written_back_and_not_written_again() {
+    let ns = TestNamespace::new();
+    let nightly = cron_job("nightly").runs(&format!("{}; true", allocate(40)));
+    let mut repo = checkout(
+        &ns,
+        [
+            deployment("fine"),
+            deployment("web").peaks_later(40).with_container("side"),
+            hpa("web", json!([utilization("cpu", 70)])),
+            stateful_set("store").peaks_later(40),
+            nightly,
+        ],
+    );
+    let run_job = |name: &str, ending: &str| {
+        output_of(kubectl().args(["-n", &ns.name, "create", "job", name, "--from=cronjob/nightly"]));
+        until(name, || ns.get(&format!("job/{name}"))["status"]["conditions"].to_string().contains(ending));
+    };
+    run_job("nightly-1", "Complete");
+    mentions(&guard(&ns, "").exits(0).json["summary"]["notes"], &["nothing to guard"]);
+
+    let rows = [
+        "deploy/fine app keep keep keep 20Mi",
+        "deploy/web app keep keep keep 20Mi",
+        "deploy/web side 4m keep",
+        "sts/store app keep keep keep 20Mi",
+        "cronjob/nightly app keep keep keep 20Mi",
+    ];
+    let written = ns.apply(&rows, "--git repo --retarget-hpa").expect(&["WRITTEN"; 5]);
+    mentions(&written.json["summary"]["notes"], &["To catch a size that fails later: k8s-rightsizer guard --git=repo"]);
+    repo.sync(SYNC, &[]);
+    let healthy = guard(&ns, "").expect(&["LIVE", "LIVE", "LIVE", "LIVE", "SKIPPED unverifiable"]).exits(0);
+    assert!(healthy.json["summary"]["skips"]["unverifiable"]["releasedBy"].is_null());
+
+    ["web", "store"].iter().for_each(|app| ns.open_gate(app));
+    run_job("nightly-2", "Failed");
+    ["web", "store"].iter().for_each(|app| drop(ns.was_oom_killed(app)));
+    let would = "WOULD WRITE OOMKilled";
+    let planned = guard(&ns, "--dry-run").expect(&["LIVE", would, would, would, would]).exits(1);
+    mentions(&planned.json["summary"]["diff"], &["memory: 20Mi", "memory: 128Mi"]);
+    assert!(ns.states("deploy/web").is_empty());
+    // Without the HPAs, it could not keep the trigger where it is.
+    ns.run("guard --git repo --dry-run").row_says(1, &["left alone", "horizontalpodautoscalers"]).exits(1);
+
+    let pods = ns.pods("web");
+    let ran =
+        guard(&ns, "--report back.xlsx").expect(&["LIVE", WRITTEN_BACK, WRITTEN_BACK, WRITTEN_BACK, WRITTEN_BACK]);
+    ran.exits(1).row_says(1, &["OOM-killed", "deployment-web.yaml", "20Mi → 128Mi"]);
+    repo.expect_changes("=== deployment-fine.yaml\n-            memory: 128Mi\n+            memory: 20Mi");
+    let description = std::fs::read_to_string(ns.folder.path().join("back.md")).unwrap();
+    mentions(description, &["Restore the sizes of 3 workloads", "What failed", "OOM-killed"]);
+    assert_eq!(name_of(&ns.pods("web")[0]), name_of(&pods[0]), "nothing is rolled out");
+
+    // Until the sync, it is still failing.
+    guard(&ns, "").expect(&["LIVE", KILLED, KILLED, KILLED, KILLED]).exits(1).row_says(1, &["renders the old values"]);
+    repo.sync(SYNC, &[]);
+    guard(&ns, "").expect(&["LIVE"]).exits(0);
+    let again = ns.apply(&rows, "--git repo --retarget-hpa --dry-run");
+    let skipped = "SKIPPED failed-before";
+    again.expect(&["UNCHANGED", skipped, "WOULD WRITE", skipped, skipped]).row_says(1, &["came through Git before"]);
+    assert_eq!(ns.states("deploy/web"), ["superseded"]);
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn a_failure_that_the_size_does_not_explain_or_a_later_commit_leaves_the_checkout_alone() {
+    let ns = TestNamespace::new();
+    let apps = ["grown", "image", "raised"];
+    let small = |app| deployment(app).peaks_later(40).app(json!({"resources": {"limits": {"memory": "22Mi"}}}));
+    let repo = checkout(&ns, apps.map(small));
+    let image = text(&ns.pods("image")[0]["status"]["containerStatuses"][0]["imageID"]).to_owned();
+    edit(&repo, "deployment-grown.yaml", "22Mi", "24Mi");
+    edit(&repo, "deployment-image.yaml", "22Mi", "20Mi");
+    edit(&repo, "deployment-image.yaml", &IMAGE, &image);
+    edit(&repo, "deployment-raised.yaml", "22Mi", "20Mi");
+    repo.sync(SYNC, &[]);
+    apps.iter().for_each(|app| ns.open_gate(app));
+    apps.iter().for_each(|app| drop(ns.was_oom_killed(app)));
+    edit(&repo, "deployment-raised.yaml", "20Mi", "64Mi");
+
+    let ran = guard(&ns, "").expect(&[KILLED; 3]).exits(1);
+    let ran = ran
+        .row_says(0, &["no value that the change lowered"])
+        .row_says(1, &["new image"])
+        .row_says(2, &["64Mi", "by now"]);
+    assert!(!ran.stdout.contains("Edited") && apps.iter().all(|app| ns.states(&format!("deploy/{app}")).is_empty()));
+    guard(&ns, "--run some").refuses(&["--run", "--git"]);
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn a_size_that_is_on_the_cluster_and_in_git_goes_with_its_hpa_and_comes_back_in_both() {
+    let ns = TestNamespace::new();
+    let web = deployment("web").peaks_later(40).with_container("side");
+    let mut repo = checkout(&ns, [web, hpa("web", json!([utilization("cpu", 70)]))]);
+    let rows = ["deploy/web app keep keep keep 20Mi", "deploy/web side 4m keep"];
+    ns.apply(&rows, "--retarget-hpa").expect(&["APPLIED"; 2]);
+    ns.apply(&rows, "--git repo").expect(&["WRITTEN"; 2]);
+    mentions(
+        std::fs::read_to_string(repo.path("horizontalpodautoscaler-web.yaml")).unwrap(),
+        &["averageUtilization: 117"],
+    );
+
+    ns.open_gate("web");
+    ns.was_oom_killed("web");
+    guard(&ns, "--dry-run").expect(&["WOULD WRITE OOMKilled"; 2]).row_says(0, &["on the cluster too"]);
+    ns.run("guard").expect(&["FAILED - ROLLED BACK OOMKilled"; 2]);
+    guard(&ns, "").expect(&[WRITTEN_BACK; 2]).exits(1).row_says(0, &["was rolled back on the cluster"]);
+    repo.expect_changes("");
+    guard(&ns, "").expect(&["NOT LIVE"; 2]).exits(0).row_says(0, &["does not have its values"]);
+}
