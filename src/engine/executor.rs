@@ -137,7 +137,7 @@ impl Executor<'_> {
                 }
             }
             Action::SkipSteps => {
-                let (address, promotion) = workload.full_promotion();
+                let Some((address, promotion)) = workload.full_promotion() else { return Ok(Reply::Done) };
                 // After a conflict, the newer version is judged afresh.
                 match cluster.patch::<Workload>(&address, &promotion).await {
                     Err(error) if !error.is_conflict() => return Err(error),

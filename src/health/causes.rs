@@ -45,7 +45,7 @@ pub fn amid_another_change(cause: Diagnosis) -> Diagnosis {
 
 pub fn aborted(abort: &Abort) -> Diagnosis {
     let message = match &abort.reason {
-        Some(reason) => format!("Argo Rollouts aborted the update ({})", words::excerpt(reason)),
+        Some(reason) => format!("{} aborted the update ({})", abort.controller, words::excerpt(reason)),
         None => "someone aborted the update".to_owned(),
     };
     Diagnosis::new(Cause::Aborted, message)

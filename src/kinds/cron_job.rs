@@ -23,6 +23,7 @@ pub static DEFINITION: Definition = Definition {
     annotations_raise_generation: false,
     rollout: None,
     in_place: None,
+    delivery_controller: None,
 };
 
 #[derive(Clone, Debug)]

@@ -26,6 +26,7 @@ pub static DEFINITION: Definition = Definition {
         waits_for_unready_pods: false,
     }),
     in_place: None,
+    delivery_controller: None,
 };
 
 #[derive(Default, Deserialize)]

@@ -45,6 +45,7 @@ pub static DEFINITION: Definition = Definition {
         ],
         permissions: &[("patch", Api::REPLICA_SETS), ("delete", Api::REPLICA_SETS)],
     }),
+    delivery_controller: None,
 };
 
 #[derive(Default, Deserialize)]

@@ -3,6 +3,7 @@
 mod argo_rollout;
 mod cron_job;
 mod daemon_set;
+mod delivery;
 mod deployment;
 mod json_patch;
 mod pod_names;
@@ -15,8 +16,8 @@ mod workload;
 use std::sync::Arc;
 use std::{cmp, fmt, hash, ops};
 
-pub use self::argo_rollout::{Abort, Delivery, Wait};
 pub use self::cron_job::Schedule;
+pub use self::delivery::{Abort, Delivery, DeliveryController, Wait};
 pub use self::revision::Revision;
 pub use self::snapshot::{Snapshot, uncured_create_failure};
 pub use self::strategy::{RollingUpdate, Strategy};
@@ -55,6 +56,8 @@ pub struct Definition {
     /// `None` where a new template starts no pods.
     pub rollout: Option<Rollout>,
     pub in_place: Option<InPlace>,
+    /// For a kind whose rollout goes by steps of its own.
+    pub delivery_controller: Option<&'static DeliveryController>,
 }
 
 type PickRevision = for<'a> fn(&Workload, &'a [Arc<Revision>]) -> Option<&'a Arc<Revision>>;

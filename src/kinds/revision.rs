@@ -5,7 +5,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::argo_rollout::{HASH_LABEL, ROLLOUT_REVISION};
+use super::Kind;
 use super::deployment::REVISION_ANNOTATION;
 use crate::model::Resource;
 use crate::objects::{Condition, Meta, Object, PodSpec};
@@ -52,49 +52,23 @@ struct WireStatus {
 impl From<Wire> for Revision {
     fn from(mut wire: Wire) -> Self {
         let template = wire.data.pointer_mut("/spec/template").map_or(wire.spec.template, Value::take);
-        let mut annotations = wire.metadata.annotations.iter();
-        let annotated = annotations.find(|(key, _)| [REVISION_ANNOTATION, ROLLOUT_REVISION].contains(&key.as_str()));
+        let mut controllers = Kind::ALL.into_iter().filter_map(|kind| kind.delivery_controller);
+        let controller = controllers.find(|one| wire.metadata.label(one.hash_label).is_some());
+        let annotated = wire.metadata.annotation(controller.map_or(REVISION_ANNOTATION, |one| one.revision_annotation));
         Self {
-            number: annotated.and_then(|(_, number)| number.parse().ok()).unwrap_or(wire.revision),
+            number: annotated.and_then(|number| number.parse().ok()).unwrap_or(wire.revision),
             // Other controllers keep ControllerRevisions of their own form, which are never ours to judge.
             spec: PodSpec::deserialize(&template["spec"]).unwrap_or_default(),
-            sizeless_hash: sizeless_hash(without_delivery_marks(template, &wire.metadata)),
+            sizeless_hash: sizeless_hash(match controller {
+                Some(controller) => (controller.without_marks)(template, &wire.metadata),
+                None => template,
+            }),
             metadata: wire.metadata,
             conditions: wire.status.conditions,
             replicas: wire.spec.replicas.max(wire.status.replicas),
             observed_generation: wire.status.observed_generation,
         }
     }
-}
-
-/// Argo Rollouts marks a ReplicaSet's template as the canary or the stable one, and keeps the two sets' pods apart.
-fn without_delivery_marks(mut template: Value, set: &Meta) -> Value {
-    if set.label(HASH_LABEL).is_none() {
-        return template;
-    }
-    let marks =
-        set.annotation("rollout.argoproj.io/ephemeral-metadata").and_then(|text| serde_json::from_str(text).ok());
-    let (marks, metadata): (Value, Value) = (marks.unwrap_or_default(), template["metadata"].take());
-    let own = |section| {
-        let all = metadata[section].as_object().into_iter().flatten();
-        Value::from_iter(
-            all.filter(|(key, _)| *key != HASH_LABEL && marks[section].get(key).is_none())
-                .map(|(key, value)| (key.clone(), value.clone())),
-        )
-    };
-    let mut spec = template["spec"].take();
-    // As one list of rules, so that sections which held only the controller's own rule make no difference.
-    let affinity = spec.as_object_mut().and_then(|fields| fields.remove("affinity")).unwrap_or_default();
-    let mut rules = Vec::new();
-    for (kind, sections) in affinity.as_object().into_iter().flatten() {
-        for (section, terms) in sections.as_object().into_iter().flatten() {
-            let terms = terms.as_array().map_or(std::slice::from_ref(terms), Vec::as_slice);
-            rules.extend(
-                terms.iter().map(|term| format!("{kind} {section} {term}")).filter(|rule| !rule.contains(HASH_LABEL)),
-            );
-        }
-    }
-    serde_json::json!({"metadata": {"labels": own("labels"), "annotations": own("annotations")}, "spec": spec, "affinity": rules})
 }
 
 fn sizeless_hash(mut template: Value) -> u64 {

@@ -36,6 +36,7 @@ pub static DEFINITION: Definition = Definition {
         ],
         permissions: &[("patch", Api::PODS)],
     }),
+    delivery_controller: None,
 };
 
 #[derive(Default, Deserialize)]

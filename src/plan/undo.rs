@@ -238,10 +238,11 @@ fn has_kept_its_old_pods(facts: &Facts, step: &Step) -> bool {
 /// The update is another's if the stable pods have our values already, or it holds more than those.
 fn has_anothers_aborted_update(facts: &Facts, step: &Step) -> Fact<bool> {
     let (workload, ours) = (&facts.workload, step.change.reversed());
-    let aborted = workload.delivery.as_ref().filter(|delivery| delivery.abort.is_some() && !ours.is_empty());
-    let Some(delivery) = aborted else { return Ok(false) };
+    if workload.abort().is_none() || ours.is_empty() {
+        return Ok(false);
+    }
     let seen = Snapshot { workload: workload.clone(), revisions: facts.revisions.clone()?, ..Snapshot::default() };
-    let mut stable = known(&facts.pods)?.iter().filter(|pod| delivery.is_stable(pod));
+    let mut stable = known(&facts.pods)?.iter().filter(|pod| workload.is_stable(pod));
     Ok(stable.any(|pod| pod.spec.holds(&ours)) || !seen.delivers_only(&ours))
 }
 

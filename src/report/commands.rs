@@ -70,8 +70,9 @@ impl Commands {
     }
 
     pub fn promote(&self, rollout: &WorkloadRef) -> String {
-        let WorkloadRef { name, namespace, .. } = rollout;
-        format!("kubectl argo rollouts promote {name} -n {namespace}{}{}", self.kubeconfig_flag, self.cluster_flags)
+        let WorkloadRef { name, namespace, kind } = rollout;
+        let program = kind.delivery_controller.map_or("", |controller| controller.promote_command);
+        format!("{program} {name} -n {namespace}{}{}", self.kubeconfig_flag, self.cluster_flags)
     }
 
     /// With no namespaces, it covers them all.

@@ -93,7 +93,11 @@ impl World {
                 CanaryStep::OtherPods => 2,
             }),
             wait: canary.is_pausing().then_some(Wait::ForStep),
-            abort: canary.is_aborted.then_some(Abort { reason: None, has_failed_analysis: false }),
+            abort: canary.is_aborted.then_some(Abort {
+                controller: "its controller",
+                reason: None,
+                has_failed_analysis: false,
+            }),
             is_skipping_steps: canary.is_skipping_steps,
             ..Delivery::default()
         };

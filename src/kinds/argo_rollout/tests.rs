@@ -2,6 +2,7 @@ use serde_json::json;
 
 use super::*;
 use crate::cluster::Decode;
+use crate::kinds::Revision;
 use crate::model::Field;
 use crate::testing::build;
 

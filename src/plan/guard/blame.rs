@@ -45,7 +45,7 @@ fn abort_before_promotion(entry: &Entry, facts: &Facts) -> Option<Diagnosis> {
     let workload = &facts.workload;
     let (delivery, live) =
         (workload.delivery.as_ref().filter(|_| workload.is_observed())?, workload.live_part(&entry.change));
-    let lacks_values = |pod: &Arc<Pod>| pod.is_active() && delivery.is_stable(pod) && !pod.spec.holds(&live);
+    let lacks_values = |pod: &Arc<Pod>| pod.is_active() && workload.is_stable(pod) && !pod.spec.holds(&live);
     delivery.abort.as_ref().filter(|_| facts.pods.iter().flatten().any(lacks_values)).map(health::causes::aborted)
 }
 

@@ -1,22 +1,18 @@
 //! A Rollout of Argo Rollouts, whose controller follows the canary steps or the blue-green plan in its spec.
 
-mod delivery;
-
-use std::sync::Arc;
-
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
-use serde_json::Value;
+use serde_json::{Value, json};
 
-pub use self::delivery::{Abort, Delivery, Wait};
+use super::delivery::{Abort, Delivery, DeliveryController, Wait};
 use super::workload::{Decoder, Manifest, Status};
-use super::{Definition, Kind, Revision, RollingUpdate, Rollout, Strategy, Workload, deployment, pod_names};
+use super::{Definition, Kind, RollingUpdate, Rollout, Strategy, Workload, deployment, pod_names};
 use crate::cluster::Api;
-use crate::objects::{Condition, Pod, Selector, Template};
+use crate::objects::{Condition, Meta, Selector, Template};
 
-pub const HASH_LABEL: &str = "rollouts-pod-template-hash";
-pub const ROLLOUT_REVISION: &str = "rollout.argoproj.io/revision";
+const CONTROLLER: &str = "Argo Rollouts";
+const HASH_LABEL: &str = "rollouts-pod-template-hash";
 
 pub static DEFINITION: Definition = Definition {
     name: "Rollout",
@@ -33,20 +29,46 @@ pub static DEFINITION: Definition = Definition {
     annotations_raise_generation: false,
     rollout: Some(Rollout {
         revisions: Api::REPLICA_SETS,
-        newest_revision: |workload, sets| with_hash(sets, &workload.delivery.as_ref()?.current_hash),
+        newest_revision: |workload, sets| workload.revision_with_hash(sets, &workload.delivery.as_ref()?.current_hash),
         is_revision_of: deployment::is_revision_of,
         create_failure: deployment::create_failure,
         waits_for_unready_pods: false,
     }),
     in_place: None,
+    delivery_controller: Some(&DeliveryController {
+        hash_label: HASH_LABEL,
+        revision_annotation: "rollout.argoproj.io/revision",
+        without_marks,
+        promote_command: "kubectl argo rollouts promote",
+        full_promotion: || json!([{"op": "add", "path": "/status/promoteFull", "value": true}]),
+    }),
 };
 
-fn with_hash<'a>(sets: &'a [Arc<Revision>], hash: &str) -> Option<&'a Arc<Revision>> {
-    sets.iter().find(|set| set.metadata.label(HASH_LABEL) == Some(hash))
-}
-
-fn hash_of(pod: &Pod) -> Option<&str> {
-    pod.metadata.label(HASH_LABEL)
+/// The controller marks a ReplicaSet's template as the canary or the stable one, and keeps the two sets' pods apart.
+fn without_marks(mut template: Value, set: &Meta) -> Value {
+    let marks =
+        set.annotation("rollout.argoproj.io/ephemeral-metadata").and_then(|text| serde_json::from_str(text).ok());
+    let (marks, metadata): (Value, Value) = (marks.unwrap_or_default(), template["metadata"].take());
+    let own = |section| {
+        let all = metadata[section].as_object().into_iter().flatten();
+        Value::from_iter(
+            all.filter(|(key, _)| *key != HASH_LABEL && marks[section].get(key).is_none())
+                .map(|(key, value)| (key.clone(), value.clone())),
+        )
+    };
+    let mut spec = template["spec"].take();
+    // As one list of rules, so that sections which held only the controller's own rule make no difference.
+    let affinity = spec.as_object_mut().and_then(|fields| fields.remove("affinity")).unwrap_or_default();
+    let mut rules = Vec::new();
+    for (kind, sections) in affinity.as_object().into_iter().flatten() {
+        for (section, terms) in sections.as_object().into_iter().flatten() {
+            let terms = terms.as_array().map_or(std::slice::from_ref(terms), Vec::as_slice);
+            rules.extend(
+                terms.iter().map(|term| format!("{kind} {section} {term}")).filter(|rule| !rule.contains(HASH_LABEL)),
+            );
+        }
+    }
+    json!({"metadata": {"labels": own("labels"), "annotations": own("annotations")}, "spec": spec, "affinity": rules})
 }
 
 #[derive(Default, Deserialize)]
@@ -177,7 +199,7 @@ impl Progress {
         let background = &self.canary["currentBackgroundAnalysisRunStatus"]["status"];
         let has_failed_analysis =
             background == "Failed" || reason.as_ref().is_some_and(|why| why.contains("assessed Failed"));
-        self.abort.then_some(Abort { reason, has_failed_analysis })
+        self.abort.then_some(Abort { controller: CONTROLLER, reason, has_failed_analysis })
     }
 }
 

@@ -2,13 +2,24 @@
 
 use std::sync::Arc;
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use super::{hash_of, with_hash};
+use super::{Kind, Revision, Snapshot, Workload};
 use crate::cluster::{Address, guarded};
-use crate::kinds::{Kind, Snapshot, Workload};
 use crate::model::{Change, ContainerChange};
 use crate::objects::{Meta, Pod};
+
+pub struct DeliveryController {
+    /// On its ReplicaSets and their pods.
+    pub hash_label: &'static str,
+    pub revision_annotation: &'static str,
+    /// A ReplicaSet's template, less what the controller has added to it.
+    pub without_marks: fn(Value, &Meta) -> Value,
+    /// What a person runs, before the workload's name.
+    pub promote_command: &'static str,
+    /// The patch of its status that skips the remaining steps.
+    pub full_promotion: fn() -> Value,
+}
 
 #[derive(Clone, Debug, Default)]
 pub struct Delivery {
@@ -39,22 +50,32 @@ pub enum Wait {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Abort {
+    pub controller: &'static str,
     /// `None` when a person asked for it.
     pub reason: Option<String>,
     pub has_failed_analysis: bool,
 }
 
 impl Delivery {
-    pub fn is_stable(&self, pod: &Pod) -> bool {
-        hash_of(pod) == Some(&self.stable_hash)
-    }
-
     pub fn is_promoted(&self) -> bool {
         self.current_hash == self.stable_hash
     }
 }
 
 impl Workload {
+    fn has_hash(&self, object: &Meta, hash: &str) -> bool {
+        self.kind.delivery_controller.is_some_and(|controller| object.label(controller.hash_label) == Some(hash))
+    }
+
+    pub(super) fn revision_with_hash<'a>(&self, sets: &'a [Arc<Revision>], hash: &str) -> Option<&'a Arc<Revision>> {
+        sets.iter().find(|set| self.has_hash(&set.metadata, hash))
+    }
+
+    /// It has the template that was last promoted.
+    pub fn is_stable(&self, pod: &Pod) -> bool {
+        self.delivery.as_ref().is_some_and(|delivery| self.has_hash(&pod.metadata, &delivery.stable_hash))
+    }
+
     /// The Deployment that holds its template.
     pub fn template_source(&self) -> Option<&str> {
         let (kind, name) = self.delivery.as_ref()?.template_from.as_ref()?;
@@ -99,10 +120,9 @@ impl Workload {
     }
 
     /// The patch that skips its remaining steps, and where to send it.
-    pub fn full_promotion(&self) -> (Address, Value) {
-        let (own, promote) =
-            (self.own_metadata(), json!([{"op": "add", "path": "/status/promoteFull", "value": true}]));
-        (self.kind.api.object(own).subresource("status"), guarded(promote, own))
+    pub fn full_promotion(&self) -> Option<(Address, Value)> {
+        let (own, patch) = (self.own_metadata(), (self.kind.delivery_controller?.full_promotion)());
+        Some((self.kind.api.object(own).subresource("status"), guarded(patch, own)))
     }
 
     pub fn abort(&self) -> Option<&Abort> {
@@ -113,7 +133,7 @@ impl Workload {
     pub fn has_retired(&self, pod: &Pod) -> bool {
         self.delivery
             .as_ref()
-            .is_some_and(|delivery| delivery.keeps_old_pods && delivery.is_promoted() && !delivery.is_stable(pod))
+            .is_some_and(|delivery| delivery.keeps_old_pods && delivery.is_promoted() && !self.is_stable(pod))
     }
 }
 
@@ -129,7 +149,9 @@ impl Snapshot {
 
     /// Whether all that is being delivered is this change, or its reversal, so that no one else's goes out with it.
     pub fn delivers_only(&self, ours: &Change) -> bool {
-        let stable = self.delivery().and_then(|delivery| with_hash(&self.revisions, &delivery.stable_hash));
+        let stable = self
+            .delivery()
+            .and_then(|delivery| self.workload.revision_with_hash(&self.revisions, &delivery.stable_hash));
         let Some((stable, current)) = stable.zip(self.current_revision()) else { return false };
         let is_ours = |changed: &ContainerChange| {
             let own = ours.container(&changed.name);
