@@ -169,11 +169,12 @@ fn advice(case: &Case, blocking: &[&Finding], refusal: Option<&str>) -> Advice {
         wanted.with_target(wanted.recommendation.target.iter().filter(|(field, _)| !field.is_limit()).collect())
     };
     let requests = Vec::from_iter(case.containers.iter().map(without_limits));
+    // Admission has not been asked about the requests alone, and may refuse those too.
+    let is_for_a_limit = case.change.containers.iter().any(ContainerChange::lowers_a_limit)
+        && blocking.iter().all(|finding| finding.skip != Some(Skip::Admission));
     if case.settings.mode == Mode::Rollout && would_go_in_place(case, case.containers.clone(), refusal) {
         Advice::TryAuto
-    } else if case.change.containers.iter().any(ContainerChange::lowers_a_limit)
-        && would_go_in_place(case, requests.iter().collect(), refusal)
-    {
+    } else if is_for_a_limit && would_go_in_place(case, requests.iter().collect(), refusal) {
         Advice::KeepLimits
     } else {
         Advice::Usual
