@@ -8,7 +8,7 @@ use super::fleet::{Fleet, FleetFlags, Member};
 use super::{Exit, Refusal, Session};
 use crate::cluster::Cluster;
 use crate::kinds::{Kind, Workload};
-use crate::model::{Outcome, Row, Status, WorkloadRef, words};
+use crate::model::{Row, WorkloadRef, words};
 use crate::plan::{Found, Goal, Undo, lookup};
 use crate::policy::{Limits, Policies};
 use crate::settings::Settings;
@@ -95,16 +95,10 @@ async fn candidates(args: &Args, session: &Session, cluster: &Cluster) -> Result
 fn select(args: &Args, candidates: Vec<Arc<Workload>>, rows: &mut Vec<Row>) -> Vec<Found> {
     let (mut targets, mut unreadable) = (Vec::new(), Vec::new());
     for workload in candidates {
-        let reference = workload.reference();
-        match workload.record.as_ref().map(|record| Undo::select(&workload, record, args.run.as_deref())) {
-            Ok(Some(undo)) => targets.push((undo.into_target(reference, rows), workload.clone())),
-            Err(error) if args.run.as_ref().is_none_or(|run| error.mentions(run)) => {
-                let mut row = Row::naming(&reference, "");
-                row.set_outcome(Outcome::new(Status::Failed, format!("{reference} cannot be restored: {error}")));
-                unreadable.push(row);
-            }
-            _ => {}
-        }
+        unreadable.extend(workload.unreadable_record(args.run.as_deref(), "restored"));
+        let undo =
+            workload.record.as_ref().ok().and_then(|record| Undo::select(&workload, record, args.run.as_deref()));
+        targets.extend(undo.map(|undo| (undo.into_target(workload.reference(), rows), workload.clone())));
     }
     rows.extend(unreadable);
     targets

@@ -29,7 +29,6 @@ pub enum Scope {
 
 pub struct WorkloadWatch {
     cluster: Cluster,
-    revisions_api: Api,
     workloads: Reflector<Workload>,
     /// For one whose template is in a Deployment.
     sources: Option<Reflector<Workload>>,
@@ -68,8 +67,7 @@ impl WorkloadWatch {
             let earlier = store.all().filter(|event| event.last_seen().is_some_and(|seen| seen < since));
             earlier.map(|event| (event.metadata.uid.clone(), event.occurrences())).collect()
         });
-        let (cluster, revisions_api) = (cluster.clone(), rollout.revisions);
-        Ok(Some(Self { cluster, revisions_api, workloads, sources, revisions, pods, events, earlier_events }))
+        Ok(Some(Self { cluster: cluster.clone(), workloads, sources, revisions, pods, events, earlier_events }))
     }
 
     fn is_down(&self) -> bool {
@@ -139,18 +137,17 @@ impl WorkloadWatch {
 
     /// From the API server. `None` when the workload has been deleted or recreated.
     pub async fn read(&self, known: &Workload) -> Fact<Option<Snapshot>> {
-        let addresses = (known.reference(), known.selected(self.revisions_api), known.selected(Api::PODS));
-        let (workload, mut revisions, pods) = tokio::try_join!(
+        let addresses = (known.reference(), known.selected(Api::PODS));
+        let (workload, revisions, pods) = tokio::try_join!(
             lookup::reread(&self.cluster, &addresses.0),
-            self.cluster.list::<Revision>(&addresses.1),
-            self.cluster.list::<Pod>(&addresses.2)
+            lookup::revisions(&self.cluster, known),
+            self.cluster.list::<Pod>(&addresses.1)
         )?;
         let Some(workload) = workload
             .filter(|one| is_same(&one.metadata, &known.metadata) && is_same(one.own_metadata(), known.own_metadata()))
         else {
             return Ok(None);
         };
-        revisions.retain(|revision| revision.group() == known.own_metadata().uid);
         let mut seen = Snapshot { workload, revisions, is_fresh: true, ..Snapshot::default() };
         let owners = seen.pod_owners();
         seen.pods = pods.into_iter().filter(|pod| owners.contains(&pod.group())).collect();

@@ -66,6 +66,8 @@ pub struct Catalog {
     /// By real path, the files of the kustomizations that read it and that no other includes.
     overlays_reading: HashMap<PathBuf, Vec<PathBuf>>,
     names_by_kind: HashMap<String, BTreeMap<String, Vec<PathBuf>>>,
+    /// By plain manifest, the files beside it that hold its workloads' HPAs.
+    hpa_files: HashMap<PathBuf, Vec<PathBuf>>,
 }
 
 impl Catalog {
@@ -89,6 +91,7 @@ impl Catalog {
         }
         catalog.add_overlays(checkout, files.iter().filter(|file| is_kustomization(file)).collect());
         catalog.add_deployers(checkout, sites);
+        catalog.add_hpa_files();
         catalog
     }
 
@@ -193,6 +196,30 @@ impl Catalog {
         namesakes.iter().filter_map(define).collect()
     }
 
+    fn add_hpa_files(&mut self) {
+        let files = BTreeSet::from_iter(self.names_by_kind.get(HPA).into_iter().flat_map(BTreeMap::values).flatten());
+        let plain = files.into_iter().filter(|file| self.readers(file).is_empty());
+        let pairs =
+            Vec::from_iter(plain.filter_map(|file| Some((self.manifest_scaled_by(file)?.clone(), file.clone()))));
+        pairs.into_iter().for_each(|(manifest, file)| self.hpa_files.entry(manifest).or_default().push(file));
+    }
+
+    /// The one file beside it that its HPAs are for. Where there could be two, they may be two environments.
+    fn manifest_scaled_by(&self, file: &PathBuf) -> Option<&PathBuf> {
+        let only_file_with = |kind: &str, name: &str| {
+            let mut files =
+                self.names_by_kind.get(kind)?.get(name)?.iter().filter(|other| other.parent() == file.parent());
+            files.next().filter(|_| files.next().is_none())
+        };
+        let objects = &self.manifests.get(file)?.0;
+        let mut scaled = objects.iter().filter(|(id, _)| id.kind == HPA).map(|(id, hpa)| {
+            let target = &hpa["spec"]["scaleTargetRef"];
+            only_file_with(HPA, &id.name).and(only_file_with(text(&target["kind"]), text(&target["name"])))
+        });
+        let (first, has_workloads) = (scaled.next()??, objects.keys().any(|id| Kind::parse(&id.kind).is_some()));
+        (!has_workloads && scaled.all(|other| other == Some(first))).then_some(first)
+    }
+
     /// Each cluster's folder may have a repository of the same name.
     fn references_in(&self, folder: &Path) -> Objects {
         let files = REFERENCED_KINDS
@@ -226,27 +253,10 @@ impl Catalog {
             .collect()
     }
 
-    /// A manifest that nothing else reads, with each file beside it whose HPAs can be for no other.
+    /// For a manifest that nothing else reads.
     pub fn plain_source(&self, file: &Path) -> Source {
-        let is_beside = |other: &&PathBuf| other.parent() == file.parent();
-        let only_file_with = |kind: &str, name: &str| {
-            let mut files = self.names_by_kind.get(kind)?.get(name)?.iter().filter(is_beside);
-            files.next().filter(|_| files.next().is_none()).map(PathBuf::as_path)
-        };
-        let is_its_own = |other: &&PathBuf| {
-            let mut objects = self.manifests[*other].0.iter();
-            objects.all(|(id, object)| {
-                let target = &object["spec"]["scaleTargetRef"];
-                let scaled = only_file_with(text(&target["kind"]), text(&target["name"]));
-                id.kind != HPA && Kind::parse(&id.kind).is_none()
-                    || scaled == Some(file) && only_file_with(HPA, &id.name) == Some(other)
-            })
-        };
-        let with_hpas = self.names_by_kind.get(HPA).into_iter().flat_map(BTreeMap::values).flatten().filter(is_beside);
-        let own = BTreeSet::from_iter(
-            with_hpas.filter(is_its_own).filter(|other| *other != file && self.readers(other).is_empty()),
-        );
-        Source::Files([file.to_owned()].into_iter().chain(own.into_iter().cloned()).collect())
+        let hpa_files = self.hpa_files.get(file).into_iter().flatten().cloned();
+        Source::Files([file.to_owned()].into_iter().chain(hpa_files).collect())
     }
 
     pub fn definitions_of(&self, id: &ObjectId) -> impl Iterator<Item = &Definition> {

@@ -9,7 +9,7 @@ use futures::future::join_all;
 use jiff::Timestamp;
 
 use super::facts::{Fact, Facts};
-use super::{Found, Goal, Guard, WorkloadTarget};
+use super::{Found, Goal, Guard, WorkloadTarget, lookup};
 use crate::cluster::{Api, Cluster};
 use crate::model::{Change, ContainerChange, Edits};
 use crate::objects::{Job, Object, Pod};
@@ -39,15 +39,10 @@ pub async fn add(cluster: &Cluster, targets: &[Found], facts: &mut [Facts]) {
     let delivering = targets.iter().zip(&mut *facts).filter(|((target, one), _)| {
         may_reverse(target) && one.delivery.as_ref().is_some_and(|own| own.abort.is_some() || own.keeps_old_pods)
     });
-    join_all(delivering.map(|(_, facts)| add_revisions(cluster, facts))).await;
+    join_all(delivering.map(async |(_, facts)| facts.revisions = lookup::revisions(cluster, &facts.workload).await))
+        .await;
     let measured = targets.iter().zip(facts).filter(|(_, facts)| facts.features.prometheus.is_some());
     join_all(measured.map(|((target, _), facts)| add_metrics(target, facts))).await;
-}
-
-async fn add_revisions(cluster: &Cluster, facts: &mut Facts) {
-    facts.revisions = cluster.list(&facts.workload.selected(Api::REPLICA_SETS)).await;
-    let uid = &facts.workload.own_metadata().uid;
-    facts.revisions.iter_mut().for_each(|revisions| revisions.retain(|revision| revision.group() == uid));
 }
 
 fn add_runs(facts: &mut Facts, runs: &Runs) {

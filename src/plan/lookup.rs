@@ -98,6 +98,14 @@ pub async fn everything(cluster: &Cluster, namespaces: &[String]) -> Fact<Vec<Ar
     Ok(workloads)
 }
 
+/// Its own, since selectors overlap. There are none for a kind with no rollout.
+pub async fn revisions(cluster: &Cluster, workload: &Workload) -> Listed<Revision> {
+    let Some(rollout) = &workload.kind.rollout else { return Ok(Vec::new()) };
+    let mut found = cluster.list::<Revision>(&workload.selected(rollout.revisions)).await?;
+    found.retain(|revision| revision.group() == workload.own_metadata().uid);
+    Ok(found)
+}
+
 /// The past templates of these workloads, oldest first, by the UID of their owner.
 pub async fn past_templates(
     cluster: &Cluster,

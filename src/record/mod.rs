@@ -14,7 +14,10 @@ pub use self::hold::{HOLD_LABEL, Hold, set_rolling_update};
 pub use self::owners::Owners;
 use crate::health::{self, Baseline};
 use crate::kinds::Workload;
-use crate::model::{Cause, Change, ContainerChange, Diagnosis, Edits, Field, Method, Quantity, display_as_serialized};
+use crate::model::{
+    Cause, Change, ContainerChange, Diagnosis, Edits, Field, Method, Outcome, Quantity, Row, Status,
+    display_as_serialized,
+};
 use crate::objects::{Meta, Pod};
 
 pub const ANNOTATION: &str = "k8s-rightsizer/record";
@@ -372,6 +375,13 @@ impl Record {
 }
 
 impl Workload {
+    /// A failed row, if its record cannot be read and may hold a change of this run.
+    pub fn unreadable_record(&self, run: Option<&str>, verb: &str) -> Option<Row> {
+        let error = self.record.as_ref().err().filter(|error| run.is_none_or(|run| error.mentions(run)))?;
+        let outcome = Outcome::new(Status::Failed, format!("{} cannot be {verb}: {error}", self.reference()));
+        Some(Row { outcome: Some(outcome.into()), ..Row::naming(&self.reference(), "") })
+    }
+
     pub fn entry(&self, id: &str) -> Option<&Entry> {
         self.record.as_ref().ok()?.0.iter().find(|entry| entry.id == id)
     }

@@ -15,7 +15,7 @@ use super::git::GitFlags;
 use super::prometheus::{PrometheusFlags, WhenAway};
 use super::{Exit, Refusal, Session};
 use crate::cluster::Cluster;
-use crate::model::{Outcome, Row, Status, words};
+use crate::model::{Row, words};
 use crate::plan::{Found, Guard, lookup, with_unrecorded_resize};
 use crate::settings::{Destination, DryRun, Settings};
 use crate::stop::Stop;
@@ -163,15 +163,10 @@ async fn targets(
         }
     }
     for workload in workloads {
-        match &workload.record {
-            Err(error) if guard.run.as_ref().is_none_or(|run| error.mentions(run)) => {
-                let outcome = Outcome::new(Status::Failed, format!("it cannot be guarded: {error}"));
-                rows.push(Row { outcome: Some(outcome.into()), ..Row::naming(&workload.reference(), "") });
-            }
-            Ok(record) if !record.0.is_empty() && !reported.contains(&workload.reference()) => {
-                found.extend(guard.target(&workload, rows).map(|target| (target, workload.clone())));
-            }
-            _ => {}
+        rows.extend(workload.unreadable_record(guard.run.as_deref(), "guarded"));
+        let has_changes = workload.record.as_ref().is_ok_and(|record| !record.0.is_empty());
+        if has_changes && !reported.contains(&workload.reference()) {
+            found.extend(guard.target(&workload, rows).map(|target| (target, workload.clone())));
         }
     }
     Ok(found)

@@ -121,6 +121,18 @@ fn a_failure_that_the_size_does_not_explain_or_a_later_commit_leaves_the_checkou
 
 #[test]
 #[ignore = "needs a cluster"]
+fn an_hpa_in_a_file_that_two_manifests_could_share_is_never_edited() {
+    let ns = TestNamespace::new();
+    let mut repo = checkout(&ns, [deployment("web"), hpa("web", json!([utilization("cpu", 70)]))]);
+    let other = std::fs::read_to_string(repo.path("deployment-web.yaml")).unwrap().replace("10m", "20m");
+    repo.add(&format!("=== deployment-other.yaml\n{other}"));
+    let ran = repo.check("--retarget-hpa", &["deploy/web app 5m keep => SKIPPED not-in-git"]);
+    ran.row_says(0, &["deployment-web.yaml does not render the target"]);
+    repo.expect_changes("");
+}
+
+#[test]
+#[ignore = "needs a cluster"]
 fn a_size_that_is_on_the_cluster_and_in_git_goes_with_its_hpa_and_comes_back_in_both() {
     let ns = TestNamespace::new();
     let web = deployment("web").peaks_later(40).with_container("side");
