@@ -1,4 +1,4 @@
-"""`apply --git` beside rendering the affected sources once. Half the applications use Kustomize, and half Helm."""
+"""`apply --git` and `guard --git` beside rendering the affected sources once. Half the applications use Kustomize, and half Helm."""
 
 import json
 import os
@@ -6,7 +6,7 @@ import shutil
 import textwrap
 
 import kube
-from measure import RIGHTSIZER, SCRATCH, measure, sheet, summary
+from measure import RIGHTSIZER, SCRATCH, Cost, measure, sheet, summary
 
 ENVIRONMENTS: list[str] = ["dev", "staging", "prod"]
 CORES: int = len(os.sched_getaffinity(0))
@@ -98,17 +98,46 @@ def repository(count: int) -> dict[str, str]:
     return renders
 
 
+def render(renders: dict[str, str], names: list[str]) -> Cost:
+    (SCRATCH / "renders").write_text("".join(f"{renders[name]}\n" for name in names))
+    return measure(f"cd platform && xargs -P{CORES} -L1 env <../renders")
+
+
 def land(renders: dict[str, str], names: list[str], how: str) -> None:
     """Every size is in a shared file, so each row needs an override."""
     kube.until(lambda: kube.is_available("prod"))
-    (SCRATCH / "renders").write_text("".join(f"{renders[name]}\n" for name in names))
-    theirs = measure(f"cd platform && xargs -P{CORES} -L1 env <../renders")
+    theirs = render(renders, names)
     file = sheet([f"prod,Deployment,{name},app,5m,20Mi" for name in names])
     ours = measure(f"{RIGHTSIZER} apply {file} --git platform -o json")
     summary({"WRITTEN": len(names)})
     measure("cd platform && git checkout -q . && git clean -qfd")
     work = f"--git of {len(names)} of {len(renders)} applications, {how}"
     print(f"{work}: {ours} beside {theirs} under xargs -P{CORES} = {ours.seconds / theirs.seconds:.2f} times as long", flush=True)
+
+
+def take_back(renders: dict[str, str], failing: list[str]) -> None:
+    """Every limit is lowered through Git, and a few of them then fail."""
+    file = sheet([f"prod,{name},app,64Mi" for name in renders], "Namespace,Deployment,Container,New Memory Limit")
+    measure(f"{RIGHTSIZER} apply {file} --use-limits --git platform")
+    app = kube.container("app")
+    app["resources"]["limits"]["memory"] = "64Mi"
+    for name in renders:
+        kube.call("PATCH", f"/apis/apps/v1/namespaces/prod/deployments/{name}", {"spec": {"template": {"spec": {"containers": [app]}}}})
+
+    def has_only_new_pods() -> bool:
+        pods = kube.call("GET", "/api/v1/namespaces/prod/pods")["items"]
+        return all(pod["spec"]["containers"][0]["resources"] == app["resources"] for pod in pods)
+
+    kube.until(lambda: has_only_new_pods() and kube.is_available("prod"))
+    quiet = measure(f"{RIGHTSIZER} guard --git platform -o json", times=3)
+    summary({"LIVE": len(renders)})
+    print(f"guard --git of {len(renders)} applications, none failing: {quiet}", flush=True)
+    for name in failing:
+        kube.oom_kill("prod", name)()
+    theirs = render(renders, failing)
+    ours = measure(f"{RIGHTSIZER} guard --git platform -o json", code=1)
+    summary({"WRITTEN": len(failing), "LIVE": len(renders) - len(failing)})
+    print(f"The same, {len(failing)} failing: {ours} beside {theirs} = {ours.seconds / theirs.seconds:.2f} times as long", flush=True)
 
 
 def main(count: int = 200) -> None:
@@ -120,6 +149,7 @@ def main(count: int = 200) -> None:
             mark(name, "annotations", "argocd.argoproj.io/tracking-id", f"{name}-prod:apps/Deployment:prod/{name}")
         land(renders, names, "tracked by Argo CD")
         land(renders, names[:10], "tracked by Argo CD")
+        take_back(renders, names[:10])
 
 
 if __name__ == "__main__":

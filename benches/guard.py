@@ -45,13 +45,8 @@ def one_pass(count: int) -> float:
 
 
 def kill(index: int) -> float:
-    """Reports an OOM kill as a kubelet would. Returns the milliseconds from sending that to a watch showing the patch."""
-    pods = f"/api/v1/namespaces/{scale.space_of(index)}/pods"
-    pod = kube.call("GET", f"{pods}?labelSelector=app%3Dw{index}")["items"][0]
-    now = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
-    ended = {"reason": "OOMKilled", "exitCode": 137, "startedAt": pod["status"]["startTime"], "finishedAt": now}
-    app, *others = pod["status"]["containerStatuses"]
-    app |= {"restartCount": 1, "lastState": {"terminated": ended}, "state": {"running": {"startedAt": now}}}
+    """Returns the milliseconds from reporting an OOM kill to a watch showing the patch."""
+    report_kill = kube.oom_kill(scale.space_of(index), f"w{index}")
 
     def is_restored(line: str) -> bool:
         workload = json.loads(line)["object"]
@@ -64,7 +59,7 @@ def kill(index: int) -> float:
     thread.start()
     watching.wait()
     killed = time.perf_counter()
-    kube.call("PATCH", f"{pods}/{pod['metadata']['name']}/status", {"status": {"containerStatuses": [app, *others]}})
+    report_kill()
     thread.join(90)
     assert restored, f"w{index} was not restored"
     return (restored[0] - killed) * 1000

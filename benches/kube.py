@@ -92,3 +92,14 @@ def deploy(space: str, name: str, replicas: int, pod: Json) -> Json:
 def is_available(space: str) -> bool:
     deployments = call("GET", f"/apis/apps/v1/namespaces/{space}/deployments")["items"]
     return all(one["status"].get("availableReplicas") == one["spec"]["replicas"] for one in deployments)
+
+
+def oom_kill(space: str, app: str) -> Callable[[], Json]:
+    """Returns the call that reports an OOM kill in one of its pods, as a kubelet would."""
+    pods = f"/api/v1/namespaces/{space}/pods"
+    pod = call("GET", f"{pods}?labelSelector=app%3D{app}")["items"][0]
+    now = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
+    ended = {"reason": "OOMKilled", "exitCode": 137, "startedAt": pod["status"]["startTime"], "finishedAt": now}
+    first, *others = pod["status"]["containerStatuses"]
+    first |= {"restartCount": 1, "lastState": {"terminated": ended}, "state": {"running": {"startedAt": now}}}
+    return lambda: call("PATCH", f"{pods}/{pod['metadata']['name']}/status", {"status": {"containerStatuses": [first, *others]}})
