@@ -125,7 +125,11 @@ impl Settings {
         let on_off = |on: bool| if on { "on" } else { "off" }.to_owned();
         let window = self.node_window.map_or_else(|| "15m under a node autoscaler".to_owned(), words::duration);
         vec![
-            ("Dry run", self.dry_run.to_string()),
+            match self.destination {
+                Destination::Cluster => ("Dry run", self.dry_run.to_string()),
+                Destination::Patches => ("Changes go to", "patches".to_owned()),
+                Destination::Checkout => ("Changes go to", "a checkout".to_owned()),
+            },
             ("Mode", self.mode.to_string()),
             ("Resize strategy", self.strategy.to_string()),
             ("Workers", self.workers.to_string()),

@@ -316,7 +316,7 @@ fn ambiguity(candidates: &[Arc<Rendered>]) -> Miss {
             "{names} can render a workload of this name, but with other images or containers; if it is the source, name it with --git-source, and if the workload is not deployed from Git, run without --git"
         ),
         _ => format!(
-            "{names} each render it; name the one for this cluster with --git-source, or give the sheet an Environment column"
+            "{names} each render it; name the one for this cluster with --git-source, or with an Environment column in a sheet"
         ),
     })
 }

@@ -32,7 +32,7 @@ pub use self::patches::Patches;
 use self::place::{Placer, Unit};
 use self::render::{Renderer, Tools};
 use self::request::rendered_sizes;
-pub use self::request::{Miss, Placed, Request, WantedContainer};
+pub use self::request::{Miss, Placed, RecordedTarget, Request, WantedContainer};
 pub use self::site::Site;
 
 pub struct Proposal {

@@ -9,7 +9,7 @@ use super::Site;
 use super::source::ObjectId;
 use super::yaml::{self, Key, KeyPath, fields, joined};
 use crate::kinds::Workload;
-use crate::model::{ContainerChange, Edits, Field, HpaChange, Quantity, Resources, Skip};
+use crate::model::{ContainerChange, Edits, Field, HpaChange, HpaTarget, Quantity, Resources, Skip};
 
 /// The values that one workload of one cluster should have.
 pub struct Request<'a> {
@@ -19,8 +19,16 @@ pub struct Request<'a> {
     pub names: Vec<String>,
     pub containers: Vec<WantedContainer>,
     pub hpas: Vec<HpaChange>,
-    /// Targets that go along if the source renders their HPA, and are no obstacle if it does not.
-    pub hpas_if_rendered: Vec<HpaChange>,
+    pub recorded_targets: Vec<RecordedTarget>,
+}
+
+/// An HPA's target that goes with the request's values on the cluster. The checkout follows only from a value that we
+/// know it to have had, and need not hold the HPA at all.
+pub struct RecordedTarget {
+    pub hpa: String,
+    pub target: HpaTarget,
+    /// Each percentage that it has had on record.
+    pub known: Vec<u32>,
 }
 
 pub struct WantedContainer {
@@ -42,6 +50,8 @@ pub struct Placed {
     pub revision: Option<String>,
     /// A layer of its values that the proof went without.
     pub unread: Option<String>,
+    /// What became of each recorded target, as a clause.
+    pub remarks: Vec<String>,
 }
 
 #[derive(Clone, Debug)]
@@ -70,7 +80,7 @@ impl Request<'_> {
     /// An HPA's new target is right only for all of the containers together, and a change goes back as a whole.
     pub(super) fn is_all_or_nothing(&self) -> bool {
         let is_revert = self.containers.iter().any(|wanted| !wanted.replaces.is_empty());
-        is_revert || !self.hpas.is_empty() || !self.hpas_if_rendered.is_empty()
+        is_revert || !self.hpas.is_empty() || !self.recorded_targets.is_empty()
     }
 
     pub(super) fn id(&self) -> ObjectId {

@@ -22,6 +22,8 @@ pub struct Revision {
     pub number: i64,
     pub replicas: u32,
     pub observed_generation: i64,
+    /// A Job that a person made from its CronJob, and may have edited.
+    pub is_made_by_hand: bool,
 }
 
 #[derive(Default, Deserialize)]
@@ -63,6 +65,7 @@ impl From<Wire> for Revision {
                 Some(controller) => (controller.without_marks)(template, &wire.metadata),
                 None => template,
             }),
+            is_made_by_hand: wire.metadata.annotation("cronjob.kubernetes.io/instantiate") == Some("manual"),
             metadata: wire.metadata,
             conditions: wire.status.conditions,
             replicas: wire.spec.replicas.max(wire.status.replicas),

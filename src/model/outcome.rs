@@ -148,6 +148,8 @@ pub struct Outcome {
     pub avoidable_restarts: u32,
     /// It is skipped, and `--mode auto` would resize it in place.
     pub could_resize_in_place: bool,
+    /// It is skipped, and `--surge-under-pdb` would roll it out.
+    pub could_surge: bool,
     /// It is skipped, and that leaves in place the values that the user wanted gone.
     pub is_blocked_undo: bool,
     /// It is not live because someone has changed it since, as they may.

@@ -250,12 +250,13 @@ fn turned_down(findings: &[&Finding], advice: Advice) -> Outcome {
             let all = format!("{}{others}", first.clause);
             format!("{}; try --mode auto, which can resize it in place with no restart", all.trim_end_matches('.'))
         }
-        Advice::KeepLimits => format!(
-            "{usual}{others}; or leave its limits as they are, and --mode auto can resize its requests in place"
-        ),
+        Advice::KeepLimits => {
+            format!("{usual}{others}. With its limits left as they are, its requests could be resized in place")
+        }
         Advice::Usual => format!("{usual}{others}"),
     };
-    Outcome { could_resize_in_place: advice == Advice::TryAuto, ..Outcome::skipped(skip, detail) }
+    let could_surge = definite.iter().all(|finding| finding.is_lifted_by_a_surge);
+    Outcome { could_resize_in_place: advice == Advice::TryAuto, could_surge, ..Outcome::skipped(skip, detail) }
 }
 
 fn would_apply(container: &str, case: &Case, findings: &[Finding]) -> Outcome {

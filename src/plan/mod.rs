@@ -35,7 +35,7 @@ pub use self::decision::{Decision, Resumption, RollbackReason, Step, Undoes, dec
 pub use self::earlier_waves::EarlierWaves;
 pub use self::effect::Effect;
 use self::facts::{Facts, Features};
-pub use self::guard::{Guard, Revert, with_unrecorded_resize};
+pub use self::guard::{Guard, Revert};
 pub use self::resolve::resolve;
 pub use self::target::{ContainerTarget, Goal, Reversibility, WorkloadTarget};
 pub use self::undo::Undo;

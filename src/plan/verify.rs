@@ -151,12 +151,22 @@ fn verify_pods(wanted: &ContainerTarget, facts: &Facts, pods: &[Arc<Pod>], event
             Outcome { reason: outcome.reason.filter(|_| !is_only_starting(&cause)), ..outcome }
         }
         (None, Some(pod)) => {
+            let failure = behind
+                .iter()
+                .filter(|pod| !pod.is_ready())
+                .find_map(|pod| health::failure(pod, events, Timestamp::MIN));
             let (pods, name) = (words::count(behind.len(), "pod"), pod.name());
-            let is_waiting = workload.delivery.as_ref().is_some_and(|delivery| delivery.wait == Some(Wait::ForPerson));
-            let why = if is_waiting { "; it is waiting for someone to promote it" } else { "" };
+            let why = match (&failure, workload.delivery.as_ref().and_then(|delivery| delivery.wait)) {
+                (Some(cause), _) if workload.kind.waits_for_unready_pods() => {
+                    format!("; {}, and its controller never replaces an unready pod, so delete that", cause.message)
+                }
+                (Some(cause), _) => format!("; {}", cause.message),
+                (None, Some(Wait::ForPerson)) => "; it is waiting for someone to promote it".to_owned(),
+                (None, _) => String::new(),
+            };
             let detail =
                 format!("the template holds the values, but they are missing from {pods}, such as {name}{why}");
-            Outcome::new(Status::NotLive, detail)
+            Outcome { diagnosis: failure.map(Box::new), ..Outcome::new(Status::NotLive, detail) }
         }
         (None, None) => match &facts.reading {
             Some(Reading::Failed(cause)) if cause.container.as_ref().is_none_or(|failed| failed == name) => {

@@ -146,6 +146,9 @@ pub struct Entry {
     /// No run of ours made it. It was read from the workload's past templates, and is stored only with its failure.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub from_git: bool,
+    /// Such a change went back to earlier sizes, so those that it left may have been someone's stopgap.
+    #[serde(skip)]
+    pub is_return: bool,
     /// For an undo, the run that it reverses.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub undoes: Option<String>,
@@ -185,6 +188,7 @@ impl Entry {
             images: workload.spec().images(),
             wave: None,
             from_git: false,
+            is_return: false,
             ended: None,
             failing_before: Vec::new(),
             moved: false,

@@ -29,14 +29,18 @@ pub fn revert_outcome(seen: &Outcome, planned: &Outcome, result: Result<Placed, 
             let detail = format!("{cause}; the old values go back in {}: {edit}", words::list(&written.files));
             Outcome { detail: words::sentence(&detail), before: planned.before, ..written }
         }
+        Err(miss) if seen.status == Status::Unhealthy => {
+            let note = Note::new(NoteKind::Fact, format!("the checkout is left as it is: {}", miss.clause));
+            Outcome { notes: [&seen.notes[..], &[note], &planned.notes].concat(), ..seen.clone() }
+        }
         Err(miss) if miss.is_absent && seen.status == Status::NotLive => {
             Outcome { detail: format!("{cause}, and the checkout does not have its values."), ..seen.clone() }
         }
+        Err(miss) if miss.is_absent => seen.clone(),
         Err(miss) => {
-            let note = Note::new(NoteKind::Fact, format!("the checkout is left as it is: {}", miss.clause));
-            let notes = [&seen.notes[..], &[note], &planned.notes].concat();
-            // Values that are off the cluster may still be in Git, and need a person then.
-            Outcome { notes, is_expected: miss.is_absent, ..seen.clone() }
+            let skipped =
+                Outcome::skipped(miss.skip, format!("{cause}, and its values may still be in Git: {}", miss.clause));
+            Outcome { is_blocked_undo: true, before: seen.before, after: seen.after, ..skipped }
         }
     }
 }
@@ -69,7 +73,7 @@ fn outcome(planned: &Outcome, result: Result<Placed, Miss>, status: Status) -> O
             .map(|revision| format!("{} follows {revision}, so the change has to reach that", placed.source)),
         placed.unread.map(|layer| format!("it was rendered without {layer}, which we do not read")),
     ];
-    let remarks = remarks.into_iter().flatten().map(|remark| Note::new(NoteKind::Fact, remark));
+    let remarks = remarks.into_iter().flatten().chain(placed.remarks).map(|remark| Note::new(NoteKind::Fact, remark));
     let files: Box<[String]> = placed.files.iter().map(|file| file.display().to_string()).collect();
     Outcome {
         status,

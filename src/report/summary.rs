@@ -13,6 +13,8 @@ pub struct Tally {
     pub amount: Amount,
     /// Of rows that are skipped, those that `--mode auto` would resize in place.
     pub in_place: usize,
+    /// Of the others, those that `--surge-under-pdb` would roll out.
+    pub surging: usize,
     /// They are rows of an `undo`, which has no flag for them but `--allow`.
     pub is_undo: bool,
     /// They are rows of a command that only judges, which no flag releases.
@@ -37,10 +39,16 @@ impl Tally {
 
     /// The flags that would release them, for a person.
     pub fn cure(&self, skip: Skip) -> Option<String> {
-        let own = self.own_flag(skip);
-        let Some(own) = own.as_ref().filter(|_| self.in_place > 0) else { return own };
-        let share = if self.in_place < self.rows { format!(" for {} of them", self.in_place) } else { String::new() };
-        Some(format!("--mode auto{share}, or else {own}"))
+        let offer = |(flag, rows): (&str, usize)| match rows {
+            0 => None,
+            _ if rows < self.rows => Some(format!("{flag} for {rows} of them")),
+            _ => Some(flag.to_owned()),
+        };
+        let safer = Vec::from_iter(
+            [("--mode auto", self.in_place), ("--surge-under-pdb", self.surging)].into_iter().filter_map(offer),
+        );
+        let own = self.own_flag(skip)?;
+        Some(if safer.is_empty() { own } else { format!("{}, or else {own}", safer.join(" and ")) })
     }
 
     pub fn add(&mut self, amount: Amount) {
@@ -52,6 +60,7 @@ impl Tally {
         self.add(outcome.frees.max(Amount::default()));
         self.is_undo = outcome.is_blocked_undo;
         self.in_place += usize::from(outcome.could_resize_in_place);
+        self.surging += usize::from(outcome.could_surge && !outcome.could_resize_in_place);
     }
 }
 

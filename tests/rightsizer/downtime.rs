@@ -56,7 +56,7 @@ fn only_the_rows_that_need_a_new_pod_are_held_back_with_it() {
         "deploy/web logs 5m keep => APPLIED",
     ];
     ns.check_strictly("--mode auto", &table)
-        .row_says(0, &["--allow downtime", "can resize its requests in place"])
+        .row_says(0, &["--allow downtime", "its requests could be resized in place"])
         .row_says(1, &["resized in place"])
         .row_says(3, &["rolled out", "it goes with container app, where the memory limit is lowered"]);
     assert_eq!((ns.pod_identities("db"), ns.cpu("sts/db")), (before, "10m".to_owned()));
@@ -79,6 +79,8 @@ fn a_surge_goes_ahead_under_a_budget_only_when_asked_and_where_it_keeps_the_budg
         .map(|short| format!("{short} app keep keep keep 100Mi"));
     let planned = ns.apply(&rows, "--dry-run").expect(&["SKIPPED pdb"; 4]).row_says(0, &["--surge-under-pdb"]);
     assert_eq!(planned.stdout.matches("--surge-under-pdb").count(), 1);
+    let summary = ns.tool("apply sheet.csv --use-limits --dry-run").run().stdout;
+    mentions(summary, &["see --surge-under-pdb for 1 of them, or else --allow pdb"]);
     ns.apply(&rows, "--surge-under-pdb").expect(&["APPLIED", "SKIPPED pdb", "SKIPPED pdb", "SKIPPED pdb"]);
 }
 

@@ -1,27 +1,29 @@
 //! What each planned workload asks of the checkout, and what the answer means for its rows.
 
 use crate::cli::fleet::Member;
-use crate::gitops::{Miss, Placed, Request, Site, WantedContainer};
+use crate::gitops::{Miss, Placed, RecordedTarget, Request, Site, WantedContainer};
 use crate::model::{Change, ContainerChange, Edits, HpaChange, HpaTarget, Outcome, Row, Status};
 use crate::plan::{ContainerTarget, Planned};
 use crate::report::git;
 
 pub fn of<'a>(site: &'a Site, member: &Member, planned: &Planned) -> Option<Request<'a>> {
     let first = &member.rows[*planned.target.containers.first()?.rows.first()?];
-    let (containers, hpas, hpas_if_rendered) = match planned.revert() {
-        Some(revert) => {
-            (revert.change.containers.iter().map(old_values).collect(), Vec::new(), revert.change.hpas.clone())
-        }
+    let (containers, hpas, recorded_targets) = match planned.revert() {
+        Some(revert) => (
+            revert.change.containers.iter().map(old_values).collect(),
+            Vec::new(),
+            as_recorded(&revert.change.hpas, &[&revert.change]),
+        ),
         None => {
             let containers = Vec::from_iter(wanted(planned).map(|(asked, outcome)| new_values(member, asked, outcome)));
             let hpas = Vec::from_iter(planned.steps().flat_map(|step| step.change.hpas.clone()));
             let mut live = retargeted_already(planned, &containers);
-            live.retain(|earlier| hpas.iter().all(|hpa| hpa.name != earlier.name));
+            live.retain(|earlier| hpas.iter().all(|hpa| hpa.name != earlier.hpa));
             (containers, hpas, live)
         }
     };
     let (workload, names) = (planned.facts.workload.clone(), first.cluster_names().map(str::to_owned).collect());
-    (!containers.is_empty()).then_some(Request { site, workload, names, containers, hpas, hpas_if_rendered })
+    (!containers.is_empty()).then_some(Request { site, workload, names, containers, hpas, recorded_targets })
 }
 
 /// `results` are those of the request's containers. `status` is that of a row that is edited.
@@ -67,10 +69,11 @@ fn old_values(back: &ContainerChange) -> WantedContainer {
 }
 
 /// The HPA targets that moved on the cluster with these very requests. A sync of the requests alone would scale out.
-fn retargeted_already(planned: &Planned, containers: &[WantedContainer]) -> Vec<HpaChange> {
+fn retargeted_already(planned: &Planned, containers: &[WantedContainer]) -> Vec<RecordedTarget> {
     let (facts, mut made) = (&planned.facts, Change::default());
     let entries = facts.workload.record.iter().flat_map(|record| &record.0);
-    entries.filter(|entry| entry.is_in_force()).for_each(|entry| made.extend(&entry.change));
+    let steps = Vec::from_iter(entries.filter(|entry| entry.is_in_force()).map(|entry| &entry.change));
+    steps.iter().for_each(|step| made.extend(step));
     let goes_along = |target: &HpaTarget| {
         let field = target.resource.request();
         let is_wanted = |changed: &ContainerChange| {
@@ -86,5 +89,16 @@ fn retargeted_already(planned: &Planned, containers: &[WantedContainer]) -> Vec<
             hpa.metadata.name == moved.name && moved.targets.iter().all(|target| hpa.has_new_value_of(target))
         })
     };
-    made.hpas_where(goes_along).into_iter().filter(is_live).collect()
+    as_recorded(&Vec::from_iter(made.hpas_where(goes_along).into_iter().filter(is_live)), &steps)
+}
+
+/// `steps` are the changes that lead to these targets.
+fn as_recorded(hpas: &[HpaChange], steps: &[&Change]) -> Vec<RecordedTarget> {
+    let recorded = |(name, target): (&String, &HpaTarget)| {
+        let moves =
+            steps.iter().flat_map(|step| &step.hpas).filter(|hpa| hpa.name == *name).flat_map(|hpa| &hpa.targets);
+        let own = moves.filter(|moved| (moved.resource, &moved.container) == (target.resource, &target.container));
+        RecordedTarget { hpa: name.clone(), target: target.clone(), known: own.map(|moved| moved.before).collect() }
+    };
+    hpas.iter().flat_map(|hpa| hpa.targets.iter().map(|target| (&hpa.name, target))).map(recorded).collect()
 }

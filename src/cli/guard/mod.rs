@@ -16,7 +16,7 @@ use super::prometheus::{PrometheusFlags, WhenAway};
 use super::{Exit, Refusal, Session};
 use crate::cluster::Cluster;
 use crate::model::{Row, words};
-use crate::plan::{Found, Guard, lookup, with_unrecorded_resize};
+use crate::plan::{Found, Guard, lookup};
 use crate::settings::{Destination, DryRun, Settings};
 use crate::stop::Stop;
 
@@ -108,7 +108,7 @@ pub async fn run(args: Args, session: &Session) -> Exit {
     let note = match fleet.row_count() {
         _ if is_stopped => Some("It was stopped early, so only what it had found by then is listed"),
         0 if !fleet.has_trouble() && guard.through_git => {
-            Some("No size has changed in that time, so there is nothing to guard")
+            Some("No resize in that time is on record or shows in past templates, so there is nothing to guard")
         }
         0 if !fleet.has_trouble() => Some(
             "No recorded change in that time is in force, so there is nothing to guard; for changes that came through Git, pass --git DIR",
@@ -159,7 +159,7 @@ async fn targets(
         let past = lookup::past_templates(cluster, &workloads, &settings.namespaces).await?;
         for workload in &mut workloads {
             let own = past.get(&workload.own_metadata().uid).map_or(&[][..], Vec::as_slice);
-            *workload = with_unrecorded_resize(workload.clone(), own, cluster.now());
+            *workload = guard.with_unrecorded_resizes(workload.clone(), own, cluster.now());
         }
     }
     for workload in workloads {

@@ -5,8 +5,8 @@ use serde_json::Value;
 use crate::gitops::render::Rendered;
 use crate::gitops::source::{Layer, ObjectId};
 use crate::gitops::yaml::{self, Key, KeyPath, fields, items, joined, scalar_text};
-use crate::gitops::{Miss, Request, WantedContainer, rendered_sizes};
-use crate::model::{ContainerChange, Field, HpaChange, HpaTarget, Quantity};
+use crate::gitops::{Miss, RecordedTarget, Request, WantedContainer, rendered_sizes};
+use crate::model::{ContainerChange, Field, HpaChange, HpaTarget, Quantity, words};
 
 /// One value of one rendered object.
 #[derive(Clone, Debug)]
@@ -141,6 +141,28 @@ pub fn of_hpa(request: &Request, hpa: &HpaChange, rendered: &Rendered) -> Result
         }
     }
     Ok(goals)
+}
+
+/// With a clause for the row, unless the source has the target already.
+pub fn of_recorded_target(
+    request: &Request,
+    recorded: &RecordedTarget,
+    rendered: &Rendered,
+) -> (Option<Goal>, Option<String>) {
+    let RecordedTarget { hpa, target, known } = recorded;
+    let (subject, percent) =
+        (format!("the {} target of HorizontalPodAutoscaler {hpa}", target.resource.name()), target.after);
+    let by_hand = |why: String| (None, Some(format!("{subject} has to be {percent}% with these values, and {why}")));
+    let goals = of_hpa(request, &HpaChange { name: hpa.clone(), targets: vec![target.clone()] }, rendered);
+    let Ok(goal) = goals.map(|mut goals| goals.pop()) else {
+        return by_hand(format!("{} does not render it, so set it wherever it is kept", rendered.source));
+    };
+    let Some(goal) = goal else { return (None, None) };
+    let held = words::or_unset(goal.before);
+    match known.iter().any(|percent| goal.is_held_by(&Value::from(*percent))) {
+        true => (Some(goal), Some(format!("{subject} goes from {held}% to {percent}%"))),
+        false => by_hand(format!("someone has set it to {held}% in the checkout, which stands")),
+    }
 }
 
 fn utilization_path(hpa: &Value, target: &HpaTarget) -> Option<KeyPath> {

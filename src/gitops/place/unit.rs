@@ -22,16 +22,20 @@ pub struct Unit<'a> {
     pub(super) fault: Option<Fault>,
     /// Some value of its chart reaches each goal.
     pub(super) has_keys: bool,
+    remarks: Vec<String>,
 }
 
 impl<'a> Unit<'a> {
     pub fn new(request: &Request<'a>, containers: &[WantedContainer], rendered: &Arc<Rendered>) -> Result<Self, Miss> {
         let sizes = containers.iter().map(|wanted| goal::of_container(request, wanted, rendered));
         let targets = request.hpas.iter().map(|hpa| goal::of_hpa(request, hpa, rendered));
-        let optional =
-            request.hpas_if_rendered.iter().map(|hpa| goal::of_hpa(request, hpa, rendered)).filter(Result::is_ok);
+        let recorded = request.recorded_targets.iter().map(|one| goal::of_recorded_target(request, one, rendered));
+        let (followers, remarks): (Vec<_>, Vec<_>) = recorded.unzip();
+        let mut goals = sizes.chain(targets).collect::<Result<Vec<_>, _>>()?.concat();
+        goals.extend(followers.into_iter().flatten());
         Ok(Self {
-            goals: sizes.chain(targets).chain(optional).collect::<Result<Vec<_>, _>>()?.concat(),
+            goals,
+            remarks: remarks.into_iter().flatten().collect(),
             site: request.site,
             rendered: rendered.clone(),
             candidates: Vec::new(),
@@ -64,6 +68,7 @@ impl<'a> Unit<'a> {
             source: self.rendered.source.to_string(),
             change: before.and_then(|before| ContainerChange::between(&wanted.name, &before, &wanted.target)),
             files: BTreeSet::from_iter(self.edits().iter().map(|edit| edit.at.file.clone())).into_iter().collect(),
+            remarks: self.remarks.clone(),
             revision: levels.find_map(|part| part.recipe.revision.clone()),
             unread: found.and_then(|(id, _)| goal::unread_layer(&self.rendered, id)).map(str::to_owned),
         })

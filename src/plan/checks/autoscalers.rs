@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Case, Finding, Findings, known};
+use super::{Case, Fact, Finding, Findings, known};
 use crate::gitops::Manager;
 use crate::model::{ContainerChange, HpaChange, HpaTarget, Quantity, Resource, Skip, words};
 use crate::objects::{Hpa, PodSpec, Utilization, Vpa};
@@ -81,6 +81,11 @@ fn shifts<'a>(case: &Case, hpas: &'a [Arc<Hpa>]) -> Vec<Shift<'a>> {
     hpas.iter().filter(scales).flat_map(of_hpa).filter(|shift| shift.before != shift.after).collect()
 }
 
+pub fn shifted_targets(case: &Case) -> Fact<Vec<(String, Utilization)>> {
+    let all = shifts(case, known(&case.facts.namespace.hpas)?);
+    Ok(all.into_iter().map(|shift| (shift.hpa.metadata.name.clone(), shift.target)).collect())
+}
+
 impl Shift<'_> {
     /// The percentage that keeps the absolute trigger where it was, or why we may not set it.
     fn retargeted(&self, case: &Case) -> Result<u32, String> {
@@ -110,11 +115,11 @@ impl Shift<'_> {
                 self.target.resource.show(ceiling)
             ));
         }
-        // Rounded up, since a trigger under the old one would scale out. Rounding down then gives the old target back.
-        let rounding = if case.is_way_back { 0 } else { after - 1 };
-        let percent = i32::try_from((i128::from(self.target.percent) * before + rounding) / after)
+        // Rounded up, since a trigger under the old one would scale out.
+        let percent = i32::try_from((i128::from(self.target.percent) * before + after - 1) / after)
             .map_err(|_| "set its target by hand")?;
-        (case.settings.retarget_hpa || case.is_way_back)
+        case.settings
+            .retarget_hpa
             .then_some(percent.max(1).unsigned_abs())
             .ok_or_else(|| "pass --retarget-hpa to keep the trigger where it is".to_owned())
     }

@@ -21,8 +21,8 @@ pub use self::ownership::{SKIP_ANNOTATION, opts_out};
 use super::facts::{Fact, Facts, known};
 use super::{ContainerTarget, Effect, Step, in_place};
 use crate::kinds::Workload;
-use crate::model::{Change, ContainerChange, HpaChange, Method, NoteKind, Skip};
-use crate::objects::{Pod, PodSpec, newest_pod};
+use crate::model::{Change, ContainerChange, Method, NoteKind, Skip};
+use crate::objects::{Pod, PodSpec, Utilization, newest_pod};
 use crate::record::Record;
 use crate::settings::{Destination, Mode, Settings};
 
@@ -85,6 +85,8 @@ pub struct Finding {
     pub is_unknown: bool,
     /// A note for the summary and not for the row.
     pub is_unchecked: bool,
+    /// `--surge-under-pdb` would make it a note.
+    pub is_lifted_by_a_surge: bool,
 }
 
 impl Finding {
@@ -101,6 +103,7 @@ impl Finding {
             note_kind: NoteKind::Forecast,
             is_unknown: false,
             is_unchecked: false,
+            is_lifted_by_a_surge: false,
         }
     }
 
@@ -146,8 +149,6 @@ pub struct Case<'a> {
     pub before: PodSpec,
     pub after: PodSpec,
     obstacles: Vec<Finding>,
-    /// It restores old values.
-    is_way_back: bool,
 }
 
 impl<'a> Case<'a> {
@@ -195,7 +196,6 @@ impl<'a> Case<'a> {
             settings,
             change,
             obstacles,
-            is_way_back: false,
         }
     }
 
@@ -205,7 +205,6 @@ impl<'a> Case<'a> {
             change: step.change.clone(),
             method: step.method,
             after: facts.admitted(facts.workload.spec().with(&step.change)),
-            is_way_back: true,
             ..Self::new(Vec::new(), facts, &NO_RECORD, settings, None)
         }
     }
@@ -267,10 +266,9 @@ pub fn certain_refusal(facts: &Facts, step: &Step, settings: &Settings) -> Optio
     findings.find_map(|finding| Some((finding.skip.filter(|skip| !settings.allows(*skip))?, finding.clause)))
 }
 
-/// The HPA targets that keep each trigger where it is, as old values come back.
-pub fn retargets_back(facts: &Facts, step: &Step, settings: &Settings) -> Fact<Vec<HpaChange>> {
-    known(&facts.namespace.hpas)?;
-    Ok(retargets(&Case::of_way_back(facts, step, settings)))
+/// Each HPA whose trigger a step would move, by name, with the target that moves.
+pub fn shifted_targets(facts: &Facts, step: &Step, settings: &Settings) -> Fact<Vec<(String, Utilization)>> {
+    autoscalers::shifted_targets(&Case::of_way_back(facts, step, settings))
 }
 
 fn one(finding: Option<Finding>) -> Findings {

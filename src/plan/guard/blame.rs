@@ -66,6 +66,8 @@ fn other_explanation(entry: &Entry, cause: &Diagnosis, facts: &Facts) -> Option<
     let is_taken_away = |pod: &Pod| health::is_disrupted(pod) || health::explain(pod, &[]).reason == Cause::NodeLost;
     if !entry.images.is_empty() && entry.images != facts.workload.spec().images() {
         Some("it has had a new image since the change")
+    } else if entry.is_return {
+        Some("it has gone back to sizes that it had before, as after a revert or a self-heal; raise them in Git")
     } else if was_failing {
         Some("it was already failing before the change")
     } else if is_gate && !lowers {

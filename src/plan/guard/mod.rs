@@ -10,7 +10,6 @@ use jiff::{SignedDuration, Timestamp};
 
 use self::blame::Finding;
 pub use self::revert::Revert;
-pub use self::unrecorded::with_unrecorded_resize;
 use super::facts::Facts;
 use super::{ContainerTarget, Decision, Goal, Resumption, RollbackReason, Step, WorkloadTarget, undo, verify};
 use crate::kinds::Workload;
@@ -111,23 +110,29 @@ fn take_back(
     settings: &Settings,
 ) -> Decision {
     let step = Step { change: facts.workload.revert_of(&entry.change), method: entry.method, undoes: None };
-    // A hold of our own must come off, whatever else is so.
-    match undo::objection(facts, &step, settings).filter(|_| entry.hold.is_none()) {
-        Some(objection) => leave(containers, facts, Some(&cause), &words::clause(&objection.detail)),
-        None if settings.goes_through_git() => match Revert::of_live_change(entry, &cause, step, facts, settings) {
+    if settings.goes_through_git() {
+        return match Revert::of_live_change(entry, &cause, step, facts, settings) {
             Ok(revert) => {
                 let outcomes = containers.iter().map(|wanted| judge_with(wanted, facts, Some(&cause))).collect();
                 Decision { outcomes, revert: Some(revert.into()), ..Decision::default() }
             }
-            Err(error) => leave(containers, facts, Some(&cause), &format!("we {error}")),
-        },
+            Err(why) => leave(containers, facts, Some(&cause), &why),
+        };
+    }
+    // A hold of our own must come off, whatever else is so.
+    match undo::objection(facts, &step, settings).filter(|_| entry.hold.is_none()) {
+        Some(objection) => leave(containers, facts, Some(&cause), &words::clause(&objection.detail)),
         None => roll_back(containers, facts, entry, cause),
     }
 }
 
 fn judge(wanted: &ContainerTarget, facts: &Facts) -> Outcome {
     let outcome = verify::of_values(wanted, facts, &[]);
-    Outcome { is_expected: outcome.status == Status::NotLive, ..outcome }
+    match (outcome.status, &outcome.diagnosis) {
+        // An alert must not clear while a pod fails on the values that it was left with.
+        (Status::NotLive, Some(cause)) => failing(&outcome, cause, &outcome.detail),
+        (status, _) => Outcome { is_expected: status == Status::NotLive, ..outcome },
+    }
 }
 
 fn failing(outcome: &Outcome, cause: &Diagnosis, detail: &str) -> Outcome {

@@ -1,11 +1,17 @@
 //! The old values that a checkout gets back, for a size that has failed. Pure.
 
 use super::blame;
-use crate::model::{Change, ContainerChange, Diagnosis, Method, Note, NoteKind, Outcome, Status};
-use crate::plan::facts::{Fact, Facts};
-use crate::plan::{Effect, Step, checks};
+use crate::model::{
+    Cause, Change, ContainerChange, Diagnosis, Field, Method, Note, NoteKind, Outcome, Resource, Status, words,
+};
+use crate::objects::Utilization;
+use crate::plan::facts::Facts;
+use crate::plan::{Effect, Step, checks, undo};
 use crate::record::{Entry, Failure};
 use crate::settings::Settings;
+
+const ALSO_ON_THE_CLUSTER: &str =
+    "the change was made on the cluster too, where `k8s-rightsizer guard` takes it back without a sync";
 
 #[derive(Clone, Debug)]
 pub struct Revert {
@@ -18,21 +24,29 @@ pub struct Revert {
 }
 
 impl Revert {
+    /// Or else why the change is left alone, as a clause.
     pub(super) fn of_live_change(
         entry: &Entry,
         cause: &Diagnosis,
         step: Step,
         facts: &Facts,
         settings: &Settings,
-    ) -> Fact<Self> {
-        let hpas =
-            if entry.from_git { checks::retargets_back(facts, &step, settings)? } else { step.change.hpas.clone() };
-        let change = Change { hpas, ..step.change };
-        let effect = Effect::of(facts, &change, None);
-        let note = "the change was made on the cluster too, where `k8s-rightsizer guard` takes it back without a sync";
+    ) -> Result<Self, String> {
+        let (step, mut notes) = match entry.from_git {
+            true => without_scaled_requests(step, cause, facts, settings)?,
+            false => (step, vec![ALSO_ON_THE_CLUSTER.to_owned()]),
+        };
+        if let Some(objection) = undo::objection(facts, &step, settings) {
+            return Err(words::clause(&objection.detail));
+        }
+        let is_stuck = facts.workload.kind.waits_for_unready_pods() && !facts.workload.is_fully_available();
+        notes.extend(is_stuck.then(|| {
+            "after the sync, delete any pod of it that is not ready, since its controller never replaces one".to_owned()
+        }));
+        let (effect, change) = (Effect::of(facts, &step.change, None), step.change);
         let outcome = |(place, changed): (usize, &ContainerChange)| {
             let outcome = Outcome {
-                notes: Vec::from_iter((!entry.from_git).then(|| Note::new(NoteKind::Fact, note))),
+                notes: notes.iter().map(|note| Note::new(NoteKind::Fact, note)).collect(),
                 method: Some(Method::Rollout),
                 restarts: Some(facts.workload.pods_to_roll()),
                 shares_rollout: place > 0,
@@ -57,4 +71,40 @@ impl Revert {
         let outcomes = change.containers.iter().map(outcome).collect();
         Some(Self { entry: entry.clone(), change, outcomes })
     }
+}
+
+/// Nothing tells whether an HPA's target moved with its request, so that pair stays as it runs now. With a note for each.
+fn without_scaled_requests(
+    step: Step,
+    cause: &Diagnosis,
+    facts: &Facts,
+    settings: &Settings,
+) -> Result<(Step, Vec<String>), String> {
+    let shifted = checks::shifted_targets(facts, &step, settings).map_err(|error| format!("we {error}"))?;
+    let depends = |(hpa, target): &(String, Utilization)| {
+        format!(
+            "HorizontalPodAutoscaler {hpa} depends on the {}, and its old target is not known",
+            target.resource.request().label()
+        )
+    };
+    let is_at_a_limit = cause.container.is_some() && matches!(cause.reason, Cause::OomKilled | Cause::Throttled);
+    let is_for_memory = cause.reason == Cause::OomKilled;
+    let may_be_to_blame = |(_, target): &&(String, Utilization)| {
+        !is_at_a_limit && (!is_for_memory || target.resource == Resource::Memory)
+    };
+    if let Some(suspect) = shifted.iter().find(may_be_to_blame) {
+        return Err(format!("{}; revert its commit", depends(suspect)));
+    }
+    let failed = step.change.reversed();
+    let goes_back = |container: &str, field: Field| {
+        let counts = |(_, target): &(String, Utilization)| {
+            target.resource == field.resource() && target.container.as_ref().is_none_or(|only| only == container)
+        };
+        // A limit that was raised with the request may be all that holds it.
+        let is_lowered_limit =
+            field.is_limit() && failed.container(container).is_some_and(|one| one.lowered(field).is_some());
+        is_lowered_limit || !shifted.iter().any(counts)
+    };
+    let notes = shifted.iter().map(|one| format!("{}, so both stay as they are", depends(one))).collect();
+    Ok((Step { change: step.change.filtered(goes_back), ..step }, notes))
 }

@@ -93,53 +93,71 @@ fn only_a_failure_at_a_value_that_we_lowered_is_taken_back() {
 }
 
 #[test]
-fn the_last_resize_is_read_from_past_templates_unless_it_is_on_record() {
-    let template = |limit: &str, image: &str| {
-        let app = json!({"name": "app", "image": image, "resources": {"requests": {"cpu": "100m", "memory": "64Mi"}, "limits": {"memory": limit}}});
-        json!({"spec": {"containers": [app]}})
-    };
-    let recorded = |state, before, after| {
-        let containers = json!([{"name": "app", "before": {"memoryLimit": before}, "after": {"memoryLimit": after}}]);
-        vec![entry(json!({"state": state, "containers": containers}))]
+fn resizes_are_read_from_past_templates_unless_they_are_on_record() {
+    let template = |limit: &str, image: &str| json!({"spec": {"containers": [{"name": "app", "image": image, "resources": {"limits": {"memory": limit}}}]}});
+    let recorded = |state, age| {
+        let containers =
+            json!([{"name": "app", "before": {"memoryLimit": "256Mi"}, "after": {"memoryLimit": "128Mi"}}]);
+        vec![entry(json!({"state": state, "at": at(age), "containers": containers}))]
     };
     // Each past template is its limit, its image, its pods and its age. The present one has 128Mi and `b`.
-    let (old, new) = (("256Mi", "b", 0, -900), ("128Mi", "b", 1, -60));
+    // The image `manual` marks a Job that a person made.
+    let (old, new, reused) = (("256Mi", "b", 0, -900), ("128Mi", "b", 1, -60), ("128Mi", "b", 1, -950));
     for (case, past, entries, expected) in [
-        ("never resized", vec![("128Mi", "a", 0, -900), new], vec![], None),
-        ("no past", vec![], vec![], None),
-        ("resized", vec![("1Gi", "b", 0, -999), old, new], vec![], Some(("256Mi", "b", -60))),
+        ("never resized", vec![("128Mi", "a", 0, -900), new], vec![], ""),
+        ("no past", vec![], vec![], ""),
+        ("resized", vec![old, new], vec![], "256Mi → 128Mi on b at -60"),
+        ("twice", vec![("1Gi", "b", 0, -999), old, new], vec![], "1Gi → 256Mi on b at -900, 256Mi → 128Mi on b at -60"),
+        ("too long ago", vec![("256Mi", "b", 0, -9000), ("128Mi", "b", 1, -8000)], vec![], ""),
         (
             "and released since",
             vec![("256Mi", "a", 0, -900), ("128Mi", "a", 0, -300), new],
             vec![],
-            Some(("256Mi", "a", -300)),
+            "256Mi → 128Mi on a at -300",
         ),
-        ("not rolled out yet", vec![old], vec![], Some(("256Mi", "b", 0))),
-        ("after another that got stuck", vec![("1Gi", "b", 2, -999), old, new], vec![], Some(("1Gi", "b", -60))),
-        ("an old template used again", vec![old, ("128Mi", "b", 1, -5000)], vec![], Some(("256Mi", "b", -900))),
-        ("by us", vec![old, new], recorded("applied", "256Mi", "128Mi"), None),
-        ("by our rollback", vec![old, new], recorded("rolled-back", "128Mi", "256Mi"), None),
+        ("not rolled out yet", vec![old], vec![], "256Mi → 128Mi on b at 0"),
         (
-            "again after our rollback",
-            vec![old, new],
-            recorded("rolled-back", "256Mi", "128Mi"),
-            Some(("256Mi", "b", -60)),
+            "after another that got stuck",
+            vec![("1Gi", "b", 2, -9000), ("256Mi", "b", 0, -8000), new],
+            vec![],
+            "1Gi → 128Mi on b at -60",
         ),
-        ("from our value", vec![old, new], recorded("applied", "1Gi", "256Mi"), Some(("256Mi", "b", -60))),
+        (
+            "with a Job that someone enlarged",
+            vec![("128Mi", "b", 0, -999), ("1Gi", "manual", 0, -900), new],
+            vec![],
+            "",
+        ),
+        ("back to an old template", vec![old, reused], vec![], "256Mi → 128Mi on b at -5, a return"),
+        (
+            "back to old sizes",
+            vec![("128Mi", "a", 0, -9000), ("256Mi", "b", 0, -8000), new],
+            vec![],
+            "256Mi → 128Mi on b at -60, a return",
+        ),
+        ("by us", vec![old, new], recorded("applied", -60), ""),
+        ("by us long ago, and now again", vec![old, reused], recorded("applied", -9000), "256Mi → 128Mi on b at -5"),
+        ("again after our rollback", vec![old, reused], recorded("rolled-back", -950), "256Mi → 128Mi on b at -5"),
     ] {
         let revision = |(limit, image, pods, age): (&str, &str, u32, i64)| {
             let spec = json!({"replicas": pods, "template": template(limit, image)});
-            build(json!({"metadata": {"creationTimestamp": at(age)}, "spec": spec}), json!({}))
+            build(
+                json!({"metadata": {"creationTimestamp": at(age), "annotations": {"cronjob.kubernetes.io/instantiate": image}}, "spec": spec}),
+                json!({}),
+            )
         };
         let record = json!({"version": 1, "changes": entries}).to_string();
-        let live =
-            json!({"metadata": {"annotations": {ANNOTATION: record}}, "spec": {"template": template("128Mi", "b")}});
-        let workload = with_unrecorded_resize(deployment(live), &Vec::from_iter(past.into_iter().map(revision)), at(0));
-        let found = Guard::default().entries(&workload).find(|entry| entry.from_git);
-        let found = found.map(|entry| (entry.change.describe(), entry.images.concat(), entry.at));
-        let describe = |(limit, image, age): (&str, &str, i64)| {
-            (format!("app: memory limit {limit} → 128Mi"), image.to_owned(), at(age))
+        let metadata =
+            json!({"annotations": {ANNOTATION: record}, "managedFields": [{"manager": "helm", "time": at(-5)}]});
+        let live = deployment(json!({"metadata": metadata, "spec": {"template": template("128Mi", "b")}}));
+        let guard = Guard { since: at(-1000), ..Guard::default() };
+        let workload = guard.with_unrecorded_resizes(live, &Vec::from_iter(past.into_iter().map(revision)), at(0));
+        let describe = |entry: &Entry| {
+            let (change, age) =
+                (entry.change.describe().replace("app: memory limit ", ""), entry.at.as_second() - at(0).as_second());
+            format!("{change} on {} at {age}{}", entry.images.concat(), if entry.is_return { ", a return" } else { "" })
         };
-        assert_eq!(found, expected.map(describe), "{case}");
+        let found = Vec::from_iter(guard.entries(&workload).filter(|entry| entry.from_git).map(describe));
+        assert_eq!(found.join(", "), expected, "{case}");
     }
 }

@@ -4,44 +4,79 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
+use super::Guard;
+use crate::cluster::FIELD_MANAGER;
 use crate::kinds::{Revision, Workload};
-use crate::model::{Change, Field, Method};
+use crate::model::{Change, Method};
+use crate::objects::PodSpec;
 use crate::record::{Entry, Record, State};
 
-/// The workload as if its last resize were on record, so that it is judged as ours are. `past` is oldest first.
-pub fn with_unrecorded_resize(workload: Arc<Workload>, past: &[Arc<Revision>], now: Timestamp) -> Arc<Workload> {
-    let Ok(record) = &workload.record else { return workload };
-    let Some(entry) = last_resize(&workload, record, past, now) else { return workload };
-    let record = Record([record.0.clone(), vec![entry]].concat());
-    Workload { record: Ok(record.into()), ..Workload::clone(&workload) }.into()
+impl Guard {
+    /// The workload as if those resizes were on record, so that they are judged as ours are. `past` is oldest first.
+    pub fn with_unrecorded_resizes(
+        &self,
+        workload: Arc<Workload>,
+        past: &[Arc<Revision>],
+        now: Timestamp,
+    ) -> Arc<Workload> {
+        let Ok(record) = &workload.record else { return workload };
+        let mut entries = record.0.clone();
+        for mut entry in resizes(&workload, past, now) {
+            let whole = entry.change.clone();
+            let is_recorded = |container: &str, field| {
+                let value = |change: &Change| change.container(container)?.after.get(field);
+                let mut guarded = record.0.iter().filter(|own| own.is_undoable() && own.at >= self.since);
+                guarded.any(|own| value(&own.change) == value(&whole))
+            };
+            entry.change = whole.filtered(|container, field| !is_recorded(container, field));
+            // Values that a run of ours has tried are a recommendation, and so were meant.
+            entry.is_return &=
+                !record.0.iter().any(|own| own.undoes.is_none() && own.change.containers == entry.change.containers);
+            if !entry.change.is_empty() {
+                entries.insert(entries.partition_point(|earlier| earlier.at <= entry.at), entry);
+            }
+        }
+        match entries.len() == record.0.len() {
+            true => workload,
+            false => Workload { record: Ok(Record(entries).into()), ..Workload::clone(&workload) }.into(),
+        }
+    }
 }
 
-fn last_resize(workload: &Workload, record: &Record, past: &[Arc<Revision>], now: Timestamp) -> Option<Entry> {
-    let differs = |revision: &Revision| !revision.spec.change_to(workload.spec()).is_empty();
-    let (before, since) = past.split_at(past.iter().rposition(|revision| differs(revision))? + 1);
-    // Where one bad size follows another, the pods that still serve have the last good one.
-    let serving = before.iter().find(|revision| !revision.is_empty() && differs(revision));
-    let (previous, old) = (before.last()?, serving.or(before.last())?);
-    let whole = old.spec.change_to(workload.spec());
-    let change = whole.filtered(|container, field| !is_on_record(record, &whole, container, field));
-    // A template that is used again keeps the age of its first use.
-    let at =
-        since.first().and_then(|first| first.metadata.creation_timestamp.max(previous.metadata.creation_timestamp));
-    let entry = Entry::new("", at.unwrap_or(now), workload, change, Method::Rollout);
-    let entry = Entry { images: old.spec.images(), state: State::Applied, from_git: true, ..entry };
-    (!entry.change.is_empty()).then_some(entry)
-}
-
-/// Whether a change of ours set this value, or was taken back to it.
-fn is_on_record(record: &Record, resize: &Change, container: &str, field: Field) -> bool {
-    let values = |change: &Change| {
-        let changed = change.container(container)?;
-        changed.before.get(field).zip(changed.after.get(field))
+fn resizes(workload: &Workload, past: &[Arc<Revision>], now: Timestamp) -> Vec<Entry> {
+    let differs = |one: &PodSpec, other: &PodSpec| !one.change_to(other).is_empty();
+    // Where there are scheduled runs to go by, a Job of another size that a person made says nothing of its CronJob.
+    let has_scheduled_runs = past.iter().any(|revision| !revision.is_made_by_hand);
+    let is_stray = |revision: &Revision| {
+        revision.is_made_by_hand && has_scheduled_runs && differs(&revision.spec, workload.spec())
     };
-    let Some((old, new)) = values(resize) else { return false };
-    record.0.iter().any(|entry| match values(&entry.change) {
-        Some((_, set)) if entry.is_undoable() => set == new,
-        Some((restored, left)) => (left, restored) == (old, new),
-        None => false,
-    })
+    let past = Vec::from_iter(past.iter().filter(|revision| !is_stray(revision)));
+    let resize_after = |place: usize| {
+        let (earlier, previous, next) = (&past[..place], past[place], past.get(place + 1));
+        // The present template may have no revision yet.
+        let spec = next.map_or(workload.spec(), |next| &next.spec);
+        if !differs(&previous.spec, spec) {
+            return None;
+        }
+        // Where one bad size follows another, the pods that still serve have the last good one.
+        let old =
+            earlier.iter().find(|revision| !revision.is_empty() && differs(&revision.spec, spec)).unwrap_or(&previous);
+        let created = next.and_then(|next| next.metadata.creation_timestamp).unwrap_or(now);
+        // A template that is used again keeps its age.
+        let is_reused = Some(created) < previous.metadata.creation_timestamp;
+        let at = if is_reused { last_deploy(workload).unwrap_or(now) } else { created };
+        Some(Entry {
+            images: old.spec.images(),
+            state: State::Applied,
+            from_git: true,
+            is_return: is_reused || earlier.iter().any(|revision| !differs(&revision.spec, spec)),
+            ..Entry::new("", at, workload, old.spec.change_to(spec), Method::Rollout)
+        })
+    };
+    (0..past.len()).filter_map(resize_after).collect()
+}
+
+fn last_deploy(workload: &Workload) -> Option<Timestamp> {
+    let writers = workload.metadata.managed_fields.iter();
+    writers.filter(|one| one.subresource.is_empty() && one.manager != FIELD_MANAGER).filter_map(|one| one.time).max()
 }

@@ -68,17 +68,35 @@ fn a_size_that_came_through_git_and_failed_is_written_back_and_not_written_again
     run_job("nightly-2", "Failed");
     ["web", "store"].iter().for_each(|app| drop(ns.was_oom_killed(app)));
     let would = "WOULD WRITE OOMKilled";
-    let planned = guard(&ns, "--dry-run").expect(&["LIVE", would, would, would, would]).exits(1);
+    let planned = guard(&ns, "--dry-run").expect(&["LIVE", would, KILLED, would, would]).exits(1);
     mentions(&planned.json["summary"]["diff"], &["memory: 20Mi", "memory: 128Mi"]);
     assert!(ns.states("deploy/web").is_empty());
-    // Without the HPAs, it could not keep the trigger where it is.
+    // Without the HPAs, it cannot tell which requests have to stay.
     ns.run("guard --git repo --dry-run").row_says(1, &["left alone", "horizontalpodautoscalers"]).exits(1);
 
     let pods = ns.pods("web");
-    let ran =
-        guard(&ns, "--report back.xlsx").expect(&["LIVE", WRITTEN_BACK, WRITTEN_BACK, WRITTEN_BACK, WRITTEN_BACK]);
-    ran.exits(1).row_says(1, &["OOM-killed", "deployment-web.yaml", "20Mi → 128Mi"]);
-    repo.expect_changes("=== deployment-fine.yaml\n-            memory: 128Mi\n+            memory: 20Mi");
+    let ran = guard(&ns, "--report back.xlsx").expect(&["LIVE", WRITTEN_BACK, KILLED, WRITTEN_BACK, WRITTEN_BACK]);
+    ran.exits(1).row_says(
+        1,
+        &[
+            "OOM-killed",
+            "deployment-web.yaml",
+            "20Mi → 128Mi",
+            "HorizontalPodAutoscaler web depends on the CPU request",
+        ],
+    );
+    // The request that the HPA depends on stays, and so does its target.
+    repo.expect_changes(
+        "=== deployment-fine.yaml
+-            memory: 128Mi
++            memory: 20Mi
+=== deployment-web.yaml
+-            cpu: 10m
++            cpu: 4m
+=== horizontalpodautoscaler-web.yaml
+-        averageUtilization: 70
++        averageUtilization: 117",
+    );
     let description = std::fs::read_to_string(ns.folder.path().join("back.md")).unwrap();
     mentions(description, &["Restore the sizes of 3 workloads", "What failed", "OOM-killed"]);
     assert_eq!(name_of(&ns.pods("web")[0]), name_of(&pods[0]), "nothing is rolled out");
@@ -86,21 +104,46 @@ fn a_size_that_came_through_git_and_failed_is_written_back_and_not_written_again
     // Until the sync, it is still failing.
     guard(&ns, "").expect(&["LIVE", KILLED, KILLED, KILLED, KILLED]).exits(1).row_says(1, &["renders the old values"]);
     repo.sync(SYNC, &[]);
-    guard(&ns, "").expect(&["LIVE"]).exits(0);
+    guard(&ns, "").expect(&["LIVE"; 5]).exits(0);
     let again = ns.apply(&rows, "--git repo --retarget-hpa --dry-run");
     let skipped = "SKIPPED failed-before";
-    again.expect(&["UNCHANGED", skipped, "WOULD WRITE", skipped, skipped]).row_says(1, &["came through Git before"]);
+    again.expect(&["UNCHANGED", skipped, "UNCHANGED", skipped, skipped]).row_says(1, &["came through Git before"]);
     assert_eq!(ns.states("deploy/web"), ["superseded"]);
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn a_pod_that_is_left_on_the_failed_size_keeps_the_alert_on_and_a_later_resize_hides_nothing() {
+    let ns = TestNamespace::new();
+    let repo = checkout(&ns, [deployment("web").serving().needs_40mi(), stateful_set("db").serving().needs_40mi()]);
+    let sync = || output_of(kubectl().args(["apply", "-f"]).arg(repo.path("")));
+    ["deployment-web.yaml", "statefulset-db.yaml"].iter().for_each(|file| edit(&repo, file, "128Mi", "20Mi"));
+    sync();
+    ns.was_oom_killed("web");
+    edit(&repo, "deployment-web.yaml", "10m", "6m");
+    sync();
+    ns.pod_where("web", |pod| cpu_of(pod) == "6m" && pod.to_string().contains("OOMKilled"));
+    ns.was_oom_killed("db");
+    guard(&ns, "").expect(&[WRITTEN_BACK; 2]).row_says(1, &["delete any pod of it that is not ready"]);
+
+    repo.sync("cat deployment-web.yaml", &[]);
+    sync();
+    guard(&ns, "").expect(&["LIVE", KILLED]).exits(1).row_says(1, &["db-0", "never replaces an unready pod"]);
 }
 
 #[test]
 #[ignore = "needs a cluster"]
 fn a_failure_that_the_size_does_not_explain_or_a_later_commit_leaves_the_checkout_alone() {
     let ns = TestNamespace::new();
-    let apps = ["grown", "image", "raised"];
+    let apps = ["grown", "healed", "image", "raised"];
     let small = |app| deployment(app).peaks_later(40).app(json!({"resources": {"limits": {"memory": "22Mi"}}}));
     let repo = checkout(&ns, apps.map(small));
     let image = text(&ns.pods("image")[0]["status"]["containerStatuses"][0]["imageID"]).to_owned();
+    let first = ns.list("rs").into_iter().find(|set| name_of(set).starts_with("healed")).unwrap();
+    let born: jiff::Timestamp = text(&first["metadata"]["creationTimestamp"]).parse().unwrap();
+    until("the next second, since ages are whole seconds", || jiff::Timestamp::now().as_second() > born.as_second());
+    ns.patch("deploy/healed", app_patch(json!({"resources": {"limits": {"memory": "200Mi"}}})));
+    ns.settled("deploy/healed");
     edit(&repo, "deployment-grown.yaml", "22Mi", "24Mi");
     edit(&repo, "deployment-image.yaml", "22Mi", "20Mi");
     edit(&repo, "deployment-image.yaml", &IMAGE, &image);
@@ -110,11 +153,12 @@ fn a_failure_that_the_size_does_not_explain_or_a_later_commit_leaves_the_checkou
     apps.iter().for_each(|app| drop(ns.was_oom_killed(app)));
     edit(&repo, "deployment-raised.yaml", "20Mi", "64Mi");
 
-    let ran = guard(&ns, "").expect(&[KILLED; 3]).exits(1);
+    let ran = guard(&ns, "").expect(&[KILLED; 4]).exits(1);
     let ran = ran
         .row_says(0, &["no value that the change lowered"])
-        .row_says(1, &["new image"])
-        .row_says(2, &["64Mi", "by now"]);
+        .row_says(1, &["self-heal"])
+        .row_says(2, &["new image"])
+        .row_says(3, &["64Mi", "by now"]);
     assert!(!ran.stdout.contains("Edited") && apps.iter().all(|app| ns.states(&format!("deploy/{app}")).is_empty()));
     guard(&ns, "--run some").refuses(&["--run", "--git"]);
 }
@@ -139,11 +183,13 @@ fn a_size_that_is_on_the_cluster_and_in_git_goes_with_its_hpa_and_comes_back_in_
     let mut repo = checkout(&ns, [web, hpa("web", json!([utilization("cpu", 70)]))]);
     let rows = ["deploy/web app keep keep keep 20Mi", "deploy/web side 4m keep"];
     ns.apply(&rows, "--retarget-hpa").expect(&["APPLIED"; 2]);
-    ns.apply(&rows, "--git repo").expect(&["WRITTEN"; 2]);
-    mentions(
-        std::fs::read_to_string(repo.path("horizontalpodautoscaler-web.yaml")).unwrap(),
-        &["averageUtilization: 117"],
-    );
+    let hpa_file = "horizontalpodautoscaler-web.yaml";
+    edit(&repo, hpa_file, ": 70", ": 50");
+    let planned = ns.apply(&rows, "--git repo --dry-run").row_says(0, &["has to be 117%", "someone has set it to 50%"]);
+    assert!(!text(&planned.json["summary"]["diff"]).contains("averageUtilization"));
+    edit(&repo, hpa_file, ": 50", ": 70");
+    ns.apply(&rows, "--git repo").expect(&["WRITTEN"; 2]).row_says(0, &["goes from 70% to 117%"]);
+    mentions(std::fs::read_to_string(repo.path(hpa_file)).unwrap(), &["averageUtilization: 117"]);
 
     ns.open_gate("web");
     ns.was_oom_killed("web");
@@ -151,5 +197,5 @@ fn a_size_that_is_on_the_cluster_and_in_git_goes_with_its_hpa_and_comes_back_in_
     ns.run("guard").expect(&["FAILED - ROLLED BACK OOMKilled"; 2]);
     guard(&ns, "").expect(&[WRITTEN_BACK; 2]).exits(1).row_says(0, &["was rolled back on the cluster"]);
     repo.expect_changes("");
-    guard(&ns, "").expect(&["NOT LIVE"; 2]).exits(0).row_says(0, &["does not have its values"]);
+    guard(&ns, "").expect(&["LIVE"; 2]).exits(0);
 }
