@@ -128,6 +128,17 @@ impl Pod {
         self.is_active() && starts.chain([self.metadata.creation_timestamp]).any(|start| start >= Some(moment))
     }
 
+    /// It has had no restart, and has been unready since before any of its containers ran.
+    pub fn has_never_been_ready(&self) -> bool {
+        let unready_since = self.condition("Ready", "False").and_then(|ready| ready.last_transition_time);
+        let was_unready_first = |status: &ContainerStatus| {
+            status.state.running.as_ref().is_none_or(|running| unready_since <= running.started_at)
+        };
+        !self.is_ready()
+            && self.statuses().all(|status| status.restart_count == 0)
+            && self.status.container_statuses.iter().all(was_unready_first)
+    }
+
     pub fn statuses(&self) -> impl Iterator<Item = &ContainerStatus> {
         self.status.init_container_statuses.iter().chain(&self.status.container_statuses)
     }

@@ -33,10 +33,15 @@ pub fn revert_outcome(seen: &Outcome, planned: &Outcome, result: Result<Placed, 
             let note = Note::new(NoteKind::Fact, format!("the checkout is left as it is: {}", miss.clause));
             Outcome { notes: [&seen.notes[..], &[note], &planned.notes].concat(), ..seen.clone() }
         }
-        Err(miss) if miss.is_absent && seen.status == Status::NotLive => {
-            Outcome { detail: format!("{cause}, and the checkout does not have its values."), ..seen.clone() }
+        Err(miss) if miss.is_absent => {
+            let gone = format!("{cause}, and the checkout does not have its values.");
+            // Any other status is that of the values that the workload has in their place.
+            let detail = match seen.status {
+                Status::NotLive => gone,
+                _ => format!("{gone} On its present values: {}.", words::clause(&seen.detail)),
+            };
+            Outcome { detail, ..seen.clone() }
         }
-        Err(miss) if miss.is_absent => seen.clone(),
         Err(miss) => {
             let skipped =
                 Outcome::skipped(miss.skip, format!("{cause}, and its values may still be in Git: {}", miss.clause));

@@ -156,6 +156,18 @@ fn a_failure_that_our_size_does_not_explain_is_reported_and_left_alone() {
 
 #[test]
 #[ignore = "needs a cluster"]
+fn a_pod_that_a_release_is_starting_raises_no_alert() {
+    let ns = TestNamespace::new();
+    ns.start([deployment("web")]);
+    ns.apply(&["deploy/web app 4m keep"], "").expect(&["APPLIED"]);
+    ns.patch("deploy/web", app_patch(json!({"readinessProbe": {"tcpSocket": {"port": 1}}})));
+    let is_running = |pod: &Value| pod["status"]["containerStatuses"][0]["state"]["running"].is_object();
+    ns.pod_where("web", |pod| is_running(pod) && pod["spec"]["containers"][0]["readinessProbe"].is_object());
+    ns.run("guard --timeout 1h").expect(&["SKIPPED rollout-in-progress"]).exits(0).row_says(0, &["still starting"]);
+}
+
+#[test]
+#[ignore = "needs a cluster"]
 fn only_an_eviction_for_passing_a_request_that_we_lowered_is_taken_back() {
     let ns = TestNamespace::new();
     let apps = ["disk", "drained", "hungry", "lost", "same"];

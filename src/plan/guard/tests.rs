@@ -93,6 +93,33 @@ fn only_a_failure_at_a_value_that_we_lowered_is_taken_back() {
 }
 
 #[test]
+fn a_new_pod_that_is_starting_beside_a_ready_one_raises_no_alert() {
+    let running = |seconds| json!({"state": {"running": {"startedAt": at(seconds)}}});
+    let waiting = |reason| json!({"state": {"waiting": {"reason": reason}}});
+    let crashed = json!({"restartCount": 1, "lastState": ended("Error", 1, -9), "state": running(-8)["state"]});
+    for (case, age, unready_since, container, has_ready_sibling, status) in [
+        ("being created", -20, -20, waiting("ContainerCreating"), true, Status::Skipped),
+        ("warming up", -20, -20, running(-19), true, Status::Skipped),
+        ("for too long", -900, -900, running(-899), true, Status::Unhealthy),
+        ("with no other to serve", -20, -20, running(-19), false, Status::Unhealthy),
+        ("was ready", -20, -5, running(-19), true, Status::Unhealthy),
+        ("has crashed", -20, -20, crashed, true, Status::Unhealthy),
+        ("cannot start", -20, -20, waiting("ImagePullBackOff"), true, Status::Unhealthy),
+    ] {
+        let mut state = with_container(container);
+        state["metadata"] = json!({"name": "web-1-b", "creationTimestamp": at(age)});
+        state["status"]["conditions"] =
+            json!([{"type": "Ready", "status": "False", "lastTransitionTime": at(unready_since)}]);
+        let pods = Vec::from_iter([pod(state)].into_iter().chain(has_ready_sibling.then(|| pod(json!({})))));
+        let record = json!({"version": 1, "changes": [entry(json!({}))]}).to_string();
+        let facts = facts(deployment(json!({"metadata": {"annotations": {ANNOTATION: record}}})), pods);
+        let target = Guard::default().target(&facts.workload, &mut Vec::new()).unwrap();
+        let decision = Guard::default().decide(&target.containers, &facts, &Settings::default());
+        assert_eq!(decision.outcomes[0].status, status, "{case}: {decision:?}");
+    }
+}
+
+#[test]
 fn resizes_are_read_from_past_templates_unless_they_are_on_record() {
     let template = |limit: &str, image: &str| json!({"spec": {"containers": [{"name": "app", "image": image, "resources": {"limits": {"memory": limit}}}]}});
     let recorded = |state, age| {

@@ -197,5 +197,5 @@ fn a_size_that_is_on_the_cluster_and_in_git_goes_with_its_hpa_and_comes_back_in_
     ns.run("guard").expect(&["FAILED - ROLLED BACK OOMKilled"; 2]);
     guard(&ns, "").expect(&[WRITTEN_BACK; 2]).exits(1).row_says(0, &["was rolled back on the cluster"]);
     repo.expect_changes("");
-    guard(&ns, "").expect(&["LIVE"; 2]).exits(0);
+    guard(&ns, "").expect(&["LIVE"; 2]).exits(0).row_says(0, &["was rolled back", "On its present values: live"]);
 }
