@@ -258,9 +258,15 @@ fn a_watch_restores_a_kill_as_it_happens() {
 #[ignore = "needs a cluster"]
 fn a_watch_tries_again_after_a_rollback_that_did_not_get_through() {
     let ns = with_a_late_kill();
-    let mut refusals = 0..1;
+    // The first write is refused, and then the next two looks find nothing to act on.
+    let (mut refused_writes, mut refused_lists) = (0..1, 0..2);
     let proxy = Proxy::new(&ns, "guard", move |request| {
-        if request.is_write() && refusals.next().is_some() { Fault::Unauthorized } else { Fault::None }
+        let lists_pods = request.method == "GET" && request.url.contains("/pods?") && !request.url.contains("watch");
+        let is_refused = match request.is_write() {
+            true => refused_writes.next().is_some(),
+            false => lists_pods && refused_writes.is_empty() && refused_lists.next().is_some(),
+        };
+        if is_refused { Fault::Unauthorized } else { Fault::None }
     });
     let mut guard = proxy.spawn(ns.tool(&format!("guard -n {} -o json --for 1h --max-failures 1", ns.name)));
     guard.says("ROLLBACK INCOMPLETE");
@@ -272,8 +278,9 @@ fn a_watch_tries_again_after_a_rollback_that_did_not_get_through() {
             &ns.path(&pod),
             &json!({"metadata": {"annotations": {"news": fastrand::u32(..).to_string()}}}),
         );
-        ns.states("deploy/web") == ["rolled-back"]
+        ns.states("deploy/web") != ["applied"]
     });
+    until("the rollback to end", || ns.states("deploy/web") == ["rolled-back"]);
     guard.signal("TERM").finish().expect(&[TAKEN_BACK]);
 }
 

@@ -77,7 +77,8 @@ impl Watch<'_> {
                     }
                     if is_cut_short {
                         cut_short.insert(workload, rows);
-                    } else {
+                    } else if !rows.is_empty() {
+                        // A look that found nothing may have been blind, so it does not cancel a retry.
                         cut_short.remove(&workload);
                         member.rows.extend(rows);
                     }

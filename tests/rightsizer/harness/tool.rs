@@ -101,6 +101,9 @@ impl Drop for Running {
     fn drop(&mut self) {
         let _ = self.child.kill();
         let _ = self.child.wait();
+        if std::thread::panicking() {
+            eprintln!("a command that was still open had logged:\n{}", Self::read(&self.stderr));
+        }
     }
 }
 
