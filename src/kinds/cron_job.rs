@@ -31,6 +31,7 @@ pub struct Schedule {
     expression: String,
     time_zone: Option<String>,
     is_suspended: bool,
+    forbids_overlap: bool,
     pub is_running: bool,
     pub last_due: Option<Timestamp>,
     pub last_success: Option<Timestamp>,
@@ -49,6 +50,9 @@ impl Schedule {
     pub fn describe_next(&self, now: Timestamp) -> String {
         match self.next_after(now) {
             _ if self.is_suspended => "it is suspended, so no run is due until someone resumes it".to_owned(),
+            _ if self.is_running && self.forbids_overlap => {
+                "its next run cannot start until the one in progress has ended".to_owned()
+            }
             Some(next) => format!("its next run is due at {}", next.strftime("%Y-%m-%d %H:%M UTC")),
             None => format!("it runs on the schedule {}", self.expression),
         }
@@ -62,6 +66,7 @@ struct Spec {
     schedule: String,
     time_zone: Option<String>,
     suspend: bool,
+    concurrency_policy: String,
 }
 
 #[derive(Default, Deserialize)]
@@ -78,6 +83,7 @@ impl From<Manifest<Spec, Runs>> for Workload {
             expression: spec.schedule,
             time_zone: spec.time_zone,
             is_suspended: spec.suspend,
+            forbids_overlap: spec.concurrency_policy == "Forbid",
             is_running: !runs.active.is_empty(),
             last_due: runs.last_schedule_time,
             last_success: runs.last_successful_time,
@@ -106,20 +112,21 @@ mod tests {
     #[test]
     fn the_next_run_goes_by_the_schedule_and_its_zone() {
         let now = "2027-01-04T10:30:00Z".parse().unwrap();
-        for (expression, is_suspended, expected) in [
-            ("0 2 * * *", false, "due at 2027-01-05 02:00 UTC"),
-            ("*/20 * * * *", false, "due at 2027-01-04 10:40 UTC"),
-            ("0 0 1 * 0", false, "due at 2027-01-10 00:00 UTC"),
-            ("@hourly", false, "due at 2027-01-04 11:00 UTC"),
-            ("@every 90m", false, "on the schedule @every 90m"),
-            ("0 2 * * *", true, "suspended"),
+        for (expression, state, expected) in [
+            ("0 2 * * *", "idle", "due at 2027-01-05 02:00 UTC"),
+            ("*/20 * * * *", "idle", "due at 2027-01-04 10:40 UTC"),
+            ("0 0 1 * 0", "idle", "due at 2027-01-10 00:00 UTC"),
+            ("@hourly", "idle", "due at 2027-01-04 11:00 UTC"),
+            ("@every 90m", "idle", "on the schedule @every 90m"),
+            ("0 2 * * *", "suspended", "suspended"),
+            ("* * * * *", "running", "until the one in progress has ended"),
         ] {
-            let (expression, time_zone) = (expression.to_owned(), Some("UTC".to_owned()));
             let schedule = Schedule {
-                expression,
-                time_zone,
-                is_suspended,
-                is_running: false,
+                expression: expression.to_owned(),
+                time_zone: Some("UTC".to_owned()),
+                is_suspended: state == "suspended",
+                forbids_overlap: true,
+                is_running: state == "running",
                 last_due: None,
                 last_success: None,
                 is_failing: false,

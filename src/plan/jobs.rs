@@ -67,7 +67,11 @@ pub fn verify(container: &str, values: &Edits, jobs: &[Arc<Job>], facts: &Facts)
         |why: String| Outcome::skipped(Skip::Unverifiable, format!("the template holds the values, but {why}"));
     match (cause, on_values.last(), &facts.workload.schedule) {
         (Some(cause), ..) => {
-            let was_failing = earlier.last().is_some_and(|job| job.failure().is_some());
+            // The history limit soon removes that run's Job, but the record remembers it.
+            let entries = facts.workload.record.iter().flat_map(|record| &record.0);
+            let entry = entries.rev().find(|entry| entry.is_in_force() && entry.change.container(container).is_some());
+            let was_failing = earlier.last().is_some_and(|job| job.failure().is_some())
+                || entry.is_some_and(|entry| !entry.failing_before.is_empty());
             let before = if was_failing { "; its last run on other values failed too" } else { "" };
             Outcome::unhealthy(&cause, before)
         }

@@ -55,6 +55,9 @@ fn how_to_land(wanted: &ContainerTarget, facts: &Facts) -> Option<String> {
     let (record, settings) = (facts.workload.record.clone().unwrap_or_default(), Settings::default());
     let case = Case::new(vec![wanted], facts, &record, &settings, None);
     let missing = case.change.containers.first()?;
+    if let Some(finding) = checks::operator(&case).ok()?.into_iter().find(|finding| finding.skip.is_some()) {
+        return Some(finding.clause);
+    }
     Some(match (checks::failure_on_record(&case, &record, missing), Manager::of(&facts.workload.metadata)) {
         (Some(failure), _) => Skip::FailedBefore.advised(&failure),
         (None, Some(manager)) => {
@@ -156,14 +159,13 @@ fn verify_pods(wanted: &ContainerTarget, facts: &Facts, pods: &[Arc<Pod>], event
                 .filter(|pod| !pod.is_ready())
                 .find_map(|pod| health::failure(pod, events, Timestamp::MIN));
             let (pods, name) = (words::count(behind.len(), "pod"), pod.name());
-            let why = match (&failure, workload.delivery.as_ref().and_then(|delivery| delivery.wait)) {
-                (Some(cause), _) if workload.kind.waits_for_unready_pods() => {
-                    format!("; {}, and its controller never replaces an unready pod, so delete that", cause.message)
-                }
-                (Some(cause), _) => format!("; {}", cause.message),
-                (None, Some(Wait::ForPerson)) => "; it is waiting for someone to promote it".to_owned(),
-                (None, _) => String::new(),
-            };
+            let mut why = failure.as_ref().map(|cause| format!("; {}", cause.message)).unwrap_or_default();
+            if failure.is_some() && workload.kind.waits_for_unready_pods() {
+                why += ", and its controller never replaces an unready pod, so delete that";
+            }
+            if workload.delivery.as_ref().is_some_and(|delivery| delivery.wait == Some(Wait::ForPerson)) {
+                why += "; it is waiting for someone to promote it";
+            }
             let detail =
                 format!("the template holds the values, but they are missing from {pods}, such as {name}{why}");
             Outcome { diagnosis: failure.map(Box::new), ..Outcome::new(Status::NotLive, detail) }

@@ -45,6 +45,7 @@ fn stale_small_and_owned_rows_are_skipped_and_their_look_alikes_are_not() {
         .row_says(3, &["storefront", "--emit-patches"])
         .row_says(5, &["Helm release storefront"])
         .row_says(6, &["Prometheus main"]);
+    ns.run("verify sheet.csv").row_says(6, &["Prometheus main", "set the values there"]);
     call(
         "PATCH",
         &format!("/api/v1/namespaces/{}", ns.name),

@@ -82,22 +82,26 @@ fn a_size_is_judged_by_its_first_run_and_taken_back_if_that_fails() {
 #[ignore = "needs a cluster"]
 fn a_run_that_fails_for_another_reason_or_failed_before_leaves_the_size_alone() {
     let ns = TestNamespace::new();
-    let names = ["before", "coded", "crash"];
+    let names = ["before", "coded", "crash", "pruned"];
     let on_exit_3 = json!({"rules": [{"action": "FailJob", "onExitCodes": {"operator": "In", "values": [3]}}]});
     ns.start([
         scheduled("before", &allocate(40)).app(json!({"resources": {"limits": {"memory": "24Mi"}}})),
         scheduled("coded", "exit 3").spec(json!({"jobTemplate": {"spec": {"podFailurePolicy": on_exit_3}}})),
         scheduled("crash", "exit 3"),
+        scheduled("pruned", &allocate(40)),
     ]);
     names.iter().for_each(|name| set_status(&ns, name, json!({"lastSuccessfulTime": "2020-01-01T00:00:00Z"})));
     run_each(&ns, &["before"], 1);
-    ns.apply(&rows(&names), "--allow unverifiable").expect(&[UNVERIFIED; 3]);
+    // Only its status tells of a failed run.
+    set_status(&ns, "pruned", json!({"lastScheduleTime": format!("{:.0}", jiff::Timestamp::now())}));
+    ns.apply(&rows(&names), "--allow unverifiable").expect(&[UNVERIFIED; 4]);
     run_each(&ns, &names, 2);
     remove_pods(&ns, "coded");
-    let expected = [KILLED, "UNHEALTHY JobFailed", "UNHEALTHY ContainerExited"];
-    ns.run("verify sheet.csv --use-limits").expect(&expected).row_says(0, &["on other values failed too"]);
-    ns.run("guard").expect(&expected).row_says(0, &["before our change"]).row_says(1, &["exit code 3", "left alone"]);
-    assert_eq!(names.map(|name| memory_limit(&ns, name)), ["20Mi"; 3]);
+    let expected = [KILLED, "UNHEALTHY JobFailed", "UNHEALTHY ContainerExited", KILLED];
+    let earlier = ["on other values failed too"];
+    ns.run("verify sheet.csv --use-limits").expect(&expected).row_says(0, &earlier).row_says(3, &earlier);
+    ns.run("guard").expect(&expected).row_says(0, &["before the change"]).row_says(1, &["exit code 3", "left alone"]);
+    assert_eq!(names.map(|name| memory_limit(&ns, name)), ["20Mi"; 4]);
 }
 
 #[test]

@@ -275,5 +275,5 @@ fn one_pull_request_covers_a_wave() {
         [&ran.row(0)["files"][1], &ran.row(1)["files"][1]],
         ["prod-1/web-resources.yaml", "prod-2/web-resources.yaml"]
     );
-    mentions(&ran.json["summary"]["notes"], &["verify sheet.csv '--clusters=prod-*'"]);
+    mentions(&ran.json["summary"]["notes"], &["verify sheet.csv --clusters='prod-*'"]);
 }

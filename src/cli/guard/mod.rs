@@ -154,19 +154,21 @@ async fn targets(
     rows: &mut Vec<Row>,
 ) -> Result<Vec<Found>, Refusal> {
     let (mut found, reported) = (Vec::new(), Vec::from_iter(rows.iter().filter_map(Row::target)));
-    let mut workloads = lookup::everything(cluster, &settings.namespaces).await?;
-    if guard.through_git {
-        let past = lookup::past_templates(cluster, &workloads, &settings.namespaces).await?;
-        for workload in &mut workloads {
-            let own = past.get(&workload.own_metadata().uid).map_or(&[][..], Vec::as_slice);
-            *workload = guard.with_unrecorded_resizes(workload.clone(), own, cluster.now());
-        }
-    }
-    for workload in workloads {
+    let workloads = lookup::everything(cluster, &settings.namespaces).await?;
+    let past = match guard.through_git {
+        true => Some(lookup::past_templates(cluster, &workloads, &settings.namespaces).await?),
+        false => None,
+    };
+    for mut workload in workloads {
         rows.extend(workload.unreadable_record(guard.run.as_deref(), "guarded"));
-        let has_changes = workload.record.as_ref().is_ok_and(|record| !record.0.is_empty());
-        if has_changes && !reported.contains(&workload.reference()) {
-            found.extend(guard.target(&workload, rows).map(|target| (target, workload.clone())));
+        let own = past.as_ref().map(|past| past.get(&workload.own_metadata().uid).map_or(&[][..], Vec::as_slice));
+        if let Some(own) = own {
+            workload = guard.with_unrecorded_resizes(workload, own, cluster.now());
+        }
+        let may_have_changed = workload.record.as_ref().is_ok_and(|record| own.is_some() || !record.0.is_empty());
+        if may_have_changed && !reported.contains(&workload.reference()) {
+            let target = guard.target(&workload, rows).or_else(|| guard.untraceable_target(&workload, own?, rows));
+            found.extend(target.map(|target| (target, workload)));
         }
     }
     Ok(found)

@@ -87,7 +87,11 @@ pub fn of_container(request: &Request, wanted: &WantedContainer, rendered: &Rend
     if let Some(since) = ContainerChange::between(&wanted.name, &sizes, &wanted.replaces) {
         return Err(Miss::absent(match sizes.holds(&wanted.target) {
             true => format!("{source} renders the old values"),
-            false => format!("{source} renders {} for container {} by now", since.before.describe(), wanted.name),
+            false => format!(
+                "{source} renders {} for container {} by now, so look again once that is synced",
+                since.before.describe(),
+                wanted.name
+            ),
         }));
     }
     let unmet = || wanted.target.iter().filter(|(field, value)| sizes[*field] != *value);

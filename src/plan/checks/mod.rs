@@ -17,7 +17,7 @@ use std::sync::Arc;
 
 pub use self::autoscalers::retargets;
 pub use self::failed_before::failure_on_record;
-pub use self::ownership::{SKIP_ANNOTATION, opts_out};
+pub use self::ownership::{SKIP_ANNOTATION, operator, opts_out};
 use super::facts::{Fact, Facts, known};
 use super::{ContainerTarget, Effect, Step, in_place};
 use crate::kinds::Workload;

@@ -88,7 +88,7 @@ pub fn pdb(case: &Case) -> Findings {
         match (is_met(&budget) && case.workload.must_surge(), case.settings.surge_under_pdb) {
             (true, true) => Finding::note(format!("{clause}, and no pod stops until a new one is ready beside it")),
             (true, false) => Finding { is_lifted_by_a_surge: true, ..Finding::skip(Skip::Pdb, clause) }
-                .advising("add a replica, or pass --surge-under-pdb, since no pod would stop until a new one is ready"),
+                .advising("pass --surge-under-pdb, since no pod would stop until a new one is ready"),
             (false, _) => Finding::skip(Skip::Pdb, clause),
         }
     }))

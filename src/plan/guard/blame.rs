@@ -11,6 +11,8 @@ use crate::plan::jobs;
 use crate::prometheus::Reading;
 use crate::record::Entry;
 
+pub const ALREADY_FAILING: &str = "it was already failing before the change";
+
 pub enum Finding<'a> {
     None,
     Ours(&'a Entry, Diagnosis),
@@ -69,7 +71,7 @@ fn other_explanation(entry: &Entry, cause: &Diagnosis, facts: &Facts) -> Option<
     } else if entry.is_return {
         Some("it has gone back to sizes that it had before, as after a revert or a self-heal; raise them in Git")
     } else if was_failing {
-        Some("it was already failing before the change")
+        Some(ALREADY_FAILING)
     } else if is_gate && !lowers {
         Some("the change only gave it more")
     } else if is_gate && facts.pods.iter().flatten().any(|pod| !pod.has_finished() && is_taken_away(pod)) {

@@ -59,11 +59,19 @@ impl Guard {
 
     /// Adds a row for each container that those changes are about.
     pub fn target(&self, workload: &Workload, rows: &mut Vec<Row>) -> Option<WorkloadTarget> {
+        self.target_of(&self.guarded_change(workload), workload, rows)
+    }
+
+    fn target_of(&self, change: &Change, workload: &Workload, rows: &mut Vec<Row>) -> Option<WorkloadTarget> {
+        let goal = Goal::Guard(self.clone().into());
+        (!change.is_empty()).then(|| WorkloadTarget::of_change(workload.reference(), change, goal, rows))
+    }
+
+    fn guarded_change(&self, workload: &Workload) -> Change {
         let mut change = Change::default();
         let entries = self.failed_on_the_cluster(workload).into_iter().chain(self.entries(workload));
         entries.chain(self.doubtful_rollback(workload)).for_each(|entry| change.extend(&entry.change));
-        let goal = Goal::Guard(self.clone().into());
-        (!change.is_empty()).then(|| WorkloadTarget::of_change(workload.reference(), &change, goal, rows))
+        change
     }
 
     /// The change to ask Prometheus about, and the part of it that is live.
@@ -99,13 +107,23 @@ impl Guard {
             Finding::Ours(entry, cause) => take_back(containers, facts, entry, cause, settings),
             Finding::NotOurs(cause, why) => leave(containers, facts, Some(&cause), why),
             Finding::None => {
-                let mut decision = leave(containers, facts, None, "no value that the change lowered explains that");
+                let mut decision = leave(containers, facts, None, self.why_nothing_is_blamed(facts));
                 excuse_starting_pods(&mut decision.outcomes, facts, settings);
                 decision
             }
         });
         let earlier = || Revert::of_rollback(self.failed_on_the_cluster(&facts.workload)?, facts).map(Box::new);
         Decision { revert: decision.revert.or_else(earlier), ..decision }
+    }
+
+    fn why_nothing_is_blamed(&self, facts: &Facts) -> &'static str {
+        if self.through_git && self.guarded_change(&facts.workload).is_empty() {
+            "no earlier size is left among its past templates; if a commit has lowered this one, revert that"
+        } else if self.entries(&facts.workload).any(|entry| !entry.failing_before.is_empty()) {
+            blame::ALREADY_FAILING
+        } else {
+            "no value that the change lowered explains that"
+        }
     }
 }
 
@@ -137,7 +155,13 @@ fn judge(wanted: &ContainerTarget, facts: &Facts) -> Outcome {
     let outcome = verify::of_values(wanted, facts, &[]);
     match (outcome.status, &outcome.diagnosis) {
         // An alert must not clear while a pod fails on the values that it was left with.
-        (Status::NotLive, Some(cause)) => failing(&outcome, cause, &outcome.detail),
+        (Status::NotLive, Some(cause)) => Outcome {
+            notes: vec![Note::new(
+                NoteKind::Fact,
+                "it is left alone, because that pod has other values than the template",
+            )],
+            ..failing(&outcome, cause, &outcome.detail)
+        },
         (status, _) => Outcome { is_expected: status == Status::NotLive, ..outcome },
     }
 }
@@ -162,7 +186,7 @@ fn judge_with(wanted: &ContainerTarget, facts: &Facts, cause: Option<&Diagnosis>
 fn leave(containers: &[ContainerTarget], facts: &Facts, cause: Option<&Diagnosis>, why: &str) -> Decision {
     let outcome = |wanted: &ContainerTarget| {
         let mut outcome = judge_with(wanted, facts, cause);
-        if outcome.status == Status::Unhealthy {
+        if outcome.status == Status::Unhealthy && outcome.notes.is_empty() {
             outcome.notes.push(Note::new(NoteKind::Fact, format!("it is left alone, because {why}")));
         }
         outcome

@@ -1,10 +1,17 @@
 //! The old values that a checkout gets back, for a size that has failed. Pure.
 
+use std::sync::Arc;
+
+use jiff::Timestamp;
+
 use super::blame;
+use crate::health;
+use crate::kinds::Workload;
 use crate::model::{
-    Cause, Change, ContainerChange, Diagnosis, Field, Method, Note, NoteKind, Outcome, Resource, Status, words,
+    Cause, Change, ContainerChange, Diagnosis, Field, Method, Note, NoteKind, Outcome, Quantity, Resource, Status,
+    words,
 };
-use crate::objects::Utilization;
+use crate::objects::{Pod, Utilization};
 use crate::plan::facts::Facts;
 use crate::plan::{Effect, Step, checks, undo};
 use crate::record::{Entry, Failure};
@@ -33,16 +40,10 @@ impl Revert {
         settings: &Settings,
     ) -> Result<Self, String> {
         let (step, mut notes) = match entry.from_git {
-            true => without_scaled_requests(step, cause, facts, settings)?,
-            false => (step, vec![ALSO_ON_THE_CLUSTER.to_owned()]),
+            true => way_back(entry, cause, step, facts, settings)?,
+            false => (unopposed(step, facts, settings)?, vec![ALSO_ON_THE_CLUSTER.to_owned()]),
         };
-        if let Some(objection) = undo::objection(facts, &step, settings) {
-            return Err(words::clause(&objection.detail));
-        }
-        let is_stuck = facts.workload.kind.waits_for_unready_pods() && !facts.workload.is_fully_available();
-        notes.extend(is_stuck.then(|| {
-            "after the sync, delete any pod of it that is not ready, since its controller never replaces one".to_owned()
-        }));
+        notes.extend(after_the_sync(cause, &facts.workload));
         let (effect, change) = (Effect::of(facts, &step.change, None), step.change);
         let outcome = |(place, changed): (usize, &ContainerChange)| {
             let outcome = Outcome {
@@ -71,6 +72,78 @@ impl Revert {
         let outcomes = change.containers.iter().map(outcome).collect();
         Some(Self { entry: entry.clone(), change, outcomes })
     }
+}
+
+fn unopposed(step: Step, facts: &Facts, settings: &Settings) -> Result<Step, String> {
+    undo::objection(facts, &step, settings).map_or(Ok(step), |objection| Err(words::clause(&objection.detail)))
+}
+
+/// What a person still has to do before the failing pods are gone.
+fn after_the_sync(cause: &Diagnosis, workload: &Workload) -> Option<String> {
+    if workload.kind.waits_for_unready_pods() && !workload.is_fully_available() {
+        return Some(
+            "after the sync, delete any pod of it that is not ready, since its controller never replaces one"
+                .to_owned(),
+        );
+    }
+    // An update that was aborted goes back to its stable template, which takes no steps.
+    let stop = workload.delivery.as_ref()?.manual_stop.as_ref().filter(|_| cause.reason != Cause::Aborted)?;
+    Some(format!("after the sync it may wait for someone to promote it, since {stop}"))
+}
+
+/// What goes back of a change that we did not make, with notes. `whole` restores all of it that is live.
+fn way_back(
+    entry: &Entry,
+    cause: &Diagnosis,
+    whole: Step,
+    facts: &Facts,
+    settings: &Settings,
+) -> Result<(Step, Vec<String>), String> {
+    // What the commit raised may be needed by something else in it, which stays. An aborted update never served.
+    let goes_back = |container: &str, field| {
+        cause.reason == Cause::Aborted
+            || entry.change.container(container).is_some_and(|changed| changed.lowered(field).is_some())
+    };
+    let mut change = whole.change.filtered(goes_back);
+    let killed = cause.container.as_deref().filter(|_| cause.reason == Cause::OomKilled);
+    for back in change.containers.iter_mut().filter(|back| Some(back.name.as_str()) == killed) {
+        if let Some(limit) = last_good_limit(&back.name, entry, facts) {
+            back.after.set(Field::MemoryLimit, limit);
+        }
+    }
+    let (step, mut notes) = without_scaled_requests(Step { change, ..whole }, cause, facts, settings)?;
+    let change = step.change.filtered(|container, field| Some(container) == killed && field == Field::MemoryLimit);
+    let only_the_limit = Step { change, ..step.clone() };
+    match unopposed(step, facts, settings) {
+        Ok(step) => Ok((step, notes)),
+        Err(why) if only_the_limit.change.is_empty() => Err(why),
+        Err(why) => {
+            notes.push(format!("only the memory limit goes back, because with the rest {why}"));
+            Ok((unopposed(only_the_limit, facts, settings)?, notes))
+        }
+    }
+}
+
+/// Where one cut follows another, the limit that a ready pod still has, or else the latest above any that a pod was
+/// killed at. The inner `None` is no limit.
+fn last_good_limit(container: &str, entry: &Entry, facts: &Facts) -> Option<Option<Quantity>> {
+    let limit_of = |pod: &Arc<Pod>| pod.spec.resources_of(container).and_then(|sizes| sizes[Field::MemoryLimit]);
+    let was_killed = |pod: &&Arc<Pod>| {
+        health::oom_kills(pod, Timestamp::MIN).any(|kill| kill.container.as_deref() == Some(container))
+    };
+    let pods = || facts.pods.iter().flatten();
+    let too_small = pods().filter(was_killed).filter_map(limit_of).max();
+
+    let entries = facts.workload.record.as_ref().ok()?.0.iter().rev().skip_while(|later| later.id != entry.id);
+    let changes =
+        entries.filter(|one| one.is_in_force() && !one.is_return).filter_map(|one| one.change.container(container));
+    let cuts = changes
+        .filter(|changed| changed.touches(Field::MemoryLimit))
+        .take_while(|changed| changed.lowered(Field::MemoryLimit).is_some());
+    let earlier = cuts.filter_map(|cut| cut.before.get(Field::MemoryLimit));
+    let larger = Vec::from_iter(earlier.filter(|limit| limit.is_none() || *limit > too_small));
+    let is_serving = |limit: &&Option<Quantity>| pods().any(|pod| pod.is_ready() && limit_of(pod) == **limit);
+    larger.iter().find(is_serving).or(larger.first()).copied()
 }
 
 /// Nothing tells whether an HPA's target moved with its request, so that pair stays as it runs now. With a note for each.

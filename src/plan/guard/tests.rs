@@ -2,6 +2,7 @@ use serde_json::{Value, json};
 
 use super::*;
 use crate::record::ANNOTATION;
+use crate::settings::Destination;
 use crate::testing::{at, build, deployment, ended, facts, pod, with_container};
 
 /// Lowered the memory limit from 256Mi and the request from 128Mi, ten minutes ago.
@@ -127,38 +128,39 @@ fn resizes_are_read_from_past_templates_unless_they_are_on_record() {
             json!([{"name": "app", "before": {"memoryLimit": "256Mi"}, "after": {"memoryLimit": "128Mi"}}]);
         vec![entry(json!({"state": state, "at": at(age), "containers": containers}))]
     };
-    // Each past template is its limit, its image, its pods and its age. The present one has 128Mi and `b`.
+    // Each past template is its limit, its image and its age. The present one has 128Mi and `b`.
     // The image `manual` marks a Job that a person made.
-    let (old, new, reused) = (("256Mi", "b", 0, -900), ("128Mi", "b", 1, -60), ("128Mi", "b", 1, -950));
+    let (old, new, reused) = (("256Mi", "b", -900), ("128Mi", "b", -60), ("128Mi", "b", -950));
     for (case, past, entries, expected) in [
-        ("never resized", vec![("128Mi", "a", 0, -900), new], vec![], ""),
+        ("never resized", vec![("128Mi", "a", -900), new], vec![], ""),
         ("no past", vec![], vec![], ""),
         ("resized", vec![old, new], vec![], "256Mi → 128Mi on b at -60"),
-        ("twice", vec![("1Gi", "b", 0, -999), old, new], vec![], "1Gi → 256Mi on b at -900, 256Mi → 128Mi on b at -60"),
-        ("too long ago", vec![("256Mi", "b", 0, -9000), ("128Mi", "b", 1, -8000)], vec![], ""),
+        ("twice", vec![("1Gi", "b", -999), old, new], vec![], "1Gi → 256Mi on b at -900, 256Mi → 128Mi on b at -60"),
+        ("too long ago", vec![("256Mi", "b", -9000), ("128Mi", "b", -8000)], vec![], ""),
         (
             "and released since",
-            vec![("256Mi", "a", 0, -900), ("128Mi", "a", 0, -300), new],
+            vec![("256Mi", "a", -900), ("128Mi", "a", -300), new],
             vec![],
             "256Mi → 128Mi on a at -300",
         ),
         ("not rolled out yet", vec![old], vec![], "256Mi → 128Mi on b at 0"),
         (
-            "after another that got stuck",
-            vec![("1Gi", "b", 2, -9000), ("256Mi", "b", 0, -8000), new],
+            "part of the way back",
+            vec![("1Gi", "a", -999), ("64Mi", "a", -900), new],
             vec![],
-            "1Gi → 128Mi on b at -60",
+            "1Gi → 64Mi on a at -900, 1Gi → 128Mi on a at -60",
         ),
         (
-            "with a Job that someone enlarged",
-            vec![("128Mi", "b", 0, -999), ("1Gi", "manual", 0, -900), new],
+            "part of the way back from a cut of long ago",
+            vec![("1Gi", "b", -9000), ("64Mi", "b", -8000), new],
             vec![],
-            "",
+            "64Mi → 128Mi on b at -60",
         ),
+        ("with a Job that someone enlarged", vec![("128Mi", "b", -999), ("1Gi", "manual", -900), new], vec![], ""),
         ("back to an old template", vec![old, reused], vec![], "256Mi → 128Mi on b at -5, a return"),
         (
             "back to old sizes",
-            vec![("128Mi", "a", 0, -9000), ("256Mi", "b", 0, -8000), new],
+            vec![("128Mi", "a", -9000), ("256Mi", "b", -8000), new],
             vec![],
             "256Mi → 128Mi on b at -60, a return",
         ),
@@ -166,8 +168,8 @@ fn resizes_are_read_from_past_templates_unless_they_are_on_record() {
         ("by us long ago, and now again", vec![old, reused], recorded("applied", -9000), "256Mi → 128Mi on b at -5"),
         ("again after our rollback", vec![old, reused], recorded("rolled-back", -950), "256Mi → 128Mi on b at -5"),
     ] {
-        let revision = |(limit, image, pods, age): (&str, &str, u32, i64)| {
-            let spec = json!({"replicas": pods, "template": template(limit, image)});
+        let revision = |(limit, image, age): (&str, &str, i64)| {
+            let spec = json!({"template": template(limit, image)});
             build(
                 json!({"metadata": {"creationTimestamp": at(age), "annotations": {"cronjob.kubernetes.io/instantiate": image}}, "spec": spec}),
                 json!({}),
@@ -186,5 +188,42 @@ fn resizes_are_read_from_past_templates_unless_they_are_on_record() {
         };
         let found = Vec::from_iter(guard.entries(&workload).filter(|entry| entry.from_git).map(describe));
         assert_eq!(found.join(", "), expected, "{case}");
+    }
+}
+
+#[test]
+fn a_checkout_gets_back_only_what_was_lowered_and_a_limit_that_is_not_known_to_fail() {
+    let change = |id: &str, age, before: Value, after: Value| {
+        let containers = json!([{"name": "app", "before": before, "after": after}]);
+        entry(json!({"id": id, "at": at(age), "fromGit": true, "containers": containers}))
+    };
+    let limit = |value: &str| json!({"memoryLimit": value});
+    let two_cuts =
+        || vec![change("1", -900, limit("1Gi"), limit("256Mi")), change("2", -600, limit("256Mi"), limit("128Mi"))];
+    let older = |value: &str, mut state: Value| {
+        state["spec"] = json!({"containers": [{"name": "app", "resources": {"limits": {"memory": value}}}]});
+        Some(pod(state))
+    };
+    let with_request = |before: &str| {
+        let sizes = |request, limit| json!({"memoryRequest": request, "memoryLimit": limit});
+        vec![change("1", -600, sizes(before, "256Mi"), sizes("64Mi", "128Mi"))]
+    };
+    for (case, entries, other_pod, expected) in [
+        ("both lowered", with_request("100Mi"), None, "memory request 64Mi → 100Mi, memory limit 128Mi → 256Mi"),
+        ("the request was raised", with_request("32Mi"), None, "memory limit 128Mi → 256Mi"),
+        ("the request no longer fits", with_request("300Mi"), None, "memory limit 128Mi → 256Mi"),
+        ("two cuts", two_cuts(), None, "memory limit 128Mi → 256Mi"),
+        ("the first never rolled out", two_cuts(), older("1Gi", json!({})), "memory limit 128Mi → 1Gi"),
+        ("the first failed too", two_cuts(), older("256Mi", died("OOMKilled", -700)), "memory limit 128Mi → 1Gi"),
+    ] {
+        let record = json!({"version": 1, "changes": entries}).to_string();
+        let pods = Vec::from_iter([pod(died("OOMKilled", -5))].into_iter().chain(other_pod));
+        let facts = facts(deployment(json!({"metadata": {"annotations": {ANNOTATION: record}}})), pods);
+        let guard = Guard { through_git: true, ..Guard::default() };
+        let target = guard.target(&facts.workload, &mut Vec::new()).unwrap();
+        let settings = Settings { destination: Destination::Checkout, ..Settings::default() };
+        let decision = guard.decide(&target.containers, &facts, &settings);
+        let restored = decision.revert.as_ref().map(|revert| revert.change.describe());
+        assert_eq!(restored, Some(format!("app: {expected}")), "{case}: {decision:?}");
     }
 }

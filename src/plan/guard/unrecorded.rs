@@ -7,8 +7,9 @@ use jiff::Timestamp;
 use super::Guard;
 use crate::cluster::FIELD_MANAGER;
 use crate::kinds::{Revision, Workload};
-use crate::model::{Change, Method};
-use crate::objects::PodSpec;
+use crate::model::{Change, ContainerChange, Edits, Field, Method, Row};
+use crate::objects::{Container, PodSpec};
+use crate::plan::WorkloadTarget;
 use crate::record::{Entry, Record, State};
 
 impl Guard {
@@ -32,6 +33,7 @@ impl Guard {
             // Values that a run of ours has tried are a recommendation, and so were meant.
             entry.is_return &=
                 !record.0.iter().any(|own| own.undoes.is_none() && own.change.containers == entry.change.containers);
+            self.count_from_earlier_cut(&mut entry, &entries);
             if !entry.change.is_empty() {
                 entries.insert(entries.partition_point(|earlier| earlier.at <= entry.at), entry);
             }
@@ -40,6 +42,44 @@ impl Guard {
             true => workload,
             false => Workload { record: Ok(Record(entries).into()), ..Workload::clone(&workload) }.into(),
         }
+    }
+
+    /// A memory limit that is raised only part of the way back is still a cut, from where it stood before.
+    fn count_from_earlier_cut(&self, entry: &mut Entry, earlier: &[Entry]) {
+        for changed in entry.change.containers.iter_mut().filter(|one| one.lowered(Field::MemoryLimit).is_none()) {
+            let mut cuts = earlier.iter().filter(|cut| cut.from_git && !cut.is_return && cut.at >= self.since).rev();
+            let as_cut = |cut: &Entry| {
+                let mut net = changed.clone();
+                net.before.set(Field::MemoryLimit, cut.change.container(&net.name)?.before.get(Field::MemoryLimit)?);
+                net.lowered(Field::MemoryLimit).map(|_| (net, cut.images.clone()))
+            };
+            if let Some((net, images)) = cuts.find_map(as_cut) {
+                (*changed, entry.images, entry.is_return) = (net, images, false);
+            }
+        }
+    }
+
+    /// For a workload that was deployed in that time and has lost its templates from before, as a CronJob soon does.
+    /// It may have been resized, so its memory limits are checked, though nothing can be taken back.
+    pub fn untraceable_target(
+        &self,
+        workload: &Workload,
+        past: &[Arc<Revision>],
+        rows: &mut Vec<Row>,
+    ) -> Option<WorkloadTarget> {
+        let is_from_before =
+            |revision: &Arc<Revision>| revision.number == 1 || revision.metadata.creation_timestamp < Some(self.since);
+        let was_deployed = workload.metadata.generation > 1 && last_deploy(workload) >= Some(self.since);
+        if !was_deployed || past.iter().any(is_from_before) {
+            return None;
+        }
+        let unchanged = |container: &Container| {
+            let limit = container.resources.sizes[Field::MemoryLimit]?;
+            let values = Edits::from_iter([(Field::MemoryLimit, Some(limit))]);
+            Some(ContainerChange { name: container.name.clone(), before: values, after: values })
+        };
+        let containers = workload.spec().all_containers().filter_map(unchanged).collect();
+        self.target_of(&Change { containers, hpas: Vec::new() }, workload, rows)
     }
 }
 
@@ -58,19 +98,16 @@ fn resizes(workload: &Workload, past: &[Arc<Revision>], now: Timestamp) -> Vec<E
         if !differs(&previous.spec, spec) {
             return None;
         }
-        // Where one bad size follows another, the pods that still serve have the last good one.
-        let old =
-            earlier.iter().find(|revision| !revision.is_empty() && differs(&revision.spec, spec)).unwrap_or(&previous);
         let created = next.and_then(|next| next.metadata.creation_timestamp).unwrap_or(now);
         // A template that is used again keeps its age.
         let is_reused = Some(created) < previous.metadata.creation_timestamp;
         let at = if is_reused { last_deploy(workload).unwrap_or(now) } else { created };
         Some(Entry {
-            images: old.spec.images(),
+            images: previous.spec.images(),
             state: State::Applied,
             from_git: true,
             is_return: is_reused || earlier.iter().any(|revision| !differs(&revision.spec, spec)),
-            ..Entry::new("", at, workload, old.spec.change_to(spec), Method::Rollout)
+            ..Entry::new("", at, workload, previous.spec.change_to(spec), Method::Rollout)
         })
     };
     (0..past.len()).filter_map(resize_after).collect()

@@ -133,6 +133,24 @@ fn a_pod_that_is_left_on_the_failed_size_keeps_the_alert_on_and_a_later_resize_h
 
 #[test]
 #[ignore = "needs a cluster"]
+fn what_a_commit_raised_stays_and_a_failure_with_no_past_template_is_still_reported() {
+    let ns = TestNamespace::new();
+    let forgetful = deployment("forgetful").peaks_later(40).spec(json!({"revisionHistoryLimit": 0}));
+    let repo = checkout(&ns, [forgetful, deployment("web").peaks_later(40)]);
+    ["deployment-forgetful.yaml", "deployment-web.yaml"].iter().for_each(|file| edit(&repo, file, "128Mi", "20Mi"));
+    edit(&repo, "deployment-web.yaml", "16Mi", "18Mi");
+    repo.sync(SYNC, &[]);
+    until("the old ReplicaSet to go", || ns.list("rs").len() == 3);
+    guard(&ns, "").expect(&["LIVE"; 2]).exits(0);
+
+    ["forgetful", "web"].iter().for_each(|app| ns.open_gate(app));
+    ["forgetful", "web"].iter().for_each(|app| drop(ns.was_oom_killed(app)));
+    guard(&ns, "").expect(&[KILLED, WRITTEN_BACK]).exits(1).row_says(0, &["no earlier size", "revert"]);
+    mentions(std::fs::read_to_string(repo.path("deployment-web.yaml")).unwrap(), &["memory: 18Mi", "memory: 128Mi"]);
+}
+
+#[test]
+#[ignore = "needs a cluster"]
 fn a_failure_that_the_size_does_not_explain_or_a_later_commit_leaves_the_checkout_alone() {
     let ns = TestNamespace::new();
     let apps = ["grown", "healed", "image", "raised"];
