@@ -1,5 +1,5 @@
 # Alpine's Rust links statically on both amd64 and arm64, so the final image needs nothing else.
-FROM docker.io/library/rust:1.95-alpine AS compile
+FROM docker.io/library/rust:1.100-alpine AS compile
 RUN apk add --no-cache musl-dev ca-certificates
 WORKDIR /src
 COPY . .
