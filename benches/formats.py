@@ -7,7 +7,7 @@ import zipfile
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
-Row = list[str]
+type Row = list[str]
 HEADER: Row = Path("fixtures/recommendations.csv").read_text().splitlines()[0].split(",")
 KRR: Row = ["Number", "Namespace", "Name", "Pods", "Old Pods", "Type", "Container"]
 KRR += [f"{resource} {what}" for resource in ("CPU", "Memory") for what in ("Diff", "Requests", "Limits")]

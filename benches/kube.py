@@ -13,7 +13,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-Json = dict[str, Any]
+type Json = dict[str, Any]
 
 _KUBECONFIG: Path = Path(os.environ["RIGHTSIZER_LAB"]) / "kubeconfig"
 PORT, _TOKEN = re.findall(r"127.0.0.1:(\d+).*token: (\w+)", _KUBECONFIG.read_text(), re.S)[0]

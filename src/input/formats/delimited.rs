@@ -6,7 +6,7 @@ use crate::input::columns::Columns;
 use crate::input::grid::{Book, Budget, Line, Texts};
 use crate::input::header::SEARCHED_ROWS;
 
-const SEPARATORS: [u8; 4] = [b',', b';', b'\t', b'|'];
+const SEPARATORS: [u8; 4] = *b",;\t|";
 
 pub fn read(text: &str) -> Result<Book, InputError> {
     let (header_offset, separator) = find_header(text);

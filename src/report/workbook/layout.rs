@@ -68,7 +68,7 @@ pub fn edit_tail(tail: &mut Element, results: &Results) -> Option<Merge> {
     // Sorting moves only what the filter covers, so it must cover the results.
     let filter = tail.ensure("autoFilter", &TAIL);
     let wanted = match area(filter) {
-        Some(own) => Some(widened(own, results)).filter(|_| holds_header(own, results))?,
+        Some(own) => holds_header(own, results).then(|| widened(own, results))?,
         None if filter.get("ref").is_some() => return None,
         None => results.table,
     };
