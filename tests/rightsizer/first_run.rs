@@ -63,9 +63,10 @@ fn a_machine_with_no_real_node_is_told_so_and_fails_ci() {
 
 #[test]
 fn the_pinned_rust_is_fetched_once_unless_the_machine_has_it() {
-    let pinned = format!("{}.0", env!("CARGO_PKG_RUST_VERSION"));
+    let pinned = env!("CARGO_PKG_RUST_VERSION");
+    let patched = format!("{pinned}.1");
     for (version, has_compiler, expected) in
-        [(&*pinned, true, "own\n"), (&pinned, false, "fetched\n"), ("1.63.0", true, "fetched\n")]
+        [(&*patched, true, "own\n"), (&patched, false, "fetched\n"), ("1.63.0", true, "fetched\n")]
     {
         let machine = Machine::with(&format!("{BASICS} cp"));
         machine.script("bin/rustc", &format!("echo 'rustc {version} (0)'"));
