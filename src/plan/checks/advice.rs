@@ -29,6 +29,8 @@ pub fn above_limit(case: &Case) -> Findings {
                 }
                 (Some(asked), Some(most), _) if asked > most => {
                     let how = match case.settings.policies.limits {
+                        // Old values come from no row, and the commands that restore them have no such flags.
+                        _ if case.containers.is_empty() => "",
                         Limits::Keep => ", with --use-limits or --limits raise",
                         Limits::Memory => ", with --limits sheet or --limits raise in place of --limits memory",
                         _ => "",

@@ -24,12 +24,15 @@ pub fn find<'a>(guard: &Guard, facts: &'a Facts) -> Finding<'a> {
     let in_force =
         || guard.entries(&facts.workload).filter(|entry| entry.is_in_force() || may_be_abandoned(entry, facts)).rev();
     let killed = in_force().find_map(|entry| Some((entry, kill_at_our_value(entry, facts)?)));
+    let killed_earlier = || in_force().find_map(|entry| Some((entry, kill_at_an_earlier_cut(guard, entry, facts)?)));
     let aborted = || in_force().find_map(|entry| Some((entry, abort_before_promotion(entry, facts)?)));
     let measured = || match &facts.reading {
         Some(Reading::Failed(cause)) => Some((guard.measured(facts)?.0, cause.clone())),
         _ => None,
     };
-    let Some((entry, cause)) = killed.or_else(aborted).or_else(measured) else { return Finding::None };
+    let Some((entry, cause)) = killed.or_else(killed_earlier).or_else(aborted).or_else(measured) else {
+        return Finding::None;
+    };
     match other_explanation(entry, &cause, facts) {
         Some(why) => Finding::NotOurs(cause, why),
         None => Finding::Ours(entry, cause),
@@ -40,6 +43,16 @@ fn kill_at_our_value(entry: &Entry, facts: &Facts) -> Option<Diagnosis> {
     let (record, pods) = (facts.workload.record.as_ref().ok()?, facts.pods.as_deref().ok()?);
     let live = Entry { change: facts.workload.live_part(&entry.change), ..entry.clone() };
     live.oom_kill_since(pods, record.quiet_since(entry)).or_else(|| jobs::unexplained_first_failure(facts, &live))
+}
+
+/// A StatefulSet that is stuck on one cut never tries the next, but a limit that is lower still can only fail too.
+fn kill_at_an_earlier_cut(guard: &Guard, entry: &Entry, facts: &Facts) -> Option<Diagnosis> {
+    let (pods, live) = (facts.pods.as_deref().ok()?, facts.workload.live_part(&entry.change));
+    let earlier = guard.entries(&facts.workload).take_while(|other| entry.from_git && other.id != entry.id);
+    earlier.filter_map(|cut| cut.oom_kill_since(pods, cut.at)).find(|kill| {
+        let limit = kill.container.as_deref().and_then(|name| live.container(name)?.lowered(Field::MemoryLimit));
+        limit.is_some_and(|limit| Some(limit.whole()) <= kill.memory_limit_bytes)
+    })
 }
 
 /// Once the stable pods have our values, an abort is of some later update.

@@ -121,6 +121,8 @@ impl Guard {
             "no earlier size is left among its past templates; if a commit has lowered this one, revert that"
         } else if self.entries(&facts.workload).any(|entry| !entry.failing_before.is_empty()) {
             blame::ALREADY_FAILING
+        } else if self.through_git {
+            "no value that the change lowered explains that; if an older commit lowered one, revert that"
         } else {
             "no value that the change lowered explains that"
         }

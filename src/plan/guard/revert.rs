@@ -8,8 +8,8 @@ use super::blame;
 use crate::health;
 use crate::kinds::Workload;
 use crate::model::{
-    Cause, Change, ContainerChange, Diagnosis, Field, Method, Note, NoteKind, Outcome, Quantity, Resource, Status,
-    words,
+    Cause, Change, ContainerChange, Diagnosis, Edits, Field, Method, Note, NoteKind, Outcome, Quantity, Resource,
+    Status, words,
 };
 use crate::objects::{Pod, Utilization};
 use crate::plan::facts::Facts;
@@ -107,8 +107,16 @@ fn way_back(
     let mut change = whole.change.filtered(goes_back);
     let killed = cause.container.as_deref().filter(|_| cause.reason == Cause::OomKilled);
     for back in change.containers.iter_mut().filter(|back| Some(back.name.as_str()) == killed) {
-        if let Some(limit) = last_good_limit(&back.name, entry, facts) {
-            back.after.set(Field::MemoryLimit, limit);
+        let (good, live) = (last_good_memory(&back.name, entry, facts), facts.workload.spec().resources_of(&back.name));
+        let Some(raise) = good.zip(live).and_then(|(good, live)| ContainerChange::between(&back.name, &live, &good))
+        else {
+            continue;
+        };
+        for (field, value) in
+            raise.after.iter().filter(|(field, _)| field.is_limit() || raise.lowered(*field).is_none())
+        {
+            back.before.set(field, raise.before.get(field).flatten());
+            back.after.set(field, value);
         }
     }
     let (step, mut notes) = without_scaled_requests(Step { change, ..whole }, cause, facts, settings)?;
@@ -117,16 +125,16 @@ fn way_back(
     match unopposed(step, facts, settings) {
         Ok(step) => Ok((step, notes)),
         Err(why) if only_the_limit.change.is_empty() => Err(why),
-        Err(why) => {
-            notes.push(format!("only the memory limit goes back, because with the rest {why}"));
+        Err(_) => {
+            notes.push("only the memory limit goes back, since the other old values would now be refused".to_owned());
             Ok((unopposed(only_the_limit, facts, settings)?, notes))
         }
     }
 }
 
 /// Where one cut follows another, the limit that a ready pod still has, or else the latest above any that a pod was
-/// killed at. The inner `None` is no limit.
-fn last_good_limit(container: &str, entry: &Entry, facts: &Facts) -> Option<Option<Quantity>> {
+/// killed at. With the request that went with it.
+fn last_good_memory(container: &str, entry: &Entry, facts: &Facts) -> Option<Edits> {
     let limit_of = |pod: &Arc<Pod>| pod.spec.resources_of(container).and_then(|sizes| sizes[Field::MemoryLimit]);
     let was_killed = |pod: &&Arc<Pod>| {
         health::oom_kills(pod, Timestamp::MIN).any(|kill| kill.container.as_deref() == Some(container))
@@ -140,10 +148,14 @@ fn last_good_limit(container: &str, entry: &Entry, facts: &Facts) -> Option<Opti
     let cuts = changes
         .filter(|changed| changed.touches(Field::MemoryLimit))
         .take_while(|changed| changed.lowered(Field::MemoryLimit).is_some());
-    let earlier = cuts.filter_map(|cut| cut.before.get(Field::MemoryLimit));
-    let larger = Vec::from_iter(earlier.filter(|limit| limit.is_none() || *limit > too_small));
-    let is_serving = |limit: &&Option<Quantity>| pods().any(|pod| pod.is_ready() && limit_of(pod) == **limit);
-    larger.iter().find(is_serving).or(larger.first()).copied()
+    let earlier = cuts.scan(Edits::default(), |values, cut| {
+        let memory = cut.before.iter().filter(|(field, _)| field.resource() == Resource::Memory);
+        memory.for_each(|(field, value)| values.set(field, value));
+        Some((values.get(Field::MemoryLimit).flatten(), *values))
+    });
+    let larger = Vec::from_iter(earlier.filter(|(limit, _)| limit.is_none() || *limit > too_small));
+    let is_serving = |limit: Option<Quantity>| pods().any(|pod| pod.is_ready() && limit_of(pod) == limit);
+    larger.iter().find(|(limit, _)| is_serving(*limit)).or(larger.first()).map(|(_, values)| *values)
 }
 
 /// Nothing tells whether an HPA's target moved with its request, so that pair stays as it runs now. With a note for each.

@@ -148,7 +148,7 @@ fn resizes_are_read_from_past_templates_unless_they_are_on_record() {
             "part of the way back",
             vec![("1Gi", "a", -999), ("64Mi", "a", -900), new],
             vec![],
-            "1Gi → 64Mi on a at -900, 1Gi → 128Mi on a at -60",
+            "1Gi → 64Mi on a at -900, 1Gi → 128Mi on a at -60, 64Mi → 128Mi on a at -60",
         ),
         (
             "part of the way back from a cut of long ago",
@@ -202,22 +202,42 @@ fn a_checkout_gets_back_only_what_was_lowered_and_a_limit_that_is_not_known_to_f
         || vec![change("1", -900, limit("1Gi"), limit("256Mi")), change("2", -600, limit("256Mi"), limit("128Mi"))];
     let older = |value: &str, mut state: Value| {
         state["spec"] = json!({"containers": [{"name": "app", "resources": {"limits": {"memory": value}}}]});
-        Some(pod(state))
+        pod(state)
     };
     let with_request = |before: &str| {
         let sizes = |request, limit| json!({"memoryRequest": request, "memoryLimit": limit});
         vec![change("1", -600, sizes(before, "256Mi"), sizes("64Mi", "128Mi"))]
     };
-    for (case, entries, other_pod, expected) in [
-        ("both lowered", with_request("100Mi"), None, "memory request 64Mi → 100Mi, memory limit 128Mi → 256Mi"),
-        ("the request was raised", with_request("32Mi"), None, "memory limit 128Mi → 256Mi"),
-        ("the request no longer fits", with_request("300Mi"), None, "memory limit 128Mi → 256Mi"),
-        ("two cuts", two_cuts(), None, "memory limit 128Mi → 256Mi"),
-        ("the first never rolled out", two_cuts(), older("1Gi", json!({})), "memory limit 128Mi → 1Gi"),
-        ("the first failed too", two_cuts(), older("256Mi", died("OOMKilled", -700)), "memory limit 128Mi → 1Gi"),
+    let sizes = |value: &str| json!({"memoryRequest": value, "memoryLimit": value});
+    let last = json!({"memoryRequest": "64Mi", "memoryLimit": "128Mi"});
+    let with_requests = vec![change("1", -900, sizes("1Gi"), sizes("256Mi")), change("2", -600, sizes("256Mi"), last)];
+    let killed = || pod(died("OOMKilled", -5));
+    for (case, entries, pods, expected) in [
+        (
+            "both lowered",
+            with_request("100Mi"),
+            vec![killed()],
+            "memory request 64Mi → 100Mi, memory limit 128Mi → 256Mi",
+        ),
+        ("the request was raised", with_request("32Mi"), vec![killed()], "memory limit 128Mi → 256Mi"),
+        ("the request no longer fits", with_request("300Mi"), vec![killed()], "memory limit 128Mi → 256Mi"),
+        ("two cuts", two_cuts(), vec![killed()], "memory limit 128Mi → 256Mi"),
+        ("the first never rolled out", two_cuts(), vec![killed(), older("1Gi", json!({}))], "memory limit 128Mi → 1Gi"),
+        (
+            "with requests",
+            with_requests,
+            vec![killed(), older("1Gi", json!({}))],
+            "memory request 64Mi → 1Gi, memory limit 128Mi → 1Gi",
+        ),
+        (
+            "both failed",
+            two_cuts(),
+            vec![killed(), older("256Mi", died("OOMKilled", -700))],
+            "memory limit 128Mi → 1Gi",
+        ),
+        ("stuck on the first", two_cuts(), vec![older("256Mi", died("OOMKilled", -5))], "memory limit 128Mi → 1Gi"),
     ] {
         let record = json!({"version": 1, "changes": entries}).to_string();
-        let pods = Vec::from_iter([pod(died("OOMKilled", -5))].into_iter().chain(other_pod));
         let facts = facts(deployment(json!({"metadata": {"annotations": {ANNOTATION: record}}})), pods);
         let guard = Guard { through_git: true, ..Guard::default() };
         let target = guard.target(&facts.workload, &mut Vec::new()).unwrap();

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use super::Guard;
 use crate::cluster::FIELD_MANAGER;
 use crate::kinds::{Revision, Workload};
-use crate::model::{Change, ContainerChange, Edits, Field, Method, Row};
+use crate::model::{Change, ContainerChange, Edits, Field, Method, Resource, Row};
 use crate::objects::{Container, PodSpec};
 use crate::plan::WorkloadTarget;
 use crate::record::{Entry, Record, State};
@@ -33,8 +33,9 @@ impl Guard {
             // Values that a run of ours has tried are a recommendation, and so were meant.
             entry.is_return &=
                 !record.0.iter().any(|own| own.undoes.is_none() && own.change.containers == entry.change.containers);
-            self.count_from_earlier_cut(&mut entry, &entries);
-            if !entry.change.is_empty() {
+            // Before the raise itself, which is what an abort or a gate is about.
+            let remaining = self.remaining_cut(&entry, &entries);
+            for entry in remaining.into_iter().chain([entry]).filter(|entry| !entry.change.is_empty()) {
                 entries.insert(entries.partition_point(|earlier| earlier.at <= entry.at), entry);
             }
         }
@@ -45,18 +46,26 @@ impl Guard {
     }
 
     /// A memory limit that is raised only part of the way back is still a cut, from where it stood before.
-    fn count_from_earlier_cut(&self, entry: &mut Entry, earlier: &[Entry]) {
-        for changed in entry.change.containers.iter_mut().filter(|one| one.lowered(Field::MemoryLimit).is_none()) {
-            let mut cuts = earlier.iter().filter(|cut| cut.from_git && !cut.is_return && cut.at >= self.since).rev();
-            let as_cut = |cut: &Entry| {
-                let mut net = changed.clone();
-                net.before.set(Field::MemoryLimit, cut.change.container(&net.name)?.before.get(Field::MemoryLimit)?);
-                net.lowered(Field::MemoryLimit).map(|_| (net, cut.images.clone()))
-            };
-            if let Some((net, images)) = cuts.find_map(as_cut) {
-                (*changed, entry.images, entry.is_return) = (net, images, false);
-            }
-        }
+    fn remaining_cut(&self, raise: &Entry, earlier: &[Entry]) -> Option<Entry> {
+        let mut cuts = earlier.iter().filter(|cut| cut.from_git && !cut.is_return && cut.at >= self.since).rev();
+        cuts.find_map(|cut| {
+            let mut change = cut.change.filtered(|_, field| field.resource() == Resource::Memory);
+            change.extend(&raise.change.filtered(|_, field| field.resource() == Resource::Memory));
+            change.containers.retain(|net| {
+                let is_raise = |own: &ContainerChange| {
+                    own.touches(Field::MemoryLimit) && own.lowered(Field::MemoryLimit).is_none()
+                };
+                raise.change.container(&net.name).is_some_and(is_raise) && net.lowered(Field::MemoryLimit).is_some()
+            });
+            let id = format!("{}-cut", raise.id);
+            (!change.is_empty()).then(|| Entry {
+                id,
+                change,
+                images: cut.images.clone(),
+                is_return: false,
+                ..raise.clone()
+            })
+        })
     }
 
     /// For a workload that was deployed in that time and has lost its templates from before, as a CronJob soon does.
