@@ -50,7 +50,8 @@ impl ClusterError {
             None if status.message.is_empty() => format!("the server answered {code}"),
             None => status.message.clone(),
         };
-        let refused_by_budget = budget.is_some();
+        // That answer asks for another try. It is also given when the pod changes during its eviction.
+        let refused_by_budget = budget.is_some() && !message.contains("is still being processed");
         // An eviction under two budgets is refused with a 500.
         let is_final = refused_by_budget || message.contains("more than one PodDisruptionBudget");
         Self { code: Some(code), is_final, refused_by_budget, ..Self::new(action, words::excerpt(&message)) }
@@ -98,5 +99,23 @@ pub fn found<T>(result: Result<T, ClusterError>) -> Result<Option<T>, ClusterErr
     match result {
         Err(error) if error.is_not_found() => Ok(None),
         other => other.map(Some),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_eviction_is_tried_again_unless_its_budget_has_refused_it() {
+        for (message, is_refused) in [
+            ("The disruption budget web needs 1 healthy pods and has 1 currently", true),
+            ("The disruption budget web is still being processed by the server.", false),
+        ] {
+            let status =
+                serde_json::json!({"details": {"causes": [{"reason": "DisruptionBudget", "message": message}]}});
+            let error = ClusterError::refused("evict", 429, status.to_string().as_bytes());
+            assert_eq!((error.is_refused_by_budget(), error.is_transient()), (is_refused, !is_refused), "{message}");
+        }
     }
 }
