@@ -24,7 +24,11 @@ pub fn find<'a>(guard: &Guard, facts: &'a Facts) -> Finding<'a> {
     let in_force =
         || guard.entries(&facts.workload).filter(|entry| entry.is_in_force() || may_be_abandoned(entry, facts)).rev();
     let killed = in_force().find_map(|entry| Some((entry, kill_at_our_value(entry, facts)?)));
-    let killed_earlier = || in_force().find_map(|entry| Some((entry, kill_at_an_earlier_cut(guard, entry, facts)?)));
+    let killed_earlier = || {
+        in_force()
+            .filter(|entry| entry.from_git)
+            .find_map(|entry| Some((entry, kill_at_an_earlier_cut(guard, entry, facts)?)))
+    };
     let aborted = || in_force().find_map(|entry| Some((entry, abort_before_promotion(entry, facts)?)));
     let measured = || match &facts.reading {
         Some(Reading::Failed(cause)) => Some((guard.measured(facts)?.0, cause.clone())),
@@ -48,7 +52,7 @@ fn kill_at_our_value(entry: &Entry, facts: &Facts) -> Option<Diagnosis> {
 /// A StatefulSet that is stuck on one cut never tries the next, but a limit that is lower still can only fail too.
 fn kill_at_an_earlier_cut(guard: &Guard, entry: &Entry, facts: &Facts) -> Option<Diagnosis> {
     let (pods, live) = (facts.pods.as_deref().ok()?, facts.workload.live_part(&entry.change));
-    let earlier = guard.entries(&facts.workload).take_while(|other| entry.from_git && other.id != entry.id);
+    let earlier = guard.entries(&facts.workload).take_while(|other| other.id != entry.id);
     earlier.filter_map(|cut| cut.oom_kill_since(pods, cut.at)).find(|kill| {
         let limit = kill.container.as_deref().and_then(|name| live.container(name)?.lowered(Field::MemoryLimit));
         limit.is_some_and(|limit| Some(limit.whole()) <= kill.memory_limit_bytes)
