@@ -81,6 +81,30 @@ impl RandomPolicy {
     }
 }
 
+/// A policy that has yet to arrive.
+struct Arrival {
+    policy: Policy,
+    /// Of its workload.
+    name: &'static str,
+    path: String,
+    patches_left: u32,
+    has_written: bool,
+}
+
+impl Arrival {
+    fn is_due_before(&mut self, request: &Request) -> bool {
+        let only_returns_fields = request.body.contains("managedFields") && !request.body.contains(r#""annotations""#);
+        let is_patch = request.url.starts_with(&self.path) && !only_returns_fields;
+        self.has_written |= is_patch && request.is_write();
+        // The soak ends with dry runs of the patch and of a pod, sent at once. No run can know of a policy that
+        // arrives after the pod's, so it comes before whichever is first.
+        let is_pod = request.is_dry_run() && request.body.contains(&format!(r#""generateName":"{}-""#, self.name));
+        let counts = is_patch || is_pod && self.patches_left == 1;
+        self.patches_left -= u32::from(counts && self.has_written);
+        self.patches_left == 0
+    }
+}
+
 /// Returns whether the first run was killed.
 fn round(seed: u64) -> bool {
     let (ns, mut random, in_place) = (TestNamespace::new(), fastrand::Rng::with_seed(seed), seed % 2 == 1);
@@ -107,26 +131,24 @@ fn round(seed: u64) -> bool {
     let random_policy = (seed % 8 < 6).then(|| RandomPolicy::new(&ns, &mut random, in_place));
     let waiting = Arc::new(Mutex::new(None));
     match &random_policy {
-        Some(RandomPolicy { policy, arrives_at: Some(write), .. }) => {
-            *waiting.lock().unwrap() = Some((policy.clone(), *write, false))
+        Some(RandomPolicy { policy, target, arrives_at: Some(patch), .. }) => {
+            let short = FLEET[*target].0;
+            *waiting.lock().unwrap() = Some(Arrival {
+                policy: policy.clone(),
+                name: short.split_once('/').unwrap().1,
+                path: format!("{}?", ns.path(short)),
+                patches_left: *patch,
+                has_written: false,
+            })
         }
         Some(RandomPolicy { policy, .. }) => drop(policy.clone().install()),
         None => {}
     }
     let mut proxy = |end: End| {
         let (mut random_faults, waiting) = (random_faults(random.fork(), end), waiting.clone());
-        let path =
-            format!("{}?", ns.path(FLEET[random_policy.as_ref().map_or(0, |random_policy| random_policy.target)].0));
         Proxy::new(&ns, "apply", move |request| {
-            let is_due = |(_, patches, has_written): &mut (Policy, u32, bool)| {
-                let only_returns_fields =
-                    request.body.contains("managedFields") && !request.body.contains(r#""annotations""#);
-                let is_patch = request.url.starts_with(&path) && !only_returns_fields;
-                *has_written |= is_patch && request.is_write();
-                *patches -= u32::from(is_patch && *has_written);
-                *patches == 0
-            };
-            waiting.lock().unwrap().take_if(is_due).map(|(policy, ..)| policy.install());
+            let mut waiting = waiting.lock().unwrap();
+            waiting.take_if(|arrival| arrival.is_due_before(request)).map(|arrival| arrival.policy.install());
             random_faults(request)
         })
     };
