@@ -20,7 +20,9 @@ pub use self::baseline::Baseline;
 pub use self::containers::is_crash_looping;
 pub use self::criteria::{Assessment, Criteria, Evidence};
 pub use self::events::of_vanished_pod;
-pub use self::monitor::{DEFERRAL, Health, MonitorConfig, Neighbours, NodeSupply, PodCount, Resize, RolloutMonitor};
+pub use self::monitor::{
+    DEFERRAL, Health, MonitorConfig, NODE_BOOT, Neighbours, NodeSupply, PodCount, Resize, RolloutMonitor,
+};
 pub use self::ranking::worst_first;
 pub use self::removal::{REMOVED_BY, REMOVED_FOR, is_disrupted, was_evicted_for};
 use crate::model::{Cause, Diagnosis, words};

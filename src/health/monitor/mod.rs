@@ -15,7 +15,7 @@ use jiff::Timestamp;
 use tokio::time::Instant;
 
 use self::obstruction::{BlockedTimer, Obstruction};
-pub use self::obstruction::{DEFERRAL, NodeSupply, Resize};
+pub use self::obstruction::{DEFERRAL, NODE_BOOT, NodeSupply, Resize};
 use self::soak::Soak;
 use super::{Assessment, Baseline, Criteria, Evidence};
 use crate::health;
@@ -349,7 +349,7 @@ impl RolloutMonitor {
 
     fn describe_timeout(&self, seen: &Snapshot, assessment: &Assessment) -> Diagnosis {
         let waited = format!(
-            "no further pod became available in {}, with {}",
+            "no further pod became available in {}, with {} on these values",
             words::duration(self.config.timeout),
             self.progress(seen)
         );

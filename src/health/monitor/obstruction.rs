@@ -14,7 +14,7 @@ const CONTROLLER_LAG: Duration = Duration::from_secs(2);
 /// The scheduler's longest back-off is ten seconds.
 const SCHEDULER_BACKOFF: Duration = Duration::from_secs(11);
 /// Cluster Autoscaler and Karpenter both give a node this long to register.
-const NODE_BOOT: Duration = Duration::from_secs(15 * 60);
+pub const NODE_BOOT: Duration = Duration::from_secs(15 * 60);
 /// Cluster Autoscaler looks for pods every ten seconds.
 const AUTOSCALER_SCANS: Duration = Duration::from_secs(30);
 /// How long a node may defer a resize before we take it as a refusal.

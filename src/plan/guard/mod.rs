@@ -2,11 +2,10 @@
 
 mod blame;
 mod revert;
+mod starting;
 #[cfg(test)]
 mod tests;
 mod unrecorded;
-
-use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
 
@@ -16,7 +15,6 @@ use super::facts::Facts;
 use super::{ContainerTarget, Decision, Goal, Resumption, RollbackReason, Step, WorkloadTarget, undo, verify};
 use crate::kinds::Workload;
 use crate::model::{Change, Diagnosis, Field, Note, NoteKind, Outcome, Row, Skip, Status, words};
-use crate::objects::Pod;
 use crate::record::{Entry, State};
 use crate::settings::Settings;
 
@@ -108,7 +106,7 @@ impl Guard {
             Finding::NotOurs(cause, why) => leave(containers, facts, Some(&cause), why),
             Finding::None => {
                 let mut decision = leave(containers, facts, None, self.why_nothing_is_blamed(facts));
-                excuse_starting_pods(&mut decision.outcomes, facts, settings);
+                starting::excuse(&mut decision.outcomes, facts, settings);
                 decision
             }
         });
@@ -194,27 +192,6 @@ fn leave(containers: &[ContainerTarget], facts: &Facts, cause: Option<&Diagnosis
         outcome
     };
     Decision { outcomes: containers.iter().map(outcome).collect(), ..Decision::default() }
-}
-
-/// On a fleet some pod is always starting, after a release or a scale-up, and an alert on that would never clear.
-fn excuse_starting_pods(outcomes: &mut [Outcome], facts: &Facts, settings: &Settings) {
-    let allowed = settings.timeout.saturating_add(facts.workload.pod_turnaround());
-    let is_starting = |pod: &&Arc<Pod>| {
-        let age = pod.metadata.creation_timestamp.map(|created| facts.now.duration_since(created));
-        pod.has_never_been_ready() && age.is_some_and(|age| age.unsigned_abs() < allowed)
-    };
-    let (ready, unready): (Vec<_>, Vec<_>) =
-        facts.pods.iter().flatten().filter(|pod| pod.is_active()).partition(|pod| pod.is_ready());
-    if ready.is_empty() || unready.is_empty() || !unready.iter().all(is_starting) {
-        return;
-    }
-    let (pods, name) = (words::count(unready.len(), "new pod"), unready[0].name());
-    let detail = format!("it is still starting {pods}, such as {name}, so a later pass will judge it");
-    // A row with a reason has something worse than a start.
-    for outcome in outcomes.iter_mut().filter(|one| one.status == Status::Unhealthy && one.reason.is_none()) {
-        let skipped = Outcome::skipped(Skip::RolloutInProgress, &detail);
-        *outcome = Outcome { before: outcome.before, after: outcome.after, ..skipped };
-    }
 }
 
 /// There is no more to take back, but an alert must not clear while pods still run the size that failed.

@@ -1,6 +1,8 @@
 use serde_json::{Value, json};
 
 use super::*;
+use crate::health::NodeSupply;
+use crate::plan::facts::Features;
 use crate::record::ANNOTATION;
 use crate::settings::Destination;
 use crate::testing::{at, build, deployment, ended, facts, pod, with_container};
@@ -116,6 +118,41 @@ fn a_new_pod_that_is_starting_beside_a_ready_one_raises_no_alert() {
         let facts = facts(deployment(json!({"metadata": {"annotations": {ANNOTATION: record}}})), pods);
         let target = Guard::default().target(&facts.workload, &mut Vec::new()).unwrap();
         let decision = Guard::default().decide(&target.containers, &facts, &Settings::default());
+        assert_eq!(decision.outcomes[0].status, status, "{case}: {decision:?}");
+    }
+}
+
+#[test]
+fn a_new_pod_is_given_time_for_a_node_only_where_one_may_come() {
+    let unscheduled =
+        |why| json!({"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": why});
+    let scheduled = |seconds| json!({"type": "PodScheduled", "status": "True", "lastTransitionTime": at(seconds)});
+    let (no_room, tainted) = (|| unscheduled("2 Insufficient memory."), unscheduled("2 node(s) had untolerated taint"));
+    for (case, supply, age, condition, status) in [
+        ("a node is booting", NodeSupply::Autoscaled, -400, no_room(), Status::Skipped),
+        ("none has come", NodeSupply::Autoscaled, -1000, no_room(), Status::Unhealthy),
+        ("more room would not help", NodeSupply::Autoscaled, -20, tainted, Status::Unhealthy),
+        ("it has just come", NodeSupply::Autoscaled, -400, scheduled(-20), Status::Skipped),
+        ("it came long ago", NodeSupply::Autoscaled, -800, scheduled(-700), Status::Unhealthy),
+        ("one may come", NodeSupply::Unknown, -20, no_room(), Status::Skipped),
+        ("it would have come by now", NodeSupply::Unknown, -400, no_room(), Status::Unhealthy),
+        ("nothing adds nodes", NodeSupply::Fixed, -20, no_room(), Status::Unhealthy),
+    ] {
+        let waiting = pod(json!({
+            "metadata": {"name": "web-1-b", "creationTimestamp": at(age)},
+            "status": {"phase": "Pending", "conditions": [condition], "containerStatuses": []},
+        }));
+        let record = json!({"version": 1, "changes": [entry(json!({}))]}).to_string();
+        let workload = deployment(json!({"metadata": {"annotations": {ANNOTATION: record}}}));
+        let features = Features {
+            node_autoscaler: (supply == NodeSupply::Autoscaled).then_some("Karpenter"),
+            may_hide_autoscaler: supply == NodeSupply::Unknown,
+            ..Features::default()
+        };
+        let facts = Facts { features: features.into(), ..facts(workload, vec![waiting, pod(json!({}))]) };
+        let target = Guard::default().target(&facts.workload, &mut Vec::new()).unwrap();
+        let settings = Settings { timeout: std::time::Duration::from_secs(180), ..Settings::default() };
+        let decision = Guard::default().decide(&target.containers, &facts, &settings);
         assert_eq!(decision.outcomes[0].status, status, "{case}: {decision:?}");
     }
 }
