@@ -109,8 +109,9 @@ impl Cluster {
     pub async fn serves(&self, api: Api) -> Result<bool, ClusterError> {
         let mut served = self.shared.served.lock().await;
         if !served.contains_key(&api) && self.api_versions().contains(&api.api_version()) {
-            let plurals = self.discover(&format!("/apis/{}", api.api_version())).await?;
-            served.insert(api, plurals.iter().any(|plural| plural == api.plural));
+            // A group is listed a moment before it is served, and a moment after its last CRD has gone.
+            let plurals = found(self.discover(&format!("/apis/{}", api.api_version())).await)?;
+            served.insert(api, plurals.iter().flatten().any(|plural| plural == api.plural));
         }
         Ok(served.get(&api) == Some(&true))
     }

@@ -7,7 +7,7 @@ use futures::future::{join_all, try_join_all};
 
 use super::batch::{Query, batch_get, per_namespace};
 use super::facts::{Fact, Listed, known};
-use crate::cluster::{Address, Api, Cluster, ClusterError, Permission};
+use crate::cluster::{Address, Api, Cluster, ClusterError, Permission, found};
 use crate::kinds::{Revision, Workload};
 use crate::model::{Kind, WorkloadRef};
 use crate::objects::Object;
@@ -83,6 +83,7 @@ pub async fn everything(cluster: &Cluster, namespaces: &[String]) -> Fact<Vec<Ar
                 tracing::warn!("{kind}s are left out: {error}");
                 Ok(Vec::new())
             }
+            listed if kind.is_custom => none_if_unserved(listed),
             listed => listed,
         }
     };
@@ -154,10 +155,18 @@ pub async fn rollouts_in(cluster: &Cluster, namespaces: &[&str]) -> HashMap<Stri
         return HashMap::new();
     }
     match cluster.serves(Kind::ROLLOUT.api).await {
-        Ok(true) => per_namespace(cluster, Kind::ROLLOUT.api, namespaces).await,
+        Ok(true) => {
+            let lists = per_namespace(cluster, Kind::ROLLOUT.api, namespaces).await;
+            lists.into_iter().map(|(namespace, listed)| (namespace, none_if_unserved(listed))).collect()
+        }
         Ok(false) => HashMap::new(),
         Err(error) => namespaces.iter().map(|namespace| ((*namespace).to_owned(), Err(error.clone()))).collect(),
     }
+}
+
+/// A CRD may be installed or removed at any time, and has no objects while it is not served.
+fn none_if_unserved(listed: Listed<Workload>) -> Listed<Workload> {
+    found(listed).map(Option::unwrap_or_default)
 }
 
 fn source_of(workload: &Workload) -> Option<WorkloadRef> {

@@ -1,5 +1,6 @@
 //! Argo Rollouts, with a CRD of our own. The test plays the controller, in states that the real one goes through.
 
+use crate::harness::proxy::{Fault, Proxy};
 use crate::harness::*;
 
 const CRD: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/rollouts.argoproj.io";
@@ -289,4 +290,21 @@ fn quota_is_needed_for_a_preview_and_kept_for_it_but_not_for_a_switch_back() {
     set_quota("15m");
     until("the old pod to be counted out", || ns.get("resourcequota/cpu")["status"]["used"]["requests.cpu"] == "15m");
     ns.run("undo rollout/web --dry-run").expect(&["SKIPPED quota"]);
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn a_type_that_is_listed_but_not_yet_served_holds_up_no_deployment() {
+    let ns = TestNamespace::alone();
+    let _installed = Installed::new();
+    ns.start([deployment("web")]);
+    for unserved in ["/apis/argoproj.io/", "/rollouts"] {
+        let proxy = Proxy::new(&ns, "apply", move |request| match request.url.contains(unserved) {
+            true => Fault::Status(404),
+            false => Fault::None,
+        });
+        proxy.spawn(ns.applying(&["deploy/web app 5m keep"], "--dry-run")).finish().expect(&["WOULD APPLY"]);
+        proxy.spawn(ns.tool(&format!("history -n {}", ns.name))).finish().exits(0);
+        assert!(proxy.requests().iter().any(|request| request.url.contains(unserved)));
+    }
 }
