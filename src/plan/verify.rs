@@ -10,7 +10,7 @@ use super::{ContainerTarget, Guard, jobs, missing_container};
 use crate::gitops::Manager;
 use crate::health::{self, Baseline, Criteria, Evidence};
 use crate::kinds::Wait;
-use crate::model::{Cause, ContainerChange, Diagnosis, Field, Note, NoteKind, Outcome, Skip, Status, words};
+use crate::model::{Cause, ContainerChange, Diagnosis, Edits, Field, Note, NoteKind, Outcome, Skip, Status, words};
 use crate::objects::{Event, Pod};
 use crate::policy::Policies;
 use crate::prometheus::Reading;
@@ -31,6 +31,9 @@ pub fn verify(asked: &ContainerTarget, facts: &Facts, policies: &Policies, event
     let adjusted = asked.adjust_as_last_run(&facts.workload, &facts.namespace.defaults(), policies);
     let wanted = asked.with_target(adjusted.target);
     let mut outcome = of_values(&wanted, facts, events);
+    if outcome.status == Status::NotLive && outcome.diagnosis.is_none() {
+        outcome.notes.extend(failure_as_it_is(&wanted, facts, events));
+    }
     let advice = match outcome.status {
         Status::Unhealthy => Some(whose_to_take_back(&asked.container, facts).to_owned()),
         Status::NotLive => how_to_land(&wanted, facts),
@@ -38,6 +41,13 @@ pub fn verify(asked: &ContainerTarget, facts: &Facts, policies: &Policies, event
     };
     outcome.notes.extend(advice.map(|advice| Note::new(NoteKind::Fact, advice)));
     policies.report_if_found(adjusted, outcome)
+}
+
+/// Some of a row's values may have landed and failed, which `NOT LIVE` alone would hide.
+fn failure_as_it_is(wanted: &ContainerTarget, facts: &Facts, events: &[Arc<Event>]) -> Option<Note> {
+    let as_it_is = of_values(&wanted.with_target(Edits::default()), facts, events);
+    let cause = as_it_is.diagnosis.filter(|cause| !cause.reason.is_seen_while_starting())?;
+    Some(Note::new(NoteKind::Fact, format!("it is failing on the values that it has: {}", cause.message)))
 }
 
 fn whose_to_take_back(container: &str, facts: &Facts) -> &'static str {

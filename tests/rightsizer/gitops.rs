@@ -119,6 +119,9 @@ fn verify_says_whether_each_row_is_live_and_healthy() {
         .exits(1);
     assert_eq!(ran.row(3)["diagnosis"]["memoryLimitBytes"], 20 << 20);
     assert!(ns.folder.path().join("seen.xlsx").exists());
+    assert!(!ran.row(1)["notes"].to_string().contains("failing"));
+    ns.sheet(&["deploy/starved app 5m keep keep 20Mi"]);
+    ns.run("verify sheet.csv --use-limits").expect(&["NOT LIVE"]).row_says(0, &["is failing", "OOM-killed"]);
 }
 
 #[test]
