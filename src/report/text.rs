@@ -144,11 +144,12 @@ impl Report<'_> {
             true => format!("CPU and memory requests {cpu}"),
             false => format!("CPU requests {cpu} and memory requests {memory}"),
         };
-        Some(format!(
-            "{requests}{money}; {}{} {restart}",
-            if self.rows.iter().any(|row| row.result().resumed_run.is_some()) { "at least " } else { "" },
-            words::count(summary.restarts, "pod")
-        ))
+        // The pods that an earlier run restarted were not counted.
+        let earlier = match self.rows.iter().any(|row| row.result().resumed_run.is_some()) {
+            true => ", apart from any in the run that was resumed",
+            false => "",
+        };
+        Some(format!("{requests}{money}; {} {restart}{earlier}", words::count(summary.restarts, "pod")))
     }
 
     fn summary_lines(&self) -> Vec<String> {
