@@ -120,12 +120,31 @@ def hold(space: str, names: list[str]) -> None:
         print(f"A Deployment's pause, with --workers {workers}: {spread}", flush=True)
 
 
+def in_turns(space: str, names: list[str]) -> Cost:
+    """Prints the medians of three runs a side, and returns the script's. Pods start faster in some runs than in
+    others, by more than the two sides differ, so neither side always goes first."""
+    ours: list[Cost] = []
+    script: list[Cost] = []
+    remark = ""
+    for turn, side in enumerate([script, ours, ours, script, script, ours]):
+        cpu = f"{20 + turn}m"
+        if side is script:
+            script.append(by_script(space, names, cpu))
+        else:
+            cost, remark = by_tool(space, names, cpu)
+            ours.append(cost)
+    for side in (ours, script):
+        side.sort(key=lambda cost: cost.seconds)
+    ranges = " beside ".join(f"{side[0].seconds:.1f} to {side[-1].seconds:.1f} s" for side in (ours, script))
+    compare("12 workloads of 3 pods as rollouts", ours[1], script[1], f"{remark}, {ranges}")
+    return script[1]
+
+
 def rollouts() -> None:
     names = fleet("even", [(3, SERVE.format(5))] * 12)
-    script = by_script("even", names, "11m")
-    for work, cpu, flags in [("as rollouts", "12m", ""), ("with --mode auto", "13m", "--mode auto")]:
-        ours, remark = by_tool("even", names, cpu, flags)
-        compare(f"12 workloads of 3 pods {work}", ours, script, remark)
+    script = in_turns("even", names)
+    ours, remark = by_tool("even", names, "13m", "--mode auto")
+    compare("12 workloads of 3 pods with --mode auto", ours, script, remark)
     hold("even", names)
     remove("even")
     names = fleet("uneven", [(1, SERVE.format(5))] * 11 + [(3, SERVE.format(5))])
