@@ -104,7 +104,7 @@ pub async fn run(args: Args, session: &Session) -> Exit {
         tracing::info!("Run {}: {verb} {rows} on {}", session.run, work.fleet.describe());
         Ok(work)
     };
-    let use_plans = async |plans: &Plans, work: &mut Work, stop: &Stop| match (&checkout, &args.emit_patches) {
+    let use_plans = async |plans: &mut Plans, work: &mut Work, stop: &Stop| match (&checkout, &args.emit_patches) {
         (Some(checkout), _) => checkout.edit(session, &settings, plans, work, stop).await,
         (_, Some(folder)) => emit_patches(plans, work, folder),
         _ => Ok(()),

@@ -41,7 +41,7 @@ pub fn all(targets: impl Iterator<Item = (WorkloadTarget, Facts)>, settings: &Se
     workloads
 }
 
-fn in_turn(target: &WorkloadTarget, facts: &Facts, settings: &Settings) -> Vec<Decision> {
+pub fn in_turn(target: &WorkloadTarget, facts: &Facts, settings: &Settings) -> Vec<Decision> {
     let mut facts = Cow::Borrowed(facts);
     let mut decisions: Vec<Decision> = Vec::new();
     for batch in target.batches(settings.strategy) {

@@ -40,7 +40,7 @@ pub use self::resolve::resolve;
 pub use self::target::{ContainerTarget, Goal, Reversibility, WorkloadTarget};
 pub use self::undo::Undo;
 use crate::cluster::{Api, Cluster, ClusterError};
-use crate::kinds::Workload;
+use crate::kinds::{Revision, Workload};
 use crate::model::{Note, NoteKind, Outcome, Row};
 use crate::settings::{Mode, Settings};
 
@@ -58,6 +58,12 @@ pub struct Planned {
 impl Planned {
     pub fn steps(&self) -> impl Iterator<Item = &Step> {
         self.decisions.iter().filter_map(|decision| decision.step.as_ref())
+    }
+
+    /// Decides again, with more of its past on record.
+    pub fn add_past(&mut self, guard: &Guard, past: &[Arc<Revision>], settings: &Settings) {
+        self.facts.workload = guard.with_unrecorded_resizes(self.facts.workload.clone(), past, self.facts.now);
+        self.decisions = forecast::in_turn(&self.target, &self.facts, settings);
     }
 
     pub fn revert(&self) -> Option<&Revert> {

@@ -52,7 +52,7 @@ pub async fn run(
     session: &Session,
     settings: &Settings,
     work: impl Future<Output = Result<Work, Refusal>>,
-    use_plans: impl AsyncFnOnce(&Plans, &mut Work, &Stop) -> Result<(), Refusal>,
+    use_plans: impl AsyncFnOnce(&mut Plans, &mut Work, &Stop) -> Result<(), Refusal>,
 ) -> Exit {
     let preparation = async {
         let mut work = work.await?;
@@ -62,8 +62,8 @@ pub async fn run(
         }
         Ok((work, plans))
     };
-    let ((mut work, plans), stop) = session.prepare(settings.grace_period, preparation).await?;
-    use_plans(&plans, &mut work, &stop).await?;
+    let ((mut work, mut plans), stop) = session.prepare(settings.grace_period, preparation).await?;
+    use_plans(&mut plans, &mut work, &stop).await?;
     let holds = waves::carry_out(session, settings, plans, &mut work, &stop).await;
     if matches!(work.targets, Targets::InRows) {
         work.notes.extend(follow_up_commands(session, &work.fleet).await);

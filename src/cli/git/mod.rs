@@ -1,5 +1,6 @@
 //! `--git`: the plans as edits to a checkout.
 
+mod history;
 mod requests;
 
 use std::path::{Path, PathBuf};
@@ -11,7 +12,7 @@ use super::change::{Plans, Targets, Work};
 use super::prometheus::PROMETHEUS_FLAGS;
 use super::{Refusal, Session};
 use crate::cluster::Cluster;
-use crate::gitops::{self, Checkout, Site};
+use crate::gitops::{Checkout, Search, Site};
 use crate::model::{Status, words};
 use crate::report::Report;
 use crate::settings::Settings;
@@ -68,8 +69,7 @@ impl Target {
         work: &mut Work,
         stop: &Stop,
     ) -> Result<(), Refusal> {
-        let interrupted = || Refusal("interrupted; nothing was changed".into());
-        let sites = stop.finishing.run_until_cancelled(self.sites(session, work)).await.ok_or_else(interrupted)??;
+        let sites = self.sites(session, work, stop).await?;
         let (mut requests, mut origins) = (Vec::new(), Vec::new());
         let planned_members = plans.iter().enumerate().filter_map(|(place, one)| Some((place, one.as_ref()?)));
         for ((place, one), site) in planned_members.zip(&sites) {
@@ -80,8 +80,7 @@ impl Target {
             }
         }
         tracing::info!("Finding and proving the edits for {}", words::count(requests.len(), "workload"));
-        let proposal = gitops::propose(&self.checkout, &sites, &requests, &self.chosen, stop.finishing.clone());
-        let proposal = proposal.map_err(|error| Refusal(format!("cannot make a folder to render in: {error}")))?;
+        let proposal = self.search(&sites, stop).propose(&requests).map_err(no_scratch_folder)?;
         if stop.finishing.is_cancelled() {
             return Err(interrupted());
         }
@@ -102,12 +101,21 @@ impl Target {
         Ok(())
     }
 
-    async fn sites(&self, session: &Session, work: &Work) -> Result<Vec<Site>, Refusal> {
-        let hub = match &self.argocd_context {
-            Some(context) => Some(Cluster::connect(&session.connection().to(context)).await?),
-            None => None,
+    /// One for each cluster that is worked on.
+    async fn sites(&self, session: &Session, work: &Work, stop: &Stop) -> Result<Vec<Site>, Refusal> {
+        let read = async {
+            let hub = match &self.argocd_context {
+                Some(context) => Some(Cluster::connect(&session.connection().to(context)).await?),
+                None => None,
+            };
+            let site = |cluster| Site::read(cluster, hub.as_ref().unwrap_or(cluster));
+            Ok(join_all(work.fleet.clusters().map(site)).await)
         };
-        Ok(join_all(work.fleet.clusters().map(|cluster| Site::read(cluster, hub.as_ref().unwrap_or(cluster)))).await)
+        stop.finishing.run_until_cancelled(read).await.ok_or_else(interrupted)?
+    }
+
+    fn search<'a>(&'a self, sites: &'a [Site], stop: &Stop) -> Search<'a> {
+        Search { checkout: &self.checkout, sites, chosen: &self.chosen, interrupted: stop.finishing.clone() }
     }
 
     fn describe(&self, session: &Session, settings: &Settings, work: &mut Work) {
@@ -144,4 +152,12 @@ impl Target {
         let moved = |path: PathBuf| if is_inside { outside.join(path.file_name().unwrap_or_default()) } else { path };
         (1..).map(name).map(moved).find(|path| !path.exists()).unwrap_or_default()
     }
+}
+
+fn interrupted() -> Refusal {
+    Refusal("interrupted; nothing was changed".into())
+}
+
+fn no_scratch_folder(error: std::io::Error) -> Refusal {
+    Refusal(format!("cannot make a folder to render in: {error}"))
 }

@@ -7,7 +7,6 @@ use crate::plan::{ContainerTarget, Planned};
 use crate::report::git;
 
 pub fn of<'a>(site: &'a Site, member: &Member, planned: &Planned) -> Option<Request<'a>> {
-    let first = &member.rows[*planned.target.containers.first()?.rows.first()?];
     let (containers, hpas, recorded_targets) = match planned.revert() {
         Some(revert) => (
             revert.change.containers.iter().map(old_values).collect(),
@@ -22,8 +21,27 @@ pub fn of<'a>(site: &'a Site, member: &Member, planned: &Planned) -> Option<Requ
             (containers, hpas, live)
         }
     };
-    let (workload, names) = (planned.facts.workload.clone(), first.cluster_names().map(str::to_owned).collect());
-    (!containers.is_empty()).then_some(Request { site, workload, names, containers, hpas, recorded_targets })
+    (!containers.is_empty()).then(|| Request { containers, hpas, recorded_targets, ..as_it_is(site, member, planned) })
+}
+
+/// For its rows' containers, with no value to change.
+pub fn as_it_is<'a>(site: &'a Site, member: &Member, planned: &Planned) -> Request<'a> {
+    let asked = &planned.target.containers;
+    let first = asked.iter().flat_map(|one| &one.rows).take(1).map(|index| &member.rows[*index]);
+    let unchanged = |one: &ContainerTarget| WantedContainer {
+        name: one.container.clone(),
+        target: Edits::default(),
+        replaces: Edits::default(),
+        values_path: None,
+    };
+    Request {
+        site,
+        workload: planned.facts.workload.clone(),
+        names: first.flat_map(Row::cluster_names).map(str::to_owned).collect(),
+        containers: asked.iter().map(unchanged).collect(),
+        hpas: Vec::new(),
+        recorded_targets: Vec::new(),
+    }
 }
 
 /// `results` are those of the request's containers. `status` is that of a row that is edited.

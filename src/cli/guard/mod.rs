@@ -117,8 +117,9 @@ pub async fn run(args: Args, session: &Session) -> Exit {
     };
     let notes = note.map(str::to_owned).into_iter().collect();
     let work = Work { source: fleet.as_sheet(), fleet, targets, sink, notes, about: Vec::new(), diff: None };
-    let use_plans = async |plans: &Plans, work: &mut Work, stop: &Stop| {
+    let use_plans = async |plans: &mut Plans, work: &mut Work, stop: &Stop| {
         let Some(checkout) = &checkout else { return Ok(()) };
+        checkout.consult_history(session, &settings, &guard, plans, work, stop).await?;
         checkout.edit(session, &settings, plans, work, stop).await?;
         blame::record(&session.run, plans, &mut work.fleet).await;
         Ok(())

@@ -65,6 +65,11 @@ impl Guard {
         (!change.is_empty()).then(|| WorkloadTarget::of_change(workload.reference(), change, goal, rows))
     }
 
+    /// It is checked only because it may have been resized through Git.
+    pub fn knows_no_change_of(&self, workload: &Workload) -> bool {
+        self.through_git && self.guarded_change(workload).is_empty()
+    }
+
     fn guarded_change(&self, workload: &Workload) -> Change {
         let mut change = Change::default();
         let entries = self.failed_on_the_cluster(workload).into_iter().chain(self.entries(workload));
@@ -115,8 +120,8 @@ impl Guard {
     }
 
     fn why_nothing_is_blamed(&self, facts: &Facts) -> &'static str {
-        if self.through_git && self.guarded_change(&facts.workload).is_empty() {
-            "no earlier size is left among its past templates; if a commit has lowered this one, revert that"
+        if self.knows_no_change_of(&facts.workload) {
+            "no earlier size is known from its past templates or the checkout's history, which a shallow clone lacks; if a commit has lowered this one, revert that"
         } else if self.entries(&facts.workload).any(|entry| !entry.failing_before.is_empty()) {
             blame::ALREADY_FAILING
         } else if self.through_git {

@@ -69,7 +69,7 @@ impl Guard {
     }
 
     /// For a workload that was deployed in that time and has lost its templates from before, as a CronJob soon does.
-    /// It may have been resized, so its memory limits are checked, though nothing can be taken back.
+    /// It may have been resized, so its memory limits are checked, and if it fails the checkout's history is read.
     pub fn untraceable_target(
         &self,
         workload: &Workload,

@@ -23,6 +23,12 @@ fn guard(ns: &TestNamespace, flags: &str) -> Finished {
     ns.tool(&format!("guard --git repo -n {} -o json {flags}", ns.name)).env("KUBECONFIG", account("apply")).run()
 }
 
+fn run_job(ns: &TestNamespace, cron_job: &str, number: u32, ending: &str) {
+    let name = format!("{cron_job}-{number}");
+    output_of(kubectl().args(["-n", &ns.name, "create", "job", &name, &format!("--from=cronjob/{cron_job}")]));
+    until(&name, || ns.get(&format!("job/{name}"))["status"]["conditions"].to_string().contains(ending));
+}
+
 fn edit(repo: &Checkout, file: &str, old: &str, new: &str) {
     let text = std::fs::read_to_string(repo.path(file)).unwrap();
     assert!(text.contains(old), "{text}");
@@ -44,11 +50,7 @@ fn a_size_that_came_through_git_and_failed_is_written_back_and_not_written_again
             nightly,
         ],
     );
-    let run_job = |name: &str, ending: &str| {
-        output_of(kubectl().args(["-n", &ns.name, "create", "job", name, "--from=cronjob/nightly"]));
-        until(name, || ns.get(&format!("job/{name}"))["status"]["conditions"].to_string().contains(ending));
-    };
-    run_job("nightly-1", "Complete");
+    run_job(&ns, "nightly", 1, "Complete");
     mentions(&guard(&ns, "").exits(0).json["summary"]["notes"], &["nothing to guard"]);
 
     let rows = [
@@ -65,7 +67,7 @@ fn a_size_that_came_through_git_and_failed_is_written_back_and_not_written_again
     assert!(healthy.json["summary"]["skips"]["unverifiable"]["releasedBy"].is_null());
 
     ["web", "store"].iter().for_each(|app| ns.open_gate(app));
-    run_job("nightly-2", "Failed");
+    run_job(&ns, "nightly", 2, "Failed");
     ["web", "store"].iter().for_each(|app| drop(ns.was_oom_killed(app)));
     let would = "WOULD WRITE OOMKilled";
     let planned = guard(&ns, "--dry-run").expect(&["LIVE", would, KILLED, would, would]).exits(1);
@@ -145,8 +147,68 @@ fn what_a_commit_raised_stays_and_a_failure_with_no_past_template_is_still_repor
 
     ["forgetful", "web"].iter().for_each(|app| ns.open_gate(app));
     ["forgetful", "web"].iter().for_each(|app| drop(ns.was_oom_killed(app)));
-    guard(&ns, "").expect(&[KILLED, WRITTEN_BACK]).exits(1).row_says(0, &["no earlier size", "revert"]);
+    guard(&ns, "")
+        .expect(&[KILLED, WRITTEN_BACK])
+        .exits(1)
+        .row_says(0, &["no earlier size", "revert", "history was not read"]);
     mentions(std::fs::read_to_string(repo.path("deployment-web.yaml")).unwrap(), &["memory: 18Mi", "memory: 128Mi"]);
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn a_size_whose_past_the_cluster_has_forgotten_goes_back_to_what_the_history_has() {
+    const BUILD: &str = "kubectl kustomize prod";
+    const OLD_IMAGE: &str = "lab.invalid/never-run:1";
+    let ns = TestNamespace::new();
+    let names = ["grown", "nightly", "released"];
+    let file = |name: &str| {
+        let limit = if name == "grown" { "19Mi" } else { "128Mi" };
+        let image = if name == "released" { OLD_IMAGE } else { &IMAGE };
+        let hungry = cron_job(name).runs(&format!("{}; true", allocate(40)));
+        let manifest = hungry.app(json!({"image": image, "resources": {"limits": {"memory": limit}}})).0;
+        format!("=== base/{name}.yaml\n{}", serde_saphyr::to_string(&manifest).unwrap())
+    };
+    let kustomizations = "=== base/kustomization.yaml
+resources: [grown.yaml, nightly.yaml, released.yaml]
+=== prod/kustomization.yaml
+namespace: NS
+resources: [../base]
+=== staging/kustomization.yaml
+namespace: NS-staging
+resources: [../base]
+";
+    let repo = Checkout::new(&ns, &(names.map(file).concat() + kustomizations));
+    repo.git("init");
+    repo.commit();
+    repo.sync(BUILD, &[]);
+    ns.apply(&names.map(|name| format!("cronjob/{name} app keep keep keep 20Mi")), "--git repo")
+        .expect(&["WRITTEN"; 3]);
+    repo.commit();
+    edit(&repo, "base/released.yaml", OLD_IMAGE, &IMAGE);
+    repo.commit();
+    repo.sync(BUILD, &[]);
+    // This one is never synced.
+    edit(&repo, "base/nightly.yaml", "10m", "11m");
+    repo.commit();
+    names.iter().for_each(|name| run_job(&ns, name, 1, "Failed"));
+
+    repo.git(&format!("clone --depth 1 file://{} ../shallow", repo.path("").display()));
+    let shallow = ns.tool(&format!("guard --git shallow -n {} -o json", ns.name)).env("KUBECONFIG", account("apply"));
+    shallow.run().expect(&[KILLED; 3]).row_says(1, &["shallow clone"]);
+
+    guard(&ns, "")
+        .expect(&[KILLED, WRITTEN_BACK, KILLED])
+        .exits(1)
+        .row_says(0, &["no value that the change lowered"])
+        .row_says(1, &["20Mi → 128Mi"])
+        .row_says(2, &["new image"]);
+    assert_eq!(repo.git("status --short").lines().count(), 1);
+    repo.commit();
+    guard(&ns, "").expect(&[KILLED; 3]);
+    assert_eq!(repo.git("status --short"), "");
+    repo.sync(BUILD, &[]);
+    run_job(&ns, "nightly", 2, "Complete");
+    ns.apply(&["cronjob/nightly app keep keep keep 20Mi"], "--git repo").expect(&["SKIPPED failed-before"]);
 }
 
 #[test]

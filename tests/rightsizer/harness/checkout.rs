@@ -38,6 +38,18 @@ impl<'a> Checkout<'a> {
         self.ns.folder.path().join("repo").join(inside)
     }
 
+    pub fn git(&self, arguments: &str) -> String {
+        let mut command = Command::new("git");
+        command.env("GIT_CONFIG_GLOBAL", "/dev/null").current_dir(self.path(""));
+        command.args(["-c", "user.name=platform", "-c", "user.email=platform@example.invalid"]);
+        output_of(command.args(arguments.split(' ')))
+    }
+
+    pub fn commit(&self) {
+        self.git("add --all");
+        self.git("commit -m Resize");
+    }
+
     /// Applies what a shell command prints there, with marks such as `annotate KEY=VALUE`, and waits for the rollouts.
     pub fn sync(&self, render: &str, marks: &[&str]) {
         let marks: String = marks.iter().map(|mark| format!(" | kubectl {mark} --local -f - -o json")).collect();

@@ -6,8 +6,7 @@ mod manifests;
 mod sheet;
 mod site;
 
-use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::path::PathBuf;
 
 use self::sheet::{Answer, PROD, Row, STAGING};
 use self::site::Site;
@@ -51,21 +50,6 @@ impl Team<'_> {
     }
 }
 
-fn git(folder: &Path, arguments: &str) -> String {
-    let mut command = Command::new("git");
-    command.env("GIT_CONFIG_GLOBAL", "/dev/null").current_dir(folder);
-    output_of(
-        command
-            .args(["-c", "user.name=platform", "-c", "user.email=platform@example.invalid"])
-            .args(arguments.split(' ')),
-    )
-}
-
-fn commit(repo: &Checkout) {
-    git(&repo.path(""), "add --all");
-    git(&repo.path(""), "commit -m Resize");
-}
-
 fn guard_command(printed: &str) -> &str {
     printed.lines().find_map(|line| line.strip_prefix("To catch a size that fails later: k8s-rightsizer ")).unwrap()
 }
@@ -99,8 +83,8 @@ fn lab_only_a_reviewed_workbook_lands_on_the_whole_fleet() {
     let staging = Site { cluster: STAGING, ns: &ns, kubeconfig: &ADMIN };
     let prod = Site { cluster: PROD, ns: &ns, kubeconfig: &second.kubeconfig };
     let (sites, repo) = ([&staging, &prod], Checkout::new(&ns, &manifests::repository()));
-    git(&repo.path(""), "init");
-    commit(&repo);
+    repo.git("init");
+    repo.commit();
     prod.add_nodes(2);
     manifests::install_policies(&ns);
     sites.iter().for_each(|site| site.deploy(&repo));
@@ -115,8 +99,8 @@ fn lab_only_a_reviewed_workbook_lands_on_the_whole_fleet() {
     let pace = "--workers 8 --post-rollout-check-sec 3";
     let (printed, applied) = team.run("apply", &format!("{apply} --mode auto --allow unverifiable {pace}"), 1);
     let (printed_by_git, written) = team.run("git", &format!("{apply} --git repo"), 0);
-    commit(&repo);
-    println!("{}", git(&repo.path(""), "show --stat --format="));
+    repo.commit();
+    println!("{}", repo.git("show --stat --format="));
     sites.iter().for_each(|site| site.sync(&repo));
     staging.settle(&[]);
     prod.settle(&["labels"]);
@@ -124,7 +108,7 @@ fn lab_only_a_reviewed_workbook_lands_on_the_whole_fleet() {
     a_day_passes(&staging, &prod);
     let (_, guarded) = team.run("guard", guard_command(&printed), 1);
     let (_, written_back) = team.run("guard-git", guard_command(&printed_by_git), 1);
-    commit(&repo);
+    repo.commit();
     sites.iter().for_each(|site| site.sync(&repo));
     sites.iter().for_each(|site| site.settle(&[]));
     let (_, verified) = team.run("verify", &format!("verify sizes.xlsx --use-limits {WAVES}"), 1);
