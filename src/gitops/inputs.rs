@@ -7,6 +7,7 @@ use serde_json::Value;
 use super::checkout::{Checkout, Draft, resolve};
 use super::source::{Base, Chart, Layer, Recipe};
 use super::yaml::{self, items, text};
+use crate::contexts::Stage;
 
 const KUSTOMIZATION_FILES: [&str; 3] = ["kustomization.yaml", "kustomization.yml", "Kustomization"];
 /// Lists of paths. An item of the last four may be inline YAML instead.
@@ -145,7 +146,7 @@ impl<'a> Inputs<'a> {
     }
 }
 
-/// One such as `values-prod.yaml` or `envs/prod/values.yaml`, which Helm reads only when it is told to.
+/// One such as `values-prod.yaml`, `prod.yaml` or `envs/prod/values.yaml`, which Helm reads only when it is told to.
 pub fn is_spare_values_file(chart: &Path, file: &Path) -> bool {
     let Ok(inside) = file.strip_prefix(chart) else { return false };
     let name = inside.to_string_lossy();
@@ -153,7 +154,12 @@ pub fn is_spare_values_file(chart: &Path, file: &Path) -> bool {
         ["templates", "charts", "crds", "files", "ci", "tests"].iter().any(|own| inside.starts_with(own));
     let is_named_so =
         name.contains("values") || ["env", "overlay", "stage"].iter().any(|start| name.starts_with(start));
-    !is_the_charts && is_named_so && name != "values.yaml" && (name.ends_with(".yaml") || name.ends_with(".yml"))
+    // In a folder, such a file may be the application's configuration, which a template reads.
+    let is_named_for_a_stage = !name.contains('/') && Stage::named_in(&name).is_some();
+    !is_the_charts
+        && (is_named_so || is_named_for_a_stage)
+        && name != "values.yaml"
+        && (name.ends_with(".yaml") || name.ends_with(".yml"))
 }
 
 fn references(kustomization: &Value) -> impl Iterator<Item = &str> {
@@ -170,4 +176,26 @@ fn references(kustomization: &Value) -> impl Iterator<Item = &str> {
         .chain(generated)
         .chain([text(&kustomization["openapi"]["path"])])
         .filter(|path| !path.is_empty())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_environments_values_are_told_from_the_charts_own_files() {
+        for (file, is_spare) in [
+            ("values-prod.yaml", true),
+            ("prod.yaml", true),
+            ("staging-eu.yml", true),
+            ("envs/prod/values.yaml", true),
+            ("values.yaml", false),
+            ("Chart.yaml", false),
+            ("config/prod.yaml", false),
+            ("templates/test.yaml", false),
+            ("prod.md", false),
+        ] {
+            assert_eq!(is_spare_values_file(Path::new("web"), &Path::new("web").join(file)), is_spare, "{file}");
+        }
+    }
 }
