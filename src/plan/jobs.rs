@@ -120,6 +120,12 @@ pub fn unexplained_first_failure(facts: &Facts, entry: &Entry) -> Option<Diagnos
     let cause = failure(failed, facts)?;
     // A pod that is left, and shows no kill, speaks against one.
     let has_pods = jobs.iter().any(|job| job.failure().is_some() && pods_of(job, facts).next().is_some());
-    let worked_until_then = last_success.is_some_and(|at| Some(at) <= jobs[0].metadata.creation_timestamp);
+    // A later success may have been on these values, unless a Job is left to show that it was not.
+    let is_success_on_old_values = |job: &Arc<Job>| job.has_succeeded() && !is_on_values(&job);
+    let latest = match facts.jobs.iter().flatten().any(is_success_on_old_values) {
+        true => jobs[0].metadata.creation_timestamp,
+        false => Some(entry.at),
+    };
+    let worked_until_then = last_success.is_some() && last_success <= latest;
     (!has_pods && worked_until_then && !jobs.iter().any(|job| job.has_succeeded())).then_some(cause)
 }

@@ -106,6 +106,22 @@ fn a_run_that_fails_for_another_reason_or_failed_before_leaves_the_size_alone() 
 
 #[test]
 #[ignore = "needs a cluster"]
+fn a_size_that_has_had_a_success_is_not_blamed_for_a_failure_that_left_no_pod() {
+    let ns = TestNamespace::new();
+    ns.start([scheduled("proven", "exit 3")]);
+    ns.apply(&rows(&["proven"]), "--allow unverifiable").expect(&[UNVERIFIED]);
+    let (applied, now) = (jiff::Timestamp::now().as_second(), || jiff::Timestamp::now());
+    until("the next second, since times are whole seconds", || now().as_second() > applied);
+    // A history limit of 0 leaves only this of a good run.
+    set_status(&ns, "proven", json!({"lastSuccessfulTime": format!("{:.0}", now())}));
+    run_each(&ns, &["proven"], 1);
+    remove_pods(&ns, "proven");
+    ns.run("guard").expect(&["UNHEALTHY JobFailed"]).row_says(0, &["left alone"]);
+    assert_eq!(memory_limit(&ns, "proven"), "20Mi");
+}
+
+#[test]
+#[ignore = "needs a cluster"]
 fn one_that_is_suspended_running_or_failing_or_whose_jobs_are_gone_gets_a_true_answer() {
     let ns = TestNamespace::new();
     let names = ["suspended", "running", "failing", "tidied"];
