@@ -10,7 +10,7 @@ use super::{ContainerTarget, Guard, jobs, missing_container};
 use crate::gitops::Manager;
 use crate::health::{self, Baseline, Criteria, Evidence};
 use crate::kinds::Wait;
-use crate::model::{Cause, ContainerChange, Diagnosis, Edits, Field, Note, NoteKind, Outcome, Skip, Status, words};
+use crate::model::{Cause, ContainerChange, Diagnosis, Field, Note, NoteKind, Outcome, Skip, Status, words};
 use crate::objects::{Event, Pod};
 use crate::policy::Policies;
 use crate::prometheus::Reading;
@@ -45,8 +45,12 @@ pub fn verify(asked: &ContainerTarget, facts: &Facts, policies: &Policies, event
 
 /// Some of a row's values may have landed and failed, which `NOT LIVE` alone would hide.
 fn failure_as_it_is(wanted: &ContainerTarget, facts: &Facts, events: &[Arc<Event>]) -> Option<Note> {
-    let as_it_is = of_values(&wanted.with_target(Edits::default()), facts, events);
-    let cause = as_it_is.diagnosis.filter(|cause| !cause.reason.is_seen_while_starting())?;
+    let live = facts.workload.spec().resources_of(&wanted.container)?.to_edits();
+    // A value that the template leaves out may come as a default.
+    let set = live.iter().filter(|(_, value)| value.is_some()).collect();
+    let as_it_is = of_values(&wanted.with_target(set), facts, events);
+    let is_failing = as_it_is.status == Status::Unhealthy;
+    let cause = as_it_is.diagnosis.filter(|cause| is_failing && !cause.reason.is_seen_while_starting())?;
     Some(Note::new(NoteKind::Fact, format!("it is failing on the values that it has: {}", cause.message)))
 }
 
