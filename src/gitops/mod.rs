@@ -30,6 +30,7 @@ use tokio_util::sync::CancellationToken;
 
 use self::catalog::Catalog;
 pub use self::checkout::{Checkout, Draft};
+pub use self::history::History;
 use self::locate::Locator;
 pub use self::manager::Manager;
 pub use self::patches::Patches;
@@ -38,7 +39,6 @@ use self::render::{Rendered, Renderer, Tools};
 use self::request::rendered_sizes;
 pub use self::request::{Miss, Placed, RecordedTarget, Request, WantedContainer};
 pub use self::site::Site;
-use crate::kinds::Revision;
 
 pub struct Proposal {
     pub draft: Draft,
@@ -63,17 +63,14 @@ impl Search<'_> {
         self.locate(requests, |catalog, renderer, located| place(catalog, renderer, requests, located))
     }
 
-    /// For each request, its workload's templates in the commits since that time, or why they are not known.
-    pub fn past_templates(
-        &self,
-        requests: &[Request],
-        since: Timestamp,
-    ) -> io::Result<Vec<Result<Vec<Arc<Revision>>, String>>> {
+    /// For each request, what the commits since that time rendered for its workload.
+    pub fn histories(&self, requests: &[Request], since: Timestamp) -> io::Result<Vec<History>> {
         self.locate(requests, |_, renderer, located| {
-            let past = |(request, present): (&Request, &Located)| {
-                history::templates(renderer, present.as_ref().map_err(|miss| miss.clause.clone())?, request, since)
+            let history = |(request, present): (&Request, &Located)| match present {
+                Ok(present) => History::read(renderer, present, request, since),
+                Err(miss) => History::unknown(miss.clause.clone()),
             };
-            requests.par_iter().zip(located).map(past).collect()
+            requests.par_iter().zip(located).map(history).collect()
         })
     }
 

@@ -41,7 +41,7 @@ pub use self::target::{ContainerTarget, Goal, Reversibility, WorkloadTarget};
 pub use self::undo::Undo;
 use crate::cluster::{Api, Cluster, ClusterError};
 use crate::kinds::{Revision, Workload};
-use crate::model::{Note, NoteKind, Outcome, Row};
+use crate::model::{Note, NoteKind, Outcome, Row, Status};
 use crate::settings::{Mode, Settings};
 
 /// A target, with its workload as it was just read.
@@ -64,6 +64,16 @@ impl Planned {
     pub fn add_past(&mut self, guard: &Guard, past: &[Arc<Revision>], settings: &Settings) {
         self.facts.workload = guard.with_unrecorded_resizes(self.facts.workload.clone(), past, self.facts.now);
         self.decisions = forecast::in_turn(&self.target, &self.facts, settings);
+    }
+
+    pub fn add_note_to_failures(&mut self, note: &Note) {
+        for decision in &mut self.decisions {
+            let unhealthy = decision.outcomes.iter_mut().filter(|outcome| outcome.status == Status::Unhealthy);
+            match &mut decision.revert {
+                Some(revert) => revert.outcomes.iter_mut().for_each(|outcome| outcome.notes.push(note.clone())),
+                None => unhealthy.for_each(|outcome| outcome.notes.push(note.clone())),
+            }
+        }
     }
 
     pub fn revert(&self) -> Option<&Revert> {

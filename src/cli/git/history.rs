@@ -8,6 +8,8 @@ use crate::plan::{Guard, Planned};
 use crate::settings::Settings;
 use crate::stop::Stop;
 
+const FROM_HISTORY: &str = "its earlier size is from the checkout's history, and was not seen on the cluster";
+
 impl Target {
     /// Decides again for each such workload, and sets its rows.
     pub async fn consult_history(
@@ -35,16 +37,14 @@ impl Target {
                 origins.push((place, planned));
             }
         }
-        let histories = self.search(&sites, stop).past_templates(&requests, guard.since).map_err(no_scratch_folder)?;
+        let histories = self.search(&sites, stop).histories(&requests, guard.since).map_err(no_scratch_folder)?;
         for ((place, planned), history) in origins.into_iter().zip(histories) {
-            match history {
-                Ok(past) => planned.add_past(guard, &past, settings),
-                Err(why) => {
-                    let note = Note::new(NoteKind::Fact, format!("the checkout's history was not read: {why}"));
-                    let outcomes = planned.decisions.iter_mut().flat_map(|decision| &mut decision.outcomes);
-                    outcomes.filter(|one| one.status == Status::Unhealthy).for_each(|one| one.notes.push(note.clone()));
-                }
-            }
+            planned.add_past(guard, &history.templates, settings);
+            let note = match guard.knows_no_change_of(&planned.facts.workload) {
+                true => format!("the checkout's history gave no earlier size either: {}", history.end),
+                false => FROM_HISTORY.to_owned(),
+            };
+            planned.add_note_to_failures(&Note::new(NoteKind::Fact, note));
             planned.target.set_outcomes(&mut work.fleet.members[place].rows, planned.outcomes().cloned());
         }
         Ok(())

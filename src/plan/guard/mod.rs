@@ -121,7 +121,7 @@ impl Guard {
 
     fn why_nothing_is_blamed(&self, facts: &Facts) -> &'static str {
         if self.knows_no_change_of(&facts.workload) {
-            "no earlier size is known from its past templates or the checkout's history, which a shallow clone lacks; if a commit has lowered this one, revert that"
+            "no earlier size is left among its past templates; if a commit has lowered this one, revert that"
         } else if self.entries(&facts.workload).any(|entry| !entry.failing_before.is_empty()) {
             blame::ALREADY_FAILING
         } else if self.through_git {

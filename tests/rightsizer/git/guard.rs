@@ -150,7 +150,7 @@ fn what_a_commit_raised_stays_and_a_failure_with_no_past_template_is_still_repor
     guard(&ns, "")
         .expect(&[KILLED, WRITTEN_BACK])
         .exits(1)
-        .row_says(0, &["no earlier size", "revert", "history was not read"]);
+        .row_says(0, &["no earlier size", "revert", "not a git repository"]);
     mentions(std::fs::read_to_string(repo.path("deployment-web.yaml")).unwrap(), &["memory: 18Mi", "memory: 128Mi"]);
 }
 
@@ -194,13 +194,13 @@ resources: [../base]
 
     repo.git(&format!("clone --depth 1 file://{} ../shallow", repo.path("").display()));
     let shallow = ns.tool(&format!("guard --git shallow -n {} -o json", ns.name)).env("KUBECONFIG", account("apply"));
-    shallow.run().expect(&[KILLED; 3]).row_says(1, &["shallow clone"]);
+    shallow.run().expect(&[KILLED; 3]).row_says(1, &["the clone is shallow"]);
 
     guard(&ns, "")
         .expect(&[KILLED, WRITTEN_BACK, KILLED])
         .exits(1)
         .row_says(0, &["no value that the change lowered"])
-        .row_says(1, &["20Mi → 128Mi"])
+        .row_says(1, &["20Mi → 128Mi", "was not seen on the cluster"])
         .row_says(2, &["new image"]);
     assert_eq!(repo.git("status --short").lines().count(), 1);
     repo.commit();
@@ -209,6 +209,45 @@ resources: [../base]
     repo.sync(BUILD, &[]);
     run_job(&ns, "nightly", 2, "Complete");
     ns.apply(&["cronjob/nightly app keep keep keep 20Mi"], "--git repo").expect(&["SKIPPED failed-before"]);
+    let verified = ns.run("verify sheet.csv --use-limits").expect(&["NOT LIVE"]);
+    assert!(!verified.stdout.contains("is failing"), "{}", verified.stdout);
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn a_charts_history_is_not_read_past_a_renamed_values_file_or_for_an_image_that_git_lacks() {
+    const RENDER: &str = "helm template nightly chart -f chart/prod.yaml";
+    let ns = TestNamespace::new();
+    let manifest = cron_job("nightly").runs(&format!("{}; true", allocate(40))).app(json!({"resources": "SIZES"}));
+    let manifest = manifest.label("helm.sh/chart", "nightly-1.0.0").label("app.kubernetes.io/instance", "nightly");
+    let template = serde_saphyr::to_string(&manifest.0).unwrap().replace("SIZES", "{{ toJson .Values.resources }}");
+    let values = "=== chart/Chart.yaml
+{apiVersion: v2, name: nightly, version: 1.0.0}
+=== chart/values.yaml
+resources: {}
+=== chart/prod.yaml
+resources: {limits: {memory: 128Mi}}
+";
+    let repo = Checkout::new(&ns, &format!("{values}=== chart/templates/job.yaml\n{template}"));
+    repo.git("init");
+    repo.commit();
+    repo.sync(RENDER, &[]);
+    for (old, new) in [("128Mi", "20Gi"), ("20Gi", "20Mi")] {
+        edit(&repo, "chart/prod.yaml", old, new);
+        repo.commit();
+    }
+    repo.sync(RENDER, &[]);
+    run_job(&ns, "nightly", 1, "Failed");
+    guard(&ns, "--dry-run").expect(&["WOULD WRITE OOMKilled"]).row_says(0, &["chart/prod.yaml", "20Mi → 128Mi"]);
+
+    repo.git("mv chart/prod.yaml chart/values-prod.yaml");
+    repo.commit();
+    guard(&ns, "").expect(&[KILLED]).row_says(0, &["there is no chart/values-prod.yaml"]);
+
+    output_of(kubectl().args(["-n", &ns.name, "set", "image", "cronjob/nightly", "app=lab.invalid/other:2"]));
+    repo.git("reset --hard HEAD^");
+    guard(&ns, "--git-source chart/prod.yaml").expect(&[KILLED]).row_says(0, &["live images"]);
+    assert_eq!(repo.git("status --short"), "");
 }
 
 #[test]
