@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::checkout::{Checkout, Draft, resolve};
 use super::source::{Base, Chart, Layer, Recipe};
 use super::yaml::{self, items, text};
-use crate::contexts::Stage;
+use crate::contexts::{Stage, is_region};
 
 const KUSTOMIZATION_FILES: [&str; 3] = ["kustomization.yaml", "kustomization.yml", "Kustomization"];
 /// Lists of paths. An item of the last four may be inline YAML instead.
@@ -154,8 +154,12 @@ pub fn is_spare_values_file(chart: &Path, file: &Path) -> bool {
         ["templates", "charts", "crds", "files", "ci", "tests"].iter().any(|own| inside.starts_with(own));
     let is_named_so =
         name.contains("values") || ["env", "overlay", "stage"].iter().any(|start| name.starts_with(start));
-    // In a folder, such a file may be the application's configuration, which a template reads.
-    let is_named_for_a_stage = !name.contains('/') && Stage::named_in(&name).is_some();
+    // In a folder, or with more in its name, it may be the application's configuration, which a template reads.
+    let stem = file.file_stem().unwrap_or_default().to_string_lossy();
+    let is_place = |word: &str| Stage::named_in(word).is_some() || is_region(word);
+    let is_named_for_a_stage = !name.contains('/')
+        && Stage::named_in(&stem).is_some()
+        && stem.split(|letter: char| !letter.is_alphabetic()).filter(|word| !word.is_empty()).all(is_place);
     !is_the_charts
         && (is_named_so || is_named_for_a_stage)
         && name != "values.yaml"
@@ -193,6 +197,8 @@ mod tests {
             ("Chart.yaml", false),
             ("config/prod.yaml", false),
             ("templates/test.yaml", false),
+            ("config-prod.yaml", false),
+            ("docker-compose.test.yml", false),
             ("prod.md", false),
         ] {
             assert_eq!(is_spare_values_file(Path::new("web"), &Path::new("web").join(file)), is_spare, "{file}");
