@@ -278,7 +278,8 @@ fn has_live_images(rendered: &Rendered, request: &Request) -> bool {
     let Some((_, object)) = rendered.objects.find(&request.id()) else { return false };
     request.workload.spec().all_containers().all(|live| {
         let image = yaml::get(object, &request.container_path(&live.name)).map_or(&Value::Null, |one| &one["image"]);
-        image.as_str().is_some_and(|image| live.has_image(image))
+        // Admission may put a mirror's host before it, or a digest after.
+        image.as_str().is_some_and(|image| live.image.contains(image))
     })
 }
 

@@ -171,11 +171,6 @@ pub enum Qos {
 }
 
 impl Container {
-    /// Admission may put a mirror's host before a manifest's image, or a digest after it.
-    pub fn has_image(&self, in_manifest: &str) -> bool {
-        self.image.contains(in_manifest)
-    }
-
     /// Only meaningful for an init container.
     pub fn is_sidecar(&self) -> bool {
         self.restart_policy.as_deref() == Some("Always")

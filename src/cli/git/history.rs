@@ -8,8 +8,6 @@ use crate::plan::{Guard, Planned};
 use crate::settings::Settings;
 use crate::stop::Stop;
 
-const FROM_HISTORY: &str = "its earlier size is from the checkout's history, and was not seen on the cluster";
-
 impl Target {
     /// Decides again for each such workload, and sets its rows.
     pub async fn consult_history(
@@ -40,9 +38,11 @@ impl Target {
         let histories = self.search(&sites, stop).histories(&requests, guard.since).map_err(no_scratch_folder)?;
         for ((place, planned), history) in origins.into_iter().zip(histories) {
             planned.add_past(guard, &history.templates, settings);
-            let note = match guard.knows_no_change_of(&planned.facts.workload) {
-                true => format!("the checkout's history gave no earlier size either: {}", history.end),
-                false => FROM_HISTORY.to_owned(),
+            let note = match history.last_resize() {
+                Some(commit) => {
+                    format!("it was last resized by {commit}; the sizes before that were not seen on the cluster")
+                }
+                None => format!("the checkout's history gave no earlier size either: {}", history.end),
             };
             planned.add_note_to_failures(&Note::new(NoteKind::Fact, note));
             planned.target.set_outcomes(&mut work.fleet.members[place].rows, planned.outcomes().cloned());

@@ -18,6 +18,15 @@ pub struct Commit {
 pub struct Difference {
     pub path: PathBuf,
     pub is_added_since: bool,
+    is_deleted_since: bool,
+}
+
+impl Difference {
+    /// Git's own test goes by likeness, and misses a small file that was edited on the way.
+    pub fn may_be_renamed_from(&self, other: &Self) -> bool {
+        let is_near = self.path.parent() == other.path.parent() || self.path.file_name() == other.path.file_name();
+        self.is_added_since && other.is_deleted_since && is_near
+    }
 }
 
 impl Commit {
@@ -41,7 +50,11 @@ impl Commit {
     pub fn differences(&self, checkout: &Checkout) -> Result<Vec<Difference>, String> {
         let listed = output(git(checkout).args(["diff", "--name-status", "--no-renames", "-z", &self.id, "--"]))?;
         let fields = Vec::from_iter(listed.split('\0'));
-        let difference = |&[status, path]: &[&str; 2]| Difference { path: path.into(), is_added_since: status == "A" };
+        let difference = |&[status, path]: &[&str; 2]| Difference {
+            path: path.into(),
+            is_added_since: status == "A",
+            is_deleted_since: status == "D",
+        };
         Ok(fields.as_chunks().0.iter().map(difference).collect())
     }
 

@@ -20,11 +20,11 @@ use crate::objects::{Container, Meta, PodSpec};
 
 /// Of those that touch a source's files. Each costs a render.
 const MOST_COMMITS: usize = 50;
-/// Sizes that a later commit replaced sooner than this may be a slip that never ran.
+/// Sizes that a later commit replaced sooner than this are brief.
 const LEAST_STANDING: SignedDuration = SignedDuration::from_hours(1);
 
 pub struct History {
-    /// Oldest first. The last is the one that is deployed.
+    /// Oldest first, each named for its commit. The last is the one that is deployed.
     pub templates: Vec<Arc<Revision>>,
     /// Why it goes back no further, as a clause.
     pub end: String,
@@ -35,7 +35,29 @@ impl History {
         let mut newest_first = Vec::new();
         let end = walk(renderer, present, request, since, &mut newest_first).unwrap_or_else(|why| why);
         newest_first.reverse();
-        Self { templates: without_brief_sizes(&newest_first), end }
+        Self { templates: newest_first, end }.after_brief_sizes()
+    }
+
+    /// The commit that brought the live sizes, if an earlier one had others.
+    pub fn last_resize(&self) -> Option<&str> {
+        let is_resize = |[before, after]: &&[Arc<Revision>; 2]| !before.spec.has_sizes_of(&after.spec);
+        self.templates.array_windows().rfind(is_resize).map(|[_, after]| after.metadata.name.as_str())
+    }
+
+    /// Such sizes may be a slip that never ran, or may have replaced the ones before for a good reason.
+    fn after_brief_sizes(self) -> Self {
+        let runs = Vec::from_iter(self.templates.chunk_by(|one, next| one.spec.has_sizes_of(&next.spec)));
+        let began = |place: usize| runs.get(place)?.first()?.metadata.creation_timestamp;
+        let stood = |place: usize| Some(began(place + 1)?.duration_since(began(place)?));
+        // Nothing tells when the oldest began.
+        match (1..runs.len()).rfind(|place| stood(*place).is_some_and(|stood| stood < LEAST_STANDING)) {
+            Some(place) => {
+                let name = &runs[place][0].metadata.name;
+                let end = format!("the sizes of {name} were replaced within an hour, and may never have run");
+                Self { templates: runs[place + 1..].concat(), end }
+            }
+            None => self,
+        }
     }
 
     pub(super) fn unknown(why: String) -> Self {
@@ -62,14 +84,14 @@ fn walk(
         }
         if let Some(deployed) = &deployed {
             let spec = as_deployed(&object, deployed, request).ok_or(format!("{name} gives it other containers"))?;
-            let metadata = Meta { creation_timestamp: Some(commit.at), ..Meta::default() };
+            let metadata = Meta { name: name.clone(), creation_timestamp: Some(commit.at), ..Meta::default() };
             templates.push(Arc::new(Revision { metadata, spec, ..Revision::default() }));
         }
         // Older ones never reached this workload, or are out of scope.
         if Some(commit.at) < request.workload.metadata.creation_timestamp {
-            end = Some(format!("it was read back to {name}, which is older than the workload"));
+            end = Some(format!("its sizes are the same back to {name}, which is older than the workload"));
         } else if commit.at < since {
-            end = Some(format!("it was read back to {name}, whose date is before --since"));
+            end = Some(format!("its sizes are the same back to {name}, whose date is before --since"));
         }
         if end.is_some() {
             break;
@@ -100,13 +122,18 @@ fn object_at(
         draft.insert(file.path.clone(), text);
     }
     let rendered = renderer.view(draft).render(&present.source, request.site)?;
-    let layers = || rendered.parts.iter().filter_map(|part| part.recipe.release()).flat_map(|release| &release.layers);
     let is_needed_values_file = |path: &Path| {
-        layers().any(|layer| matches!(layer, Layer::File(file) if checkout.real(file).is_ok_and(|real| real == path)))
+        let is_it = |file: &Path| checkout.real(file).is_ok_and(|real| real == path);
+        layers(&rendered).any(|layer| matches!(layer, Layer::File(file) if is_it(file)))
     };
+    let unread = |rendered| layers(rendered).filter(|layer| matches!(layer, Layer::Unread(_))).count();
+    if unread(&rendered) > unread(present) {
+        return Err("some of its values cannot be read".to_owned());
+    }
     for file in differences.iter().filter(|file| rendered.inputs.contains(&file.path)) {
-        // Its values were somewhere else then, as before a rename, and the chart's defaults would pass for them.
-        if file.is_added_since && is_needed_values_file(&file.path) {
+        // Its values were somewhere else then, and the chart's defaults would pass for them.
+        let may_be_renamed = differences.iter().any(|other| file.may_be_renamed_from(other));
+        if may_be_renamed || file.is_added_since && is_needed_values_file(&file.path) {
             return Err(format!("there is no {}", file.path.display()));
         }
         if !present.inputs.contains(&file.path) {
@@ -117,13 +144,24 @@ fn object_at(
     Ok(object.clone())
 }
 
+fn layers(rendered: &Rendered) -> impl Iterator<Item = &Layer> {
+    rendered.parts.iter().filter_map(|part| part.recipe.release()).flat_map(|release| &release.layers)
+}
+
+/// Admission may put a mirror's host before a manifest's image, or a digest after it.
+fn is_same_image(live: &str, in_manifest: &str) -> bool {
+    let without_digest = live.split_once('@').map_or(live, |(image, _)| image);
+    let is_host = |before: &str| before.is_empty() || before.ends_with('/');
+    [live, without_digest].iter().any(|image| image.strip_suffix(in_manifest).is_some_and(is_host))
+}
+
 /// An image that is set outside Git may have changed at any time, so no commit then counts as the deployed one.
 fn is_live(object: &Value, request: &Request) -> bool {
     let agrees = |live: &Container| {
         let path = request.container_path(&live.name);
         // A container that the source does not render was added by admission.
         let Some((rendered, sizes)) = yaml::get(object, &path).zip(rendered_sizes(object, &path)) else { return true };
-        live.has_image(text(&rendered["image"]))
+        is_same_image(&live.image, text(&rendered["image"]))
             && sizes[Field::MemoryLimit] == live.resources.sizes[Field::MemoryLimit]
     };
     request.workload.spec().all_containers().all(agrees)
@@ -153,17 +191,6 @@ fn as_deployed(object: &Value, deployed: &Value, request: &Request) -> Option<Po
     Some(spec)
 }
 
-/// The oldest sizes stay, since nothing tells how long they stood, and so do the live ones.
-fn without_brief_sizes(templates: &[Arc<Revision>]) -> Vec<Arc<Revision>> {
-    let runs = Vec::from_iter(templates.chunk_by(|one, next| one.spec.has_sizes_of(&next.spec)));
-    let began = |place: usize| runs.get(place)?.first()?.metadata.creation_timestamp;
-    let is_brief = |place: usize| {
-        place > 0
-            && began(place).zip(began(place + 1)).is_some_and(|(at, next)| next.duration_since(at) < LEAST_STANDING)
-    };
-    (0..runs.len()).filter(|place| !is_brief(*place)).flat_map(|place| runs[place].to_vec()).collect()
-}
-
 #[cfg(test)]
 mod tests {
     use serde_json::json;
@@ -172,11 +199,26 @@ mod tests {
     use crate::testing::at;
 
     #[test]
-    fn sizes_that_were_soon_replaced_are_left_out() {
+    fn an_image_may_gain_a_mirror_or_a_digest_but_no_other_tag() {
+        for (live, in_manifest, is_same) in [
+            ("web:1.2", "web:1.2", true),
+            ("mirror.example/web:1.2@sha256:0a", "web:1.2", true),
+            ("web@sha256:0a", "web@sha256:0a", true),
+            ("web:1.25", "web:1.2", false),
+            ("web:1.2", "web", false),
+            ("old-web:1.2", "web:1.2", false),
+        ] {
+            assert_eq!(is_same_image(live, in_manifest), is_same, "{live}");
+        }
+    }
+
+    #[test]
+    fn nothing_counts_from_before_sizes_that_were_soon_replaced() {
         // Each commit is its memory limit in Mi, and its time in minutes.
         for (case, commits, kept) in [
             ("one cut", vec![(128, 0), (20, 1)], vec![128, 20]),
-            ("a slip, mended", vec![(20, 0), (24_000, 500), (24, 501)], vec![20, 24]),
+            ("a slip, mended", vec![(20, 0), (24_000, 500), (24, 501)], vec![24]),
+            ("a slip, long ago", vec![(64, 0), (9, 1), (128, 2), (20, 1441)], vec![128, 20]),
             ("two cuts, a day apart", vec![(128, 0), (64, 1), (20, 1441)], vec![128, 64, 20]),
             ("busy, at one size", vec![(128, 0), (64, 1), (64, 40), (20, 80)], vec![128, 64, 64, 20]),
         ] {
@@ -186,7 +228,8 @@ mod tests {
                 let wire = json!({"metadata": metadata, "spec": {"template": {"spec": {"containers": [container]}}}});
                 Arc::new(serde_json::from_value(wire).unwrap())
             };
-            let left = without_brief_sizes(&Vec::from_iter(commits.iter().map(template)));
+            let history = History { templates: commits.iter().map(template).collect(), end: String::new() };
+            let left = history.after_brief_sizes().templates;
             let limit =
                 |one: &Arc<Revision>| one.spec.containers[0].resources.sizes[Field::MemoryLimit].unwrap().whole() >> 20;
             assert_eq!(Vec::from_iter(left.iter().map(limit)), kept, "{case}");

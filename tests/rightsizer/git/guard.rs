@@ -200,7 +200,7 @@ resources: [../base]
         .expect(&[KILLED, WRITTEN_BACK, KILLED])
         .exits(1)
         .row_says(0, &["no value that the change lowered"])
-        .row_says(1, &["20Mi → 128Mi", "was not seen on the cluster"])
+        .row_says(1, &["20Mi → 128Mi", "last resized by commit", "not seen on the cluster"])
         .row_says(2, &["new image"]);
     assert_eq!(repo.git("status --short").lines().count(), 1);
     repo.commit();
@@ -215,7 +215,7 @@ resources: [../base]
 
 #[test]
 #[ignore = "needs a cluster"]
-fn a_charts_history_is_not_read_past_a_renamed_values_file_or_for_an_image_that_git_lacks() {
+fn a_charts_history_is_not_trusted_past_a_rename_or_a_slip_or_for_an_image_that_git_lacks() {
     const RENDER: &str = "helm template nightly chart -f chart/prod.yaml";
     let ns = TestNamespace::new();
     let manifest = cron_job("nightly").runs(&format!("{}; true", allocate(40))).app(json!({"resources": "SIZES"}));
@@ -232,10 +232,8 @@ resources: {limits: {memory: 128Mi}}
     repo.git("init");
     repo.commit();
     repo.sync(RENDER, &[]);
-    for (old, new) in [("128Mi", "20Gi"), ("20Gi", "20Mi")] {
-        edit(&repo, "chart/prod.yaml", old, new);
-        repo.commit();
-    }
+    edit(&repo, "chart/prod.yaml", "128Mi", "20Mi");
+    repo.commit();
     repo.sync(RENDER, &[]);
     run_job(&ns, "nightly", 1, "Failed");
     guard(&ns, "--dry-run").expect(&["WOULD WRITE OOMKilled"]).row_says(0, &["chart/prod.yaml", "20Mi → 128Mi"]);
@@ -244,8 +242,14 @@ resources: {limits: {memory: 128Mi}}
     repo.commit();
     guard(&ns, "").expect(&[KILLED]).row_says(0, &["there is no chart/values-prod.yaml"]);
 
+    repo.git("reset --hard HEAD^^");
+    for (old, new) in [("128Mi", "20Gi"), ("20Gi", "20Mi")] {
+        edit(&repo, "chart/prod.yaml", old, new);
+        repo.commit();
+    }
+    guard(&ns, "").expect(&[KILLED]).row_says(0, &["replaced within an hour"]);
+
     output_of(kubectl().args(["-n", &ns.name, "set", "image", "cronjob/nightly", "app=lab.invalid/other:2"]));
-    repo.git("reset --hard HEAD^");
     guard(&ns, "--git-source chart/prod.yaml").expect(&[KILLED]).row_says(0, &["live images"]);
     assert_eq!(repo.git("status --short"), "");
 }
