@@ -31,6 +31,7 @@ use tokio_util::sync::CancellationToken;
 use self::catalog::Catalog;
 pub use self::checkout::{Checkout, Draft};
 pub use self::history::History;
+use self::history::PastRenders;
 use self::locate::Locator;
 pub use self::manager::Manager;
 pub use self::patches::Patches;
@@ -66,8 +67,9 @@ impl Search<'_> {
     /// For each request, what the commits since that time rendered for its workload.
     pub fn histories(&self, requests: &[Request], since: Timestamp) -> io::Result<Vec<History>> {
         self.locate(requests, |_, renderer, located| {
+            let known = PastRenders::default();
             let history = |(request, present): (&Request, &Located)| match present {
-                Ok(present) => History::read(renderer, present, request, since),
+                Ok(present) => History::read(renderer, &known, present, request, since),
                 Err(miss) => History::unknown(miss.clause.clone()),
             };
             requests.par_iter().zip(located).map(history).collect()

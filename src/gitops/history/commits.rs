@@ -9,6 +9,7 @@ use jiff::Timestamp;
 use crate::gitops::Checkout;
 use crate::model::words;
 
+#[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Commit {
     id: String,
     pub at: Timestamp,

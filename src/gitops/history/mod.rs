@@ -10,10 +10,11 @@ use serde_json::Value;
 
 use self::commits::Commit;
 use super::checkout::Draft;
+use super::memo::Memo;
 use super::render::{Rendered, Renderer};
-use super::source::Layer;
+use super::source::{Layer, Source};
 use super::yaml::{self, text};
-use super::{Request, rendered_sizes};
+use super::{Request, Site, rendered_sizes};
 use crate::kinds::Revision;
 use crate::model::Field;
 use crate::objects::{Container, Meta, PodSpec};
@@ -30,10 +31,19 @@ pub struct History {
     pub end: String,
 }
 
+/// What each source rendered for each context at each commit, since many workloads may share a source.
+pub(super) type PastRenders = Memo<(Source, String, Commit), Result<Arc<Rendered>, String>>;
+
 impl History {
-    pub(super) fn read(renderer: &Renderer, present: &Rendered, request: &Request, since: Timestamp) -> Self {
+    pub(super) fn read(
+        renderer: &Renderer,
+        known: &PastRenders,
+        present: &Rendered,
+        request: &Request,
+        since: Timestamp,
+    ) -> Self {
         let mut newest_first = Vec::new();
-        let end = walk(renderer, present, request, since, &mut newest_first).unwrap_or_else(|why| why);
+        let end = walk(renderer, known, present, request, since, &mut newest_first).unwrap_or_else(|why| why);
         newest_first.reverse();
         Self { templates: newest_first, end }.after_brief_sizes()
     }
@@ -68,6 +78,7 @@ impl History {
 /// Adds a template for each commit, going back from the deployed one. Either result says why it stopped.
 fn walk(
     renderer: &Renderer,
+    known: &PastRenders,
     present: &Rendered,
     request: &Request,
     since: Timestamp,
@@ -77,13 +88,19 @@ fn walk(
     let mut end = None;
     for commit in &commits {
         let name = commit.name();
-        let object = object_at(renderer, present, request, commit).map_err(|why| format!("as of {name}, {why}"))?;
+        let key = (present.source.clone(), request.site.context.clone(), commit.clone());
+        let rendered = known.get(key, || render_at(renderer, present, request.site, commit));
+        let rendered = rendered.map_err(|why| format!("as of {name}, {why}"))?;
+        let (_, object) = rendered
+            .objects
+            .find(&request.id())
+            .ok_or(format!("as of {name}, {} does not render it", present.source))?;
         // Newer commits have not been synced.
-        if deployed.is_none() && is_live(&object, request) {
+        if deployed.is_none() && is_live(object, request) {
             deployed = Some(object.clone());
         }
         if let Some(deployed) = &deployed {
-            let spec = as_deployed(&object, deployed, request).ok_or(format!("{name} gives it other containers"))?;
+            let spec = as_deployed(object, deployed, request).ok_or(format!("{name} gives it other containers"))?;
             let metadata = Meta { name: name.clone(), creation_timestamp: Some(commit.at), ..Meta::default() };
             templates.push(Arc::new(Revision { metadata, spec, ..Revision::default() }));
         }
@@ -108,12 +125,7 @@ fn walk(
 }
 
 /// Only the files that differ are taken from the commit, so that those that Git ignores are still there.
-fn object_at(
-    renderer: &Renderer,
-    present: &Rendered,
-    request: &Request,
-    commit: &Commit,
-) -> Result<Arc<Value>, String> {
+fn render_at(renderer: &Renderer, present: &Rendered, site: &Site, commit: &Commit) -> Result<Arc<Rendered>, String> {
     let checkout = renderer.checkout;
     let differences = commit.differences(checkout)?;
     let mut draft = Draft::new();
@@ -121,7 +133,7 @@ fn object_at(
         let text = if file.is_added_since { String::new() } else { commit.read(checkout, &file.path)? };
         draft.insert(file.path.clone(), text);
     }
-    let rendered = renderer.view(draft).render(&present.source, request.site)?;
+    let rendered = renderer.view(draft).render(&present.source, site)?;
     let is_needed_values_file = |path: &Path| {
         let is_it = |file: &Path| checkout.real(file).is_ok_and(|real| real == path);
         layers(&rendered).any(|layer| matches!(layer, Layer::File(file) if is_it(file)))
@@ -140,8 +152,7 @@ fn object_at(
             return Err(format!("its source reads {}, which has changed since", file.path.display()));
         }
     }
-    let (_, object) = rendered.objects.find(&request.id()).ok_or(format!("{} does not render it", present.source))?;
-    Ok(object.clone())
+    Ok(rendered)
 }
 
 fn layers(rendered: &Rendered) -> impl Iterator<Item = &Layer> {
