@@ -105,7 +105,10 @@ pub async fn run(args: Args, session: &Session) -> Exit {
         Ok(work)
     };
     let use_plans = async |plans: &mut Plans, work: &mut Work, stop: &Stop| match (&checkout, &args.emit_patches) {
-        (Some(checkout), _) => checkout.edit(session, &settings, plans, work, stop).await,
+        (Some(checkout), _) => {
+            let sites = checkout.sites(session, work, stop).await?;
+            checkout.edit(session, &sites, &settings, plans, work, stop)
+        }
         (_, Some(folder)) => emit_patches(plans, work, folder),
         _ => Ok(()),
     };

@@ -1,8 +1,9 @@
 //! `guard --git` judges a failing workload by the checkout's history, where the cluster has forgotten its past.
 
 use super::{Target, no_scratch_folder, requests};
+use crate::cli::Refusal;
 use crate::cli::change::{Plans, Work};
-use crate::cli::{Refusal, Session};
+use crate::gitops::Site;
 use crate::model::{Note, NoteKind, Status};
 use crate::plan::{Guard, Planned};
 use crate::settings::Settings;
@@ -10,9 +11,9 @@ use crate::stop::Stop;
 
 impl Target {
     /// Decides again for each such workload, and sets its rows.
-    pub async fn consult_history(
+    pub fn consult_history(
         &self,
-        session: &Session,
+        sites: &[Site],
         settings: &Settings,
         guard: &Guard,
         plans: &mut Plans,
@@ -26,16 +27,15 @@ impl Target {
         if !plans.iter().flatten().flat_map(|one| &one.plan.workloads).any(needs_history) {
             return Ok(());
         }
-        let sites = self.sites(session, work, stop).await?;
         let (mut requests, mut origins) = (Vec::new(), Vec::new());
         let planned_members = plans.iter_mut().enumerate().filter_map(|(place, one)| Some((place, one.as_mut()?)));
-        for ((place, one), site) in planned_members.zip(&sites) {
+        for ((place, one), site) in planned_members.zip(sites) {
             for planned in one.plan.workloads.iter_mut().filter(|planned| needs_history(planned)) {
                 requests.push(requests::as_it_is(site, &work.fleet.members[place], planned));
                 origins.push((place, planned));
             }
         }
-        let histories = self.search(&sites, stop).histories(&requests, guard.since).map_err(no_scratch_folder)?;
+        let histories = self.search(sites, stop).histories(&requests, guard.since).map_err(no_scratch_folder)?;
         for ((place, planned), history) in origins.into_iter().zip(histories) {
             planned.add_past(guard, &history.templates, settings);
             let note = match history.last_resize() {

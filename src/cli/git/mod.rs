@@ -61,18 +61,18 @@ impl GitFlags {
 }
 
 impl Target {
-    pub async fn edit(
+    pub fn edit(
         &self,
         session: &Session,
+        sites: &[Site],
         settings: &Settings,
         plans: &Plans,
         work: &mut Work,
         stop: &Stop,
     ) -> Result<(), Refusal> {
-        let sites = self.sites(session, work, stop).await?;
         let (mut requests, mut origins) = (Vec::new(), Vec::new());
         let planned_members = plans.iter().enumerate().filter_map(|(place, one)| Some((place, one.as_ref()?)));
-        for ((place, one), site) in planned_members.zip(&sites) {
+        for ((place, one), site) in planned_members.zip(sites) {
             for planned in &one.plan.workloads {
                 let request = requests::of(site, &work.fleet.members[place], planned);
                 origins.extend(request.as_ref().map(|_| (place, planned)));
@@ -80,7 +80,7 @@ impl Target {
             }
         }
         tracing::info!("Finding and proving the edits for {}", words::count(requests.len(), "workload"));
-        let proposal = self.search(&sites, stop).propose(&requests).map_err(no_scratch_folder)?;
+        let proposal = self.search(sites, stop).propose(&requests).map_err(no_scratch_folder)?;
         if stop.finishing.is_cancelled() {
             return Err(interrupted());
         }
@@ -102,7 +102,7 @@ impl Target {
     }
 
     /// One for each cluster that is worked on.
-    async fn sites(&self, session: &Session, work: &Work, stop: &Stop) -> Result<Vec<Site>, Refusal> {
+    pub async fn sites(&self, session: &Session, work: &Work, stop: &Stop) -> Result<Vec<Site>, Refusal> {
         let read = async {
             let hub = match &self.argocd_context {
                 Some(context) => Some(Cluster::connect(&session.connection().to(context)).await?),

@@ -119,8 +119,9 @@ pub async fn run(args: Args, session: &Session) -> Exit {
     let work = Work { source: fleet.as_sheet(), fleet, targets, sink, notes, about: Vec::new(), diff: None };
     let use_plans = async |plans: &mut Plans, work: &mut Work, stop: &Stop| {
         let Some(checkout) = &checkout else { return Ok(()) };
-        checkout.consult_history(session, &settings, &guard, plans, work, stop).await?;
-        checkout.edit(session, &settings, plans, work, stop).await?;
+        let sites = checkout.sites(session, work, stop).await?;
+        checkout.consult_history(&sites, &settings, &guard, plans, work, stop)?;
+        checkout.edit(session, &sites, &settings, plans, work, stop)?;
         blame::record(&session.run, plans, &mut work.fleet).await;
         Ok(())
     };
