@@ -15,14 +15,8 @@ fn rows(names: &[&str]) -> Vec<String> {
     names.iter().map(|name| format!("cronjob/{name} app keep keep keep 20Mi")).collect()
 }
 
-fn start_run(ns: &TestNamespace, name: &str, number: u32) -> String {
-    let (job, from) = (format!("{name}-{number}"), format!("--from=cronjob/{name}"));
-    output_of(kubectl().args(["create", "job", &job, &from, "-n", &ns.name]));
-    format!("job/{job}")
-}
-
 fn run_each(ns: &TestNamespace, names: &[&str], number: u32) {
-    for job in Vec::from_iter(names.iter().map(|name| start_run(ns, name, number))) {
+    for job in Vec::from_iter(names.iter().map(|name| ns.start_run(name, number))) {
         let is_final = |condition: &Value| condition["type"] == "Complete" || condition["type"] == "Failed";
         until(&job, || items(&ns.get(&job)["status"]["conditions"]).iter().any(is_final));
     }
@@ -65,7 +59,7 @@ fn a_size_is_judged_by_its_first_run_and_taken_back_if_that_fails() {
     ns.run("verify sheet.csv --use-limits").expect(&[WAITING; 4]).row_says(1, &["no run on them", "next run is due"]);
     ns.run("guard").expect(&[WAITING; 4]).exits(0);
 
-    start_run(&ns, "retried", 2);
+    ns.start_run("retried", 2);
     run_each(&ns, &names[..3], 2);
     ns.was_oom_killed("retried");
     remove_pods(&ns, "gone");
@@ -129,7 +123,7 @@ fn one_that_is_suspended_running_or_failing_or_whose_jobs_are_gone_gets_a_true_a
     let failed_long_ago =
         json!({"lastScheduleTime": "2020-01-02T00:00:00Z", "lastSuccessfulTime": "2020-01-01T00:00:00Z"});
     set_status(&ns, "failing", failed_long_ago);
-    let job = ns.get(&start_run(&ns, "running", 1));
+    let job = ns.get(&ns.start_run("running", 1));
     let active = json!({"kind": "Job", "namespace": ns.name, "name": name_of(&job), "uid": job["metadata"]["uid"]});
     set_status(&ns, "running", json!({"active": [active]}));
     ns.apply(&rows(&names), "--allow unverifiable")
@@ -144,7 +138,7 @@ fn one_that_is_suspended_running_or_failing_or_whose_jobs_are_gone_gets_a_true_a
     let since = "2100-01-01T00:00:00Z";
     set_status(&ns, "failing", json!({"lastScheduleTime": since}));
     set_status(&ns, "tidied", json!({"lastScheduleTime": since, "lastSuccessfulTime": since}));
-    start_run(&ns, "running", 2);
+    ns.start_run("running", 2);
     verify().expect(&[WAITING, WAITING, "UNHEALTHY JobFailed", "LIVE"]).row_says(1, &["running-2", "in progress"]);
     ns.run("guard").expect(&["UNHEALTHY JobFailed", WAITING, WAITING, "LIVE"]);
 }

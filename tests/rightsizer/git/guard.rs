@@ -24,9 +24,8 @@ fn guard(ns: &TestNamespace, flags: &str) -> Finished {
 }
 
 fn run_job(ns: &TestNamespace, cron_job: &str, number: u32, ending: &str) {
-    let name = format!("{cron_job}-{number}");
-    output_of(kubectl().args(["-n", &ns.name, "create", "job", &name, &format!("--from=cronjob/{cron_job}")]));
-    until(&name, || ns.get(&format!("job/{name}"))["status"]["conditions"].to_string().contains(ending));
+    let job = ns.start_run(cron_job, number);
+    until(&job, || ns.get(&job)["status"]["conditions"].to_string().contains(ending));
 }
 
 fn edit(repo: &Checkout, file: &str, old: &str, new: &str) {

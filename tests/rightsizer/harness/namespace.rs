@@ -220,6 +220,13 @@ impl TestNamespace {
         ));
     }
 
+    /// Makes a Job of a CronJob, and returns it as `job/NAME`.
+    pub fn start_run(&self, cron_job: &str, number: u32) -> String {
+        let (job, from) = (format!("{cron_job}-{number}"), format!("--from=cronjob/{cron_job}"));
+        output_of(kubectl().args(["create", "job", &job, &from, "-n", &self.name]));
+        format!("job/{job}")
+    }
+
     pub fn evict(&self, pod: &str) {
         call("POST", &self.path(&format!("pod/{pod}/eviction")), &object("policy/v1", "Eviction", pod, Value::Null).0);
     }
